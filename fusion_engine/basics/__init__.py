@@ -1,0 +1,1 @@
+"""What training and the live runtime share. Needs numpy only, and is copied into every export."""

@@ -1,0 +1,38 @@
+"""The component that turns a view's rows into features."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from fusion_engine.components.base import Component
+from fusion_engine.data.views import ViewSpec
+
+
+class EncoderModule(nn.Module):
+    """Maps rows (B, *view.shape) to features (B, width).
+
+    Rows hold the stored values, as float32 or (for 8-bit images) uint8, so the module normalises
+    them. Images arrive cropped, and so smaller than `view.shape`.
+
+    frozen: true if nothing in it trains. Its features are then computed once, and cached.
+    """
+
+    width: int
+    frozen: bool = False
+
+    def adapt(self, rows: Tensor) -> None:
+        """Learn statistics, such as a mean, from a sample of the training rows, before training."""
+
+    def load_pretrained(self) -> None:
+        """Fetch starting weights. Called before training, but not for a saved model, which has its own."""
+
+
+class Encoder(Component):
+    """Turns one view into features."""
+
+    kind: ClassVar[str] = "encoder"
+
+    @abstractmethod
+    def build(self, view: ViewSpec) -> EncoderModule:
+        """Return a new module for this view, or raise `SettingsError` if its kind doesn't suit."""

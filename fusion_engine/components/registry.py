@@ -1,0 +1,110 @@
+"""Finds the installed components, and makes them by name."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from inspect import isabstract
+from typing import Any, TypeVar
+
+import pluggy
+
+from fusion_engine.basics.errors import FusionWarning, PluginError, SettingsError, unknown
+from fusion_engine.components.base import Component
+from fusion_engine.components.encoder import Encoder
+from fusion_engine.components.evidence import Divergence, Head, Rule
+from fusion_engine.components.filter import Filter
+from fusion_engine.components.reader import Reader
+
+GROUP = "fusion_engine"
+KINDS: dict[str, type[Component]] = {k.kind: k for k in (Reader, Encoder, Head, Divergence, Rule, Filter)}
+hookimpl = pluggy.HookimplMarker(GROUP)
+ComponentClass = TypeVar("ComponentClass", bound=type[Component])
+
+
+class Hooks:
+    @pluggy.HookspecMarker(GROUP)
+    def fusion_components(self) -> Iterable[type[Component]]:
+        """Return the component classes that this package offers."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A component class and the distribution that offers it; None if it was registered by hand."""
+
+    component: type[Component]
+    package: str | None = None
+    version: str | None = None
+
+
+class Registry:
+    """The components by kind and name, and the plugins that failed to load, with the cause."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
+        self.broken: dict[str, str] = {}
+
+    def discover(self) -> None:
+        """Load every installed plugin by itself, so that one failure leaves the others working."""
+        points = entry_points(group=GROUP)
+        # Built-ins go first, so that no stranger takes one of their names.
+        for point in sorted(points, key=lambda p: (not p.module.startswith(f"{GROUP}_plugins."), p.value)):
+            package = (point.dist.name, point.dist.version) if point.dist else (None, None)
+            try:
+                self.add([Entry(component, *package) for component in _offered(point.load())])
+            except Exception as error:
+                self.broken[point.name] = cause = f"{type(error).__name__}: {error}"
+                warnings.warn(f'The plugin "{point.name}" failed to load. {cause}', FusionWarning, 2)
+
+    def add(self, entries: list[Entry]) -> None:
+        """Add all of `entries`, or none. Only a component registered by hand may be replaced."""
+        for component in (entry.component for entry in entries):
+            if not (isinstance(component, type) and issubclass(component, tuple(KINDS.values()))):
+                raise PluginError(f"{component!r} is no subclass of a component: {', '.join(KINDS)}.")
+            if not hasattr(component, "name") or isabstract(component):
+                lacking = ", ".join(sorted(component.__abstractmethods__)) or "name"
+                raise PluginError(f"{component.__name__} must define {lacking}.")
+            if (taken := self.entries[component.kind].get(component.name)) and taken.package:
+                raise PluginError(f'{taken.package} has a {component.kind} "{component.name}". Rename yours.')
+        for entry in entries:
+            self.entries[entry.component.kind][entry.component.name] = entry
+
+    def find(self, kind: str, name: str) -> Entry:
+        if kind not in KINDS:
+            raise SettingsError(unknown("kind of component", kind, KINDS))
+        if name not in self.entries[kind]:
+            causes = "".join(f' The plugin "{p}" failed to load. {why}' for p, why in self.broken.items())
+            raise SettingsError(unknown(kind, name, self.entries[kind]) + causes)
+        return self.entries[kind][name]
+
+
+def _offered(plugin: object) -> list[type[Component]]:
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(Hooks)
+    manager.register(plugin)
+    manager.check_pending()
+    offers = manager.hook.fusion_components()
+    if not offers:
+        raise PluginError("It has no fusion_components() marked with @hookimpl that returns components.")
+    return [component for offer in offers for component in offer]
+
+
+@cache
+def registry() -> Registry:
+    """Return the registry of what is installed."""
+    found = Registry()
+    found.discover()
+    return found
+
+
+def create(kind: str, name: str, /, **options: Any) -> Any:
+    """Return the component of this kind and name, as in `create("divergence", "phd", alpha=2.0)`."""
+    return registry().find(kind, name).component.parse(options)
+
+
+def register(component: ComponentClass) -> ComponentClass:
+    """Make a component class known by its name in this process, without packaging it."""
+    registry().add([Entry(component)])
+    return component

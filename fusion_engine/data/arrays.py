@@ -1,0 +1,129 @@
+"""Turn what users hold in memory into a `Dataset`, refusing what can't be one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.stamps import to_nanoseconds
+from fusion_engine.data.dataset import UNLABELLED, Dataset
+from fusion_engine.data.views import Kind, View, ViewSpec
+
+
+def as_dataset(
+    views: Any, labels: Any = None, *, sequence: Any = None, stamp: Any = None, groups: Any = None
+) -> Dataset:
+    """Return `views` (a dict or list of arrays, or a store) with any columns given replacing its own.
+
+    A list's views are named view0, view1, ... One array or frame is a single view.
+    """
+    data = views if isinstance(views, Dataset) else Dataset(_named_views(views))
+    columns: dict[str, Any] = {}
+    if labels is not None:
+        columns["classes"], columns["targets"] = encode_labels(_column("labels", labels, len(data)))
+    if sequence is not None:
+        columns["sequence"] = _column("sequence", sequence, len(data))
+    if groups is not None:
+        columns["group"] = _column("groups", groups, len(data))
+    if stamp is not None:
+        columns["stamp_ns"] = to_nanoseconds(_column("stamp", stamp, len(data)))
+    return replace(data, **columns)
+
+
+def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each label's index among them. None and NaN are UNLABELLED."""
+    known = labels == labels
+    if labels.dtype == object:
+        known &= np.array([label is not None for label in labels], dtype=bool)
+        labels = np.array(labels[known].tolist())
+    else:
+        labels = labels[known]
+    classes, codes = np.unique(labels, return_inverse=True)
+    targets = np.full(len(known), UNLABELLED, np.int64)
+    targets[known] = codes
+    return classes, targets
+
+
+def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
+    """Return an array, frame, tensor or sparse matrix as a view. A row that is all NaN is missing."""
+    if isinstance(values, View):
+        return replace(values, spec=values.spec.model_copy(update={"name": name}))
+    if sparse.issparse(values):
+        spec = ViewSpec(name=name, kind=kind or "vector", shape=values.shape[1:])
+        return View(spec, sparse.csr_array(values, dtype=np.float32), np.ones(values.shape[0], bool))
+    columns = getattr(values, "columns", ())
+    channels = tuple(columns) if len(columns) and all(isinstance(c, str) for c in columns) else None
+    array = _numbers(name, values)
+    kind = kind or _kind(name, array)
+    spec = ViewSpec(name=name, kind=kind, shape=array.shape[1:], dtype=array.dtype.name, channels=channels)
+    flat = array.reshape(len(array), -1)
+    present = ~np.isnan(flat[:, 0])
+    present[~present] = ~np.isnan(flat[~present]).all(1)
+    return View(spec, array, present)
+
+
+def _named_views(views: Any) -> dict[str, View]:
+    if isinstance(views, str | Path):
+        raise DataError(f'Views are arrays or a store, not the path "{views}". Open it with open_store.')
+    if getattr(getattr(views, "columns", None), "nlevels", 1) == 2:
+        views = {name: views[name] for name in views.columns.unique(0)}
+    elif not isinstance(views, Mapping):
+        arrays = views if isinstance(views, list | tuple) else [views]
+        views = {f"view{index}": array for index, array in enumerate(arrays)}
+    named = {str(name): as_view(str(name), values) for name, values in views.items() if values is not None}
+    if not named:
+        raise DataError("No view was given. Pass a dict of name to array, a list of arrays, or a store.")
+    (first_name, first), *others = named.items()
+    for name, view in others:
+        if len(view) != len(first):
+            raise DataError(
+                f'View "{name}" has {len(view)} rows and "{first_name}" has {len(first)}. '
+                "Supply one row per sample, and fill absent ones with NaN."
+            )
+    return named
+
+
+def _to_numpy(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        array = _to_numpy(values)
+        if array.dtype.kind not in "iuf":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f'View "{name}" is not an array of numbers: {error}.') from error
+    if array.ndim < 2 or not array.size:
+        raise DataError(f'View "{name}" has shape {array.shape}. Give one row per sample, as (N, D).')
+    is_pixels = array.ndim > 2 and array.dtype in (np.uint8, np.uint16)
+    return array if is_pixels or array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+
+
+def _kind(name: str, array: np.ndarray) -> Kind:
+    match array.shape[1:], array.dtype.name:
+        case (_,), _:
+            return "vector"
+        case (_, _), "uint8":
+            return "grey"
+        case (_, _), "uint16":
+            return "depth"
+        case (_, _), _:
+            return "series"
+        case (_, _, 3), "uint8":
+            return "colour"
+    raise DataError(
+        f'View "{name}" is {array.dtype} with shape {array.shape}. Give vectors (N, D), series (N, T, C), '
+        "uint8 colour (N, H, W, 3), uint8 grey (N, H, W) or uint16 depth (N, H, W)."
+    )
+
+
+def _column(name: str, values: Any, rows: int) -> np.ndarray:
+    column = _to_numpy(values)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise DataError(f"{name} has shape {column.shape}, but the views have {rows} rows. Give one per row.")
+    return column.reshape(rows)

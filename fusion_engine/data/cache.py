@@ -1,0 +1,11 @@
+"""Where automatic imports and frozen features are kept. Deleting it only costs time."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_folder(chosen: str | Path | None = None) -> Path:
+    """Return `chosen`, else the folder that FUSION_ENGINE_CACHE names, else the user's cache."""
+    return Path(chosen or os.environ.get("FUSION_ENGINE_CACHE") or user_cache_path("fusion-engine"))

@@ -1,0 +1,43 @@
+"""The base of everything that users configure, and the wording of what they get wrong."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from fusion_engine.basics.errors import SettingsError, unknown
+
+
+class Options(BaseModel):
+    """A frozen set of options that refuses unknown keys, naming the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "advice": unknown("key", key, cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "{advice}", context)
+        return given
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        """Return `given` validated, or raise a `SettingsError` that says where the first mistake is."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise _explained(error) from error
+
+
+def _explained(error: ValidationError) -> SettingsError:
+    first = error.errors()[0]
+    location = first["loc"]
+    where = ".".join(map(str, location))
+    message = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "unknown_key":
+        location = (*location, first["ctx"]["key"])
+    elif message.startswith("Input should"):
+        return SettingsError(f"{where} is {first['input']!r} but{message.removeprefix('Input')}.", location)
+    return SettingsError(f"{where}: {message}" if where else message, location)

@@ -1,0 +1,61 @@
+"""What a reader hands to the importer."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fusion_engine.data.views import ViewSpec
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some consecutive samples. Every array has one entry for each.
+
+    views: name to values (an array or sparse matrix); a view left out is missing in all these rows.
+    present: name to mask, for a view with missing rows. The importer also masks and counts rows
+        with NaN or infinite cells.
+    labels: numbers or text; None or NaN for an unlabelled row.
+    sequence, stamp_ns, group, split, ids: as in `Dataset`.
+    notes: what the user should know about these rows, such as readings that were left out.
+    """
+
+    views: dict[str, Any]
+    present: dict[str, np.ndarray] = field(default_factory=dict)
+    labels: np.ndarray | None = None
+    sequence: np.ndarray | None = None
+    stamp_ns: np.ndarray | None = None
+    group: np.ndarray | None = None
+    split: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file or recording: the unit that an import runs in parallel, resumes at, or skips.
+
+    load: gives its rows in pieces that fit in memory, or raises `DataError`. It runs in a thread.
+    rows: about how many samples it holds, for the estimate of the store's size.
+    """
+
+    name: str
+    rows: int
+    load: Callable[[], Iterable[Rows]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a reader found at a path, before the costly decoding.
+
+    classes: all labels in their order, where the format fixes them; by default those met, sorted.
+    notes: what the user should know, such as what was left out and why.
+    generated: true for data that was made up, and says nothing of real accuracy.
+    """
+
+    views: list[ViewSpec]
+    parts: list[Part]
+    classes: list[Any] | None = None
+    notes: tuple[str, ...] = ()
+    generated: bool = False

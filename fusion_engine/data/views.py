@@ -1,0 +1,97 @@
+"""One sensor's readings: what they are, and where to get them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from fusion_engine.data.options import Options
+
+Kind = Literal["vector", "series", "colour", "grey", "depth", "logits", "probabilities"]
+IMAGE_KINDS = ("colour", "grey", "depth")
+
+
+class Window(Options):
+    """How timed readings are cut into rows. A row is stamped at its window's end."""
+
+    length_s: float = Field(1.0, gt=0, description="Length of a window.")
+    hop_s: float | None = Field(None, gt=0, description="Time between windows; by default their length.")
+
+
+class ViewSpec(Options):
+    """What one row of a view is.
+
+    vector, logits, probabilities: (D,) floats. series: (T, C) floats. colour: (H, W, 3) uint8.
+    grey: (H, W) uint8. depth: (H, W) uint16 millimetres, 0 for no reading.
+    """
+
+    name: str
+    kind: Kind
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    channels: tuple[str, ...] | None = Field(None, description="Names along the last axis.")
+    window: Window | None = Field(None, description="Set where rows were cut from timed readings.")
+    origin: dict[str, Any] = Field({}, description="Facts from the reader, such as a topic and a rate.")
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind in IMAGE_KINDS
+
+
+class RowSource(Protocol):
+    """Anything that gives rows for an array of row numbers: an array, a sparse matrix, a store."""
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """N rows of one sensor, read only when asked for. It indexes like an array.
+
+    present: (N,) false where the sensor gave nothing; `source` holds no meaning there.
+    fingerprint: names the content of the whole `source`, so that features can be cached.
+    rows: the rows of `source` that this view shows, or None for all.
+    """
+
+    spec: ViewSpec
+    source: RowSource
+    present: np.ndarray
+    fingerprint: str | None = None
+    rows: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.spec.shape)
+
+    def source_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.rows is None else self.rows[rows]
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Return a copy of these rows, in the order given, with zeros where the view is missing."""
+        values = self.source[self.source_rows(rows)]
+        values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+        values[~self.present[rows]] = 0
+        return values
+
+    def take(self, rows: np.ndarray) -> View:
+        """Return a view of these rows, without reading them."""
+        return replace(self, present=self.present[rows], rows=self.source_rows(rows))
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        """Return rows as users pass them in: a missing row of floats is all NaN."""
+        first, *rest = index if isinstance(index, tuple) else (index,)
+        rows = np.arange(len(self))[first]
+        values = self.read(rows.reshape(-1))
+        if values.dtype.kind == "f":
+            values[~self.present[rows.reshape(-1)]] = np.nan
+        return values[(slice(None) if rows.ndim else 0, *rest)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)

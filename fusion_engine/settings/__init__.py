@@ -1,0 +1,1 @@
+"""The schema of a pipeline and of the estimators' parameters, with every default."""

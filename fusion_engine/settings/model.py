@@ -1,0 +1,86 @@
+"""The settings of a model: the keys that pipelines and estimators share."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fusion_engine.data.options import Options
+from fusion_engine.data.views import Kind
+from fusion_engine.settings.choices import DivergenceChoice, EncoderChoice, FilterChoice, HeadChoice, RuleChoice
+
+_BACKBONE = {"name": "timm", "model": "vit_small_patch14_dinov2", "frozen": True}
+DEFAULT_ENCODERS: dict[Kind, Any] = {
+    "vector": "mlp",
+    "series": "conv1d",
+    "colour": _BACKBONE,
+    "grey": _BACKBONE,
+    "depth": _BACKBONE,
+    "logits": "identity",
+    "probabilities": "identity",
+}
+
+
+def _named(default: Any, description: str) -> Any:
+    """Return a field whose default is a component's name, which validation looks up."""
+    return Field(default, description=description)
+
+
+class ViewSettings(Options):
+    """How one view becomes evidence."""
+
+    source: str | None = Field(None, description="The stored view to read; by default the one of this name.")
+    kind: Literal["logits", "probabilities"] | None = Field(
+        None, description="Marks a vector view as another classifier's output, a column per class."
+    )
+    encoder: EncoderChoice | None = Field(None, description="By default one that suits the view's kind.")
+    neck: EncoderChoice | None = Field(
+        None, description="What trains on a frozen encoder's features; by default the encoder of vectors."
+    )
+    head: HeadChoice | None = Field(None, description="By default the model's head.")
+
+
+class TrainSettings(Options):
+    """The training loop."""
+
+    epochs: int | None = Field(None, ge=1, description="Passes over the data; by default set by its size.")
+    batch_size: int | None = Field(None, ge=1, description="Samples a step; by default set by the data.")
+    lr: float | None = Field(None, gt=0, description="Adam's peak learning rate; by default by encoder.")
+    lr_decay: float = Field(0.01, gt=0, le=1, description="The share of the learning rate left at the end.")
+    weight_decay: float = Field(0.01, ge=0, description="Decoupled weight decay.")
+    divergence_weight: float = Field(0.01, ge=0, description="The divergence's final weight in the loss.")
+    ramp: float = Field(0.5, ge=0, le=1, description="The share of training over which that weight rises.")
+    drop_views: float = Field(0.2, ge=0, lt=1, description="Chance that a view is hidden in a step.")
+    swap_views: float = Field(0.1, ge=0, lt=1, description="Chance that a sample gets another's view.")
+    patience: int | None = Field(
+        10, ge=1, description="Stop after this many epochs without a better validation score; null: never."
+    )
+    crop: float = Field(0.875, gt=0, le=1, description="The side of an image's crop, as a share (224/256).")
+
+
+class ModelSettings(Options):
+    """What classifiers and clusterers share."""
+
+    views: dict[str, ViewSettings] | None = Field(None, description="By default every view in the data.")
+    head: HeadChoice = _named("exp", "Turns features into evidence.")
+    pseudo_view: bool = Field(True, description="Add an opinion from all views' features together.")
+    divergence: DivergenceChoice = _named("phd", "Penalises evidence for wrong classes.")
+    prior: Literal["uniform", "class_frequency"] = Field("uniform", description="The divergence's target.")
+    rule: RuleChoice = _named("simplified_dst", "Fuses the views' opinions.")
+    gate: bool = Field(True, description="Discount a reading that is far from the training data.")
+    train: TrainSettings = TrainSettings()
+    device: str = Field("auto", description="cpu, cuda, cuda:1, ...; auto takes a GPU when there is one.")
+
+
+class ClassifierSettings(ModelSettings):
+    """A classifier."""
+
+    filter: FilterChoice | None = _named("kalman", "Carries opinions along each sequence; null: none.")
+    weigh_views: bool = Field(True, description="Learn on held-out rows how far to trust each view.")
+    calibrate: bool = Field(True, description="Calibrate probabilities on held-out rows.")
+    folds: int = Field(
+        5, ge=1, description="Cross-fit small vector data in this many folds; 1: hold validation rows out."
+    )
+    coverage: float = Field(0.9, gt=0, lt=1, description="How often a prediction set holds the true class.")
+    max_error: float | None = Field(
+        None, gt=0, lt=1, description="Abstain enough to keep the error among answers under this rate."
+    )

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that FUSION_ENGINE_DATA names."""
+    folder = os.environ.get("FUSION_ENGINE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("FUSION_ENGINE_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps imports and cached features out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUSION_ENGINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
