@@ -1,0 +1,86 @@
+"""The `sweep:` key of a pipeline: which settings to try, and how to choose among them."""
+
+from math import prod
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+
+from fusion_engine.basics.errors import unknown
+from fusion_engine.data.options import Options
+
+MAX_TRIALS = 100_000
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    seen = set()
+    for value in map(repr, values):
+        if value in seen:
+            raise ValueError(f"{value} is listed twice. Remove one.")
+        seen.add(value)
+    return values
+
+
+Values = Annotated[list[Any], Field(min_length=1), AfterValidator(_distinct)]
+
+
+class Range(Options):
+    """The numbers that a search draws from."""
+
+    low: float = Field(description="The smallest value.")
+    high: float = Field(description="The largest value.")
+    log: bool = Field(False, description="Draw on a logarithmic scale.")
+    integer: bool = Field(False, description="Draw whole numbers.")
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low is {self.low} but must be under high, {self.high}.")
+        if self.log and self.low <= 0:
+            raise ValueError(f"low is {self.low} but must exceed 0 on a logarithmic scale.")
+        if self.integer and not (self.low.is_integer() and self.high.is_integer()):
+            raise ValueError("low and high must be whole numbers when integer is true.")
+        return self
+
+
+Space = Annotated[
+    Annotated[Values, Tag("choices")] | Annotated[Range, Tag("range")],
+    Discriminator(lambda given: "choices" if isinstance(given, list) else "range"),
+]
+
+
+class SweepSettings(Options):
+    """A study. Its table has a row for each variant, grid point and draw, run with every seed.
+
+    Keys are dotted paths into the pipeline, as `--set` takes them.
+    """
+
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], AfterValidator(_distinct)] = Field(
+        [0], min_length=1, description="Each setting trains once per seed; all share one set of test rows."
+    )
+    variants: dict[str, dict[str, Any]] = Field({}, description="Named sets of changes to the pipeline.")
+    grid: dict[str, Values] = Field({}, description="Key to values; every combination is tried.")
+    search: dict[str, Space] = Field({}, description="Key to a range or to choices, for Optuna's TPE.")
+    draws: int = Field(20, ge=1, description="How many settings the search draws.")
+    tune: dict[str, Values] = Field(
+        {}, description="Key to values; each row of the table takes its own best on validation rows."
+    )
+    tune_seeds: int | None = Field(None, ge=1, description="Tune with the first so many seeds; null: all.")
+    metric: Literal["accuracy", "nll"] = Field("accuracy", description="The validation score that chooses.")
+    baseline: str | None = Field(None, description="The variant to compare with; by default the first row.")
+
+    @model_validator(mode="after")
+    def _check_study(self) -> Self:
+        if self.baseline is not None and self.baseline not in self.variants:
+            raise ValueError(unknown("baseline variant", self.baseline, self.variants))
+        crossed = [*self.grid, *self.search, *self.tune]
+        changed = {key for changes in self.variants.values() for key in changes}
+        for key in [*crossed, *changed]:
+            if key.split(".")[0] in ("seed", "sweep", "device", "task"):
+                raise ValueError(f'"{key}" can\'t be swept. List seeds under "seeds"; set the rest once.')
+            if crossed.count(key) + (key in changed) > 1:
+                raise ValueError(f'"{key}" is swept twice. Keep it in one of variants, grid, search and tune.')
+        trials = prod(map(len, [self.seeds, *self.grid.values(), *self.tune.values()]))
+        trials *= max(len(self.variants), 1) * (self.draws if self.search else 1)
+        if trials > MAX_TRIALS:
+            raise ValueError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Use a search.")
+        return self
