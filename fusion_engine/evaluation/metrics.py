@@ -1,0 +1,196 @@
+"""How good the answers are. Every score is a plain fraction, or None where it has no meaning.
+
+`targets` are (N,) indices into the model's K classes, as `align_targets` gives them: UNLABELLED rows
+are left out, and an index of K or more is a label that training never saw, so always an error.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fusion_engine.basics.assessment import STATUSES, Assessment
+from fusion_engine.data.dataset import UNLABELLED, Dataset
+
+Scores = dict[str, Any]
+CALIBRATION_BINS = 15
+_LEAST_PROBABILITY = 1e-12
+
+
+def align_targets(classes: np.ndarray, data: Dataset) -> tuple[np.ndarray, list[Any]]:
+    """Return the labels of `data` as indices into `classes`, and the labels that aren't among them."""
+    if data.classes is None or data.targets is None:
+        return np.full(len(data), UNLABELLED), []
+    index = {label_text(label): k for k, label in enumerate(classes.tolist())}
+    renumbered = np.full(len(data.classes) + 1, UNLABELLED)
+    unseen: list[Any] = []
+    labels = data.classes.tolist()
+    for target in np.unique(data.targets[data.targets != UNLABELLED]):
+        renumbered[target] = index.get(label_text(labels[target]), len(classes) + len(unseen))
+        if renumbered[target] >= len(classes):
+            unseen.append(labels[target])
+    return renumbered[data.targets], unseen
+
+
+def label_text(label: Any) -> str:
+    """Return one spelling for 3, 3.0 and "3", since file formats differ in how they keep a label."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def macro_f1(targets: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the mean F1 of the classes that occur as a target or a prediction."""
+    size = max(targets.max(), predicted.max()) + 1
+    hits = np.bincount(targets[targets == predicted], minlength=size)
+    counts = np.bincount(targets, minlength=size) + np.bincount(predicted, minlength=size)
+    return float(np.mean(2 * hits[counts > 0] / counts[counts > 0]))
+
+
+def calibration_error(probability: np.ndarray, targets: np.ndarray) -> float:
+    """Return the top-label expected calibration error (ECE) over 15 equal bins. probability: (N, K)."""
+    confidence = probability.max(1).astype(np.float64)
+    bins = (np.ceil(confidence * CALIBRATION_BINS).astype(int) - 1).clip(0, CALIBRATION_BINS - 1)
+    gaps = np.bincount(bins, (probability.argmax(1) == targets) - confidence)
+    return float(np.abs(gaps).sum() / len(targets))
+
+
+def auroc(score: np.ndarray, positive: np.ndarray) -> float | None:
+    """Return the chance that a positive row scores above a negative one; None without both."""
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(positive, score)) if 0 < positive.sum() < len(positive) else None
+
+
+def label_scores(targets: np.ndarray, predicted: np.ndarray) -> Scores:
+    """Return accuracy and macro F1 over the rows with a label and a prediction (not -1)."""
+    rows = (targets != UNLABELLED) & (predicted >= 0)
+    if not rows.any():
+        return {"samples": 0, "accuracy": None, "macro_f1": None}
+    targets, predicted = targets[rows], predicted[rows]
+    return {
+        "samples": len(targets),
+        "accuracy": float(np.mean(targets == predicted)),
+        "macro_f1": macro_f1(targets, predicted),
+    }
+
+
+def assessment_scores(assessment: Assessment, targets: np.ndarray) -> Scores:
+    """Return accuracy, and how far the probabilities, sets, uncertainty and abstentions can be trusted."""
+    predicted = assessment.probability.argmax(1)
+    scores = label_scores(targets, predicted)
+    if not scores["samples"]:
+        return scores
+    rows = np.flatnonzero(targets != UNLABELLED)
+    targets = targets[rows]
+    wrong = predicted[rows] != targets
+    seen = targets < len(assessment.classes)
+    true_class = (rows, np.where(seen, targets, 0))
+    likelihood = (assessment.probability[true_class] * seen).clip(_LEAST_PROBABILITY)
+    answered = ~assessment.abstain[rows]
+    return scores | {
+        "ece": calibration_error(assessment.probability[rows], targets),
+        "nll": float(-np.log(likelihood, dtype=np.float64).mean()),
+        "coverage": float(np.mean(assessment.prediction_set[true_class] & seen)),
+        "set_size": float(assessment.prediction_set.sum(1)[rows].mean()),
+        "error_auroc": auroc(assessment.uncertainty[rows], wrong),
+        "answered": float(answered.mean()),
+        "answered_error": float(wrong[answered].mean()) if answered.any() else None,
+        "mean_uncertainty": float(assessment.uncertainty[rows].mean()),
+        "mean_conflict": float(assessment.conflict[rows].mean()),
+    }
+
+
+def sequence_scores(probability: np.ndarray, targets: np.ndarray, sequence: np.ndarray) -> Scores | None:
+    """Score one answer per sequence, its mean probability; None if a label changes within a sequence."""
+    rows = targets != UNLABELLED
+    if not rows.any():
+        return None
+    _, first, which = np.unique(sequence[rows], return_index=True, return_inverse=True)
+    targets = targets[rows]
+    if (targets != targets[first][which]).any():
+        return None
+    total = np.zeros((len(first), probability.shape[1]))
+    np.add.at(total, which, probability[rows])
+    return label_scores(targets[first], total.argmax(1))
+
+
+def status_shares(status: np.ndarray) -> dict[str, float]:
+    """Return the share of rows in each status that a batch can give."""
+    return {name: float(np.mean(status == name)) for name in STATUSES if name != "stale"}
+
+
+def classification_scores(
+    assessment: Assessment,
+    targets: np.ndarray,
+    *,
+    fused: np.ndarray,
+    view_targets: Mapping[str, np.ndarray],
+    filtered: bool = False,
+    sequence: np.ndarray | None = None,
+) -> Scores:
+    """Return the final answer's scores, with `views`, `fused`, `filtered` and `sequences` beside them.
+
+    fused: (N, K) probability before the filter. view_targets: each view's own answer, -1 where it is
+    missing; a view is scored on the rows that it has.
+    """
+    scores = assessment_scores(assessment, targets)
+    scores["views"] = {
+        name: label_scores(targets, predicted) | {"status": status_shares(assessment.status[name])}
+        for name, predicted in view_targets.items()
+    }
+    scores["fused"] = label_scores(targets, fused.argmax(1))
+    if filtered:
+        scores["filtered"] = {key: scores[key] for key in scores["fused"]}
+    if sequence is not None and (whole := sequence_scores(fused, targets, sequence)):
+        scores["sequences"] = whole
+    return scores
+
+
+def matched_clusters(targets: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return (N,): true where a row's cluster is its class under the best one-to-one matching."""
+    from scipy.optimize import linear_sum_assignment
+
+    targets, clusters = (np.unique(column, return_inverse=True)[1] for column in (targets, clusters))
+    counts = np.zeros((clusters.max() + 1, targets.max() + 1), np.int64)
+    np.add.at(counts, (clusters, targets), 1)
+    matched = np.zeros(counts.shape, bool)
+    matched[linear_sum_assignment(counts, maximize=True)] = True
+    return matched[clusters, targets]
+
+
+def clustering_accuracy(targets: np.ndarray, clusters: np.ndarray) -> float:
+    """Return CA: the accuracy when the Hungarian method maps clusters to classes."""
+    return float(matched_clusters(targets, clusters).mean())
+
+
+def cluster_scores(targets: np.ndarray, clusters: np.ndarray) -> Scores:
+    """Return CA, NMI and ARI over the rows with a label and a cluster (not -1)."""
+    from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+    rows = (targets != UNLABELLED) & (clusters >= 0)
+    if not rows.any():
+        return {"samples": 0}
+    targets, clusters = targets[rows], clusters[rows]
+    return {
+        "samples": len(targets),
+        "ca": clustering_accuracy(targets, clusters),
+        "nmi": float(normalized_mutual_info_score(targets, clusters)),
+        "ari": float(adjusted_rand_score(targets, clusters)),
+    }
+
+
+def clustering_scores(
+    assessment: Assessment, targets: np.ndarray, *, view_targets: Mapping[str, np.ndarray]
+) -> Scores:
+    """Return a clustering's scores, and each view's own. Here `targets` may number the classes any way."""
+    clusters, rows = assessment.probability.argmax(1), targets != UNLABELLED
+    scores = cluster_scores(targets, clusters)
+    if rows.any():
+        misplaced = ~matched_clusters(targets[rows], clusters[rows])
+        scores["error_auroc"] = auroc(assessment.uncertainty[rows], misplaced)
+    scores["mean_uncertainty"] = float(assessment.uncertainty.mean())
+    scores["sizes"] = np.bincount(clusters, minlength=len(assessment.classes)).tolist()
+    scores["views"] = {
+        name: cluster_scores(targets, own) | {"status": status_shares(assessment.status[name])}
+        for name, own in view_targets.items()
+    }
+    return scores
