@@ -38,11 +38,14 @@ class Part:
 
     load: gives its rows in pieces that fit in memory, or raises `DataError`. It runs in a thread.
     rows: about how many samples it holds, for the estimate of the store's size.
+    signature: changes whenever its rows would (see `sources.signature`). With one, an interrupted
+        import keeps this part even though other files of the source have changed since.
     """
 
     name: str
     rows: int
     load: Callable[[], Iterable[Rows]]
+    signature: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Plan:
     classes: all labels in their order, where the format fixes them; by default those met, sorted.
     notes: what the user should know, such as what was left out and why.
     generated: true for data that was made up, and says nothing of real accuracy.
+    skipped: one line for each sample or recording that is left out, with the reason.
+    settings: options that the reader worked out from the data. The store records them, so that new
+        data can be read in the same way.
     """
 
     views: list[ViewSpec]
@@ -59,3 +65,5 @@ class Plan:
     classes: list[Any] | None = None
     notes: tuple[str, ...] = ()
     generated: bool = False
+    skipped: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)

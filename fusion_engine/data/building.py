@@ -1,0 +1,225 @@
+"""Builds a store out of sight, so that it appears whole or not at all."""
+
+import hashlib
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from fusion_engine.basics.errors import DataError, unknown
+from fusion_engine.data import layout
+from fusion_engine.data.arrays import encode_labels
+from fusion_engine.data.chunks import RowWriter
+from fusion_engine.data.dataset import UNASSIGNED, UNLABELLED
+from fusion_engine.data.plan import Rows
+from fusion_engine.data.views import ViewSpec
+
+# The optional columns of `Rows`, and what a row without one gets; None for a name of its own.
+_FILLS = {"sequence": None, "group": None, "stamp_ns": 0, "split": UNASSIGNED, "ids": ""}
+
+
+@contextmanager
+def workshop(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Give a hidden folder beside `path`. On success, its `store` takes the place of `path`.
+
+    After a failure the folder stays only if it holds a journal to resume from.
+    """
+    path = path.resolve()
+    folder = path.with_name(f".{path.name}.partial")
+    try:
+        _refuse_to_replace(path, overwrite)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock", timeout=0):
+            try:
+                if (folder / "replaced").exists() and not path.exists():
+                    (folder / "replaced").rename(path)
+                    _refuse_to_replace(path, overwrite)
+                shutil.rmtree(folder / "replaced", ignore_errors=True)
+                yield folder
+                _refuse_to_replace(path, overwrite)
+                shutil.rmtree(folder / "journal", ignore_errors=True)
+                if path.exists():
+                    path.rename(folder / "replaced")
+                (folder / "store").rename(path)
+            finally:
+                if (folder / "replaced").exists() and not path.exists():
+                    (folder / "replaced").rename(path)
+                if not any(folder.glob("journal/*.npz")):
+                    shutil.rmtree(folder, ignore_errors=True)
+    except Timeout as error:
+        raise DataError(f"Another process is writing {path}. Wait for it, or choose another path.") from error
+    except OSError as error:
+        raise DataError(
+            f"{path} can't be written ({error.strerror or error}). Free some space, or choose another place."
+        ) from error
+
+
+def _refuse_to_replace(path: Path, overwrite: bool) -> None:
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if not layout.is_store(path):
+        raise DataError(f"{path} exists and is not a store, so it is never replaced. Choose another path.")
+    if not overwrite:
+        raise DataError(f"{path} exists. Choose another path, or replace it with --overwrite.")
+
+
+class StoreBuilder:
+    """Takes rows in order, and makes the store in a workshop. Only the columns stay in memory.
+
+    A checkpoint saves the work under a key. A builder given that key among `resumable` goes on from it.
+    """
+
+    def __init__(self, folder: Path, specs: list[ViewSpec], resumable: Collection[str] = ()) -> None:
+        self._store, self._journal = folder / "store", folder / "journal"
+        self._saved: list[dict[str, np.ndarray]] = []
+        self._fresh: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.key: str | None = None
+        self.notes: list[str] = []
+        self.skipped: list[str] = []
+        self.rows = 0
+        names = [spec.name for spec in specs]
+        if not names or len(set(names)) < len(names):
+            raise DataError(f"A store needs views with different names, but they are {names}.")
+        positions = self._resume(resumable) or [() for _ in specs]
+        self._writers = {
+            spec.name: RowWriter(self._store / "views" / array, spec, *position)
+            for spec, array, position in zip(specs, layout.array_names(names), positions, strict=True)
+        }
+
+    def _resume(self, resumable: Collection[str]) -> list[Any]:
+        positions: list[Any] = []
+        files = sorted(self._journal.glob("*.npz"))
+        for file in files:
+            with np.load(file) as saved:
+                state = json.loads(str(saved["state"]))
+                if state["key"] not in resumable or (self._store / "present").exists():
+                    break
+                self._saved.append({name: saved[name] for name in saved.files if name != "state"})
+            self.key, self.rows, positions = state["key"], state["rows"], state["positions"]
+            self.notes, self.skipped = state["notes"], state["skipped"]
+        for file in reversed(files[len(self._saved) :]):
+            file.unlink()
+        if not self._saved:
+            shutil.rmtree(self._store, ignore_errors=True)
+        return positions
+
+    def append(self, rows: Rows, limit: int | None = None) -> None:
+        """Add `rows`, or as many of them as bring the store to `limit`."""
+        self.notes += [note for note in dict.fromkeys(rows.notes) if note not in self.notes]
+        count = self._count(rows) if limit is None else min(self._count(rows), limit - self.rows)
+        if count <= 0:
+            return
+        for index, (name, writer) in enumerate(self._writers.items()):
+            present = rows.present.get(name, np.ones(count, bool))[:count] & (name in rows.views)
+            self._fresh[f"present{index}"].append(writer.append(rows.views.get(name), present))
+        for name in (*_FILLS, "labels"):
+            if (column := getattr(rows, name)) is not None:
+                column = np.asarray(column)[:count]
+                given = np.arange(self.rows, self.rows + count)
+                if name == "labels":
+                    classes, targets = encode_labels(column)
+                    column, given = classes[targets[targets != UNLABELLED]], given[targets != UNLABELLED]
+                if len(column):
+                    self._fresh[name].append(_storable(column))
+                    self._fresh[f"{name}_rows"].append(given)
+        self.rows += count
+
+    def _count(self, rows: Rows) -> int:
+        lengths = {
+            name: len(column) for name in (*_FILLS, "labels") if (column := getattr(rows, name)) is not None
+        }
+        lengths |= {f'the mask of "{name}"': len(mask) for name, mask in rows.present.items()}
+        for name, values in rows.views.items():
+            if name not in self._writers:
+                raise DataError(unknown("view", name, self._writers))
+            if values.shape[1:] != (shape := self._writers[name].spec.shape):
+                raise DataError(f'A row of view "{name}" has shape {values.shape[1:]}, not {shape}.')
+            lengths[f'view "{name}"'] = values.shape[0]
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+            raise DataError(f"The numbers of rows differ: {found}. Supply one row per sample.")
+        return next(iter(lengths.values()), 0)
+
+    def _gather(self) -> dict[str, np.ndarray]:
+        self._saved.append({name: np.concatenate(pieces) for name, pieces in self._fresh.items()})
+        self._fresh.clear()
+        return self._saved[-1]
+
+    def checkpoint(self, key: str) -> None:
+        for writer in self._writers.values():
+            writer.flush()
+        positions = [(writer.rows, writer.digest, writer.stray) for writer in self._writers.values()]
+        state = {"key": key, "rows": self.rows, "positions": positions}
+        state |= {"notes": self.notes, "skipped": self.skipped}
+        self._journal.mkdir(exist_ok=True)
+        with (self._journal / "next").open("wb") as file:
+            np.savez(file, allow_pickle=False, state=json.dumps(state), **self._gather())
+        (self._journal / "next").replace(self._journal / f"{len(self._saved):09}.npz")
+
+    def _joined(self, name: str) -> np.ndarray | None:
+        pieces = [saved.pop(name) for saved in self._saved if name in saved]
+        return np.concatenate(pieces) if pieces else None
+
+    def _columns(self, classes: Any) -> dict[str, np.ndarray]:
+        columns = {}
+        for name, fill in _FILLS.items():
+            values, given = self._joined(name), self._joined(f"{name}_rows")
+            if values is not None and len(values) < self.rows:
+                rest = (
+                    np.char.add("#", np.arange(self.rows).astype(str)) if fill is None else [fill] * self.rows
+                )
+                whole = np.concatenate([values[:0], rest])
+                whole[given], values = values, whole
+            if values is not None:
+                columns[name] = values
+        if (labels := self._joined("labels")) is not None:
+            met, codes = np.unique(labels, return_inverse=True)
+            columns["classes"] = met if classes is None else _storable(np.asarray(classes))
+            index = {label: place for place, label in enumerate(columns["classes"].tolist())}
+            if strangers := [label for label in met.tolist() if label not in index]:
+                raise DataError(unknown("label", strangers[0], map(str, index)))
+            columns["targets"] = np.full(self.rows, UNLABELLED, np.int64)
+            columns["targets"][self._joined("labels_rows")] = np.array([index[m] for m in met.tolist()])[
+                codes
+            ]
+        return columns
+
+    def finish(self, classes: Any, info: dict[str, Any]) -> None:
+        """Write the columns, and last of all the manifest. `classes` fixes their order, if not None."""
+        self._gather()
+        columns = self._columns(classes)
+        notes = [*info.get("notes", ()), *self.notes]
+        views = []
+        for index, (name, writer) in enumerate(self._writers.items()):
+            spec = writer.spec.model_dump(mode="json")
+            views.append({"spec": spec, "array": writer.folder.name, "fingerprint": writer.finish()})
+            columns[f"present/{writer.folder.name}"] = np.asarray(self._joined(f"present{index}"))
+            if writer.stray:
+                notes.append(f'View "{name}": {writer.stray} rows with NaN or infinity are marked missing.')
+        for group in ("views", "present"):
+            layout.write_group(self._store / group)
+        for name, column in columns.items():
+            layout.write_column(self._store / name, column)
+        content = {
+            name: hashlib.sha256(column.view(np.uint8)).hexdigest() for name, column in columns.items()
+        }
+        info = {"generated": False, "reader": None, **info, "notes": list(dict.fromkeys(notes))}
+        info |= {
+            "skipped": [*info.get("skipped", ()), *self.skipped],
+            "fingerprint": layout.digest([views, content]),
+        }
+        lengths = {name: len(column) for name, column in columns.items() if "/" not in name}
+        layout.write_manifest(
+            self._store, {"rows": self.rows, "views": views, "columns": lengths, "info": info}
+        )
+
+
+def _storable(column: np.ndarray) -> np.ndarray:
+    column = np.array(column.tolist()) if column.dtype.kind in "OT" else np.array(column)
+    return column.astype(str) if column.dtype.kind in "OS" else column

@@ -1,0 +1,110 @@
+"""Open and write stores: zarr v3 folders that hold a data set of any size."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fusion_engine.basics.errors import DataError, FusionWarning, unknown
+from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.building import StoreBuilder, workshop
+from fusion_engine.data.chunks import StoredRows
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.layout import is_store, read_column, read_manifest
+from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.views import Kind, View, ViewSpec
+
+__all__ = ["is_store", "open_store", "plan_of", "write_store"]
+
+# What a view of each kind must be: the number of axes of a row, and its type if that is fixed.
+_FORMS = {"series": (2, None), "colour": (3, "uint8"), "grey": (2, "uint8"), "depth": (2, "uint16")}
+
+
+def open_store(path: str | Path) -> Dataset:
+    """Return the data set at `path`. Its views stay on disk, and are read as rows are asked for.
+
+    `info` holds `path`, `reader`, `generated`, `notes`, `skipped` and the content's `fingerprint`.
+    """
+    path = Path(path).expanduser().resolve()
+    manifest = read_manifest(path)
+    views = {}
+    for entry in manifest["views"]:
+        spec, array = ViewSpec.parse(entry["spec"]), entry["array"]
+        present = read_column(path / "present" / array, manifest["rows"], f'the mask of view "{spec.name}"')
+        source = StoredRows(path / "views" / array, spec, entry["fingerprint"])
+        views[spec.name] = View(spec, source, present, entry["fingerprint"])
+    columns: dict[str, Any] = {
+        name: read_column(path / name, rows, f'the column "{name}"')
+        for name, rows in manifest["columns"].items()
+    }
+    return Dataset(views, **columns, info={**manifest["info"], "path": str(path)})
+
+
+def write_store(
+    path: str | Path,
+    views: Any,
+    labels: Any = None,
+    *,
+    sequence: Any = None,
+    stamp: Any = None,
+    groups: Any = None,
+    kinds: Mapping[str, Kind] | None = None,
+    overwrite: bool = False,
+) -> Dataset:
+    """Write `views` (a dict or list of arrays, or a data set, which is streamed) and return the store.
+
+    A row that is all NaN is missing; one with stray NaN or infinite cells is masked, with a warning.
+    kinds: view name to kind, where shape and type don't tell it, as for `{"net": "logits"}`.
+    """
+    data = as_dataset(views, labels, sequence=sequence, stamp=stamp, groups=groups)
+    for name, kind in (kinds or {}).items():
+        if name not in data.views:
+            raise DataError(f"kinds: {unknown('view', name, data.views)}")
+        view = data.views[name]
+        data = replace(data, views={**data.views, name: replace(view, spec=_with_kind(view.spec, kind))})
+    if not len(data):
+        raise DataError("There are no rows to write. Give at least one sample.")
+    plan = plan_of(data)
+    with workshop(Path(path).expanduser(), overwrite) as folder:
+        builder = StoreBuilder(folder, plan.views)
+        builder.append(_all_rows(data))
+        builder.finish(plan.classes, {k: v for k, v in data.info.items() if k not in ("path", "source_key")})
+    store = open_store(path)
+    for note in store.info["notes"]:
+        if note not in plan.notes:
+            warnings.warn(note, FusionWarning, stacklevel=2)
+    return store
+
+
+def plan_of(data: Dataset, name: str = "data") -> Plan:
+    """Return a plan that imports `data` as it is, reading its views a piece at a time."""
+    return Plan(
+        views=[view.spec for view in data.views.values()],
+        parts=[Part(name, len(data), lambda: [_all_rows(data)])],
+        classes=None if data.classes is None else list(data.classes),
+        notes=tuple(data.info.get("notes", ())),
+        generated=data.info.get("generated", False),
+    )
+
+
+def _all_rows(data: Dataset) -> Rows:
+    present = {name: view.present for name, view in data.views.items()}
+    return Rows(
+        data.views, present, data.labels, data.sequence, data.stamp_ns, data.group, data.split, data.ids
+    )
+
+
+def _with_kind(spec: ViewSpec, kind: Kind) -> ViewSpec:
+    changed = ViewSpec.parse({**spec.model_dump(), "kind": kind})
+    axes, dtype = _FORMS.get(kind, (1, None))
+    if len(spec.shape) != axes or dtype not in (None, spec.dtype):
+        raise DataError(
+            f'View "{spec.name}" has {spec.dtype} rows of shape {spec.shape}, but a row of kind "{kind}" '
+            f"is {dtype or 'numbers'} with {axes} axes. Convert the array, or choose another kind."
+        )
+    return (
+        changed
+        if dtype or spec.dtype.startswith("float")
+        else changed.model_copy(update={"dtype": "float32"})
+    )
