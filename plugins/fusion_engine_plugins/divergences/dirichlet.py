@@ -64,8 +64,8 @@ class ProperHolder(CheckedDivergence):
     """
 
     name: ClassVar[str] = "phd"
-    alpha: float = Field(2.0, gt=1, allow_inf_nan=False, description="Exponent; p gets weight 1/alpha.")
-    gamma: float = Field(1.0, gt=0, allow_inf_nan=False, description="Power applied to both densities.")
+    alpha: float = Field(2.0, gt=1, description="Exponent; p gets weight 1/alpha.")
+    gamma: float = Field(1.0, gt=0, description="Power applied to both densities.")
 
     def unchecked(self, p: Tensor, q: Tensor) -> Tensor:
         if self.gamma != 1:

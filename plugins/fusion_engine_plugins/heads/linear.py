@@ -14,7 +14,8 @@ _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
 
 def tamed_exp(scores: Tensor) -> Tensor:
     """Return exp(scores) up to a knee and its tangent beyond: a clamp would leave no gradient there."""
-    return scores.clamp_max(_KNEE).exp() * (1 + (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT))
+    beyond = (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
+    return torch.where(beyond > 0, _KNEE, scores).exp() * (1 + beyond)
 
 
 class LinearHead(nn.Linear):
