@@ -1,0 +1,32 @@
+"""The command line: parse, call, print."""
+
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from fusion_engine.basics.errors import FusionError, FusionWarning
+from fusion_engine.cli import console
+from fusion_engine.cli.app import app as _app
+
+MISTAKE = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for a mistake that the user can mend, 130 for Ctrl-C."""
+    for commands in ("runs", "data", "sweep", "live", "checks", "kit"):
+        import_module(f"{__name__}.{commands}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", FusionWarning)
+        warnings.showwarning = lambda message, *_, **__: console.note(f"Warning: {message}")
+        try:
+            _app(arguments, prog_name="fusion-engine")
+        except SystemExit as stop:
+            return int(stop.code or 0)
+        except FusionError as error:
+            console.note(f"Error: {error}")
+            return MISTAKE
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            console.note(f"Error: {where}{error.strerror or error}.")
+            return MISTAKE
+    return 0
