@@ -21,6 +21,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 Values = Annotated[list[Any], Field(min_length=1), AfterValidator(_distinct)]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), AfterValidator(_distinct)]
 
 
 class Range(Options):
@@ -54,9 +55,7 @@ class SweepSettings(Options):
     Keys are dotted paths into the pipeline, as `--set` takes them.
     """
 
-    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], AfterValidator(_distinct)] = Field(
-        [0], min_length=1, description="Each setting trains once per seed; all share one set of test rows."
-    )
+    seeds: Seeds | None = Field(None, description="Each setting trains once per seed; by default `seed`.")
     variants: dict[str, dict[str, Any]] = Field({}, description="Named sets of changes to the pipeline.")
     grid: dict[str, Values] = Field({}, description="Key to values; every combination is tried.")
     search: dict[str, Space] = Field({}, description="Key to a range or to choices, for Optuna's TPE.")
@@ -78,8 +77,10 @@ class SweepSettings(Options):
             if key.split(".")[0] in ("seed", "sweep", "device", "task"):
                 raise ValueError(f'"{key}" can\'t be swept. List seeds under "seeds"; set the rest once.')
             if crossed.count(key) + (key in changed) > 1:
-                raise ValueError(f'"{key}" is swept twice. Keep it in one of variants, grid, search and tune.')
-        trials = prod(map(len, [self.seeds, *self.grid.values(), *self.tune.values()]))
+                raise ValueError(
+                    f'"{key}" is swept twice. Keep it in one of variants, grid, search and tune.'
+                )
+        trials = prod(map(len, [self.seeds or [0], *self.grid.values(), *self.tune.values()]))
         trials *= max(len(self.variants), 1) * (self.draws if self.search else 1)
         if trials > MAX_TRIALS:
             raise ValueError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Use a search.")

@@ -1,0 +1,45 @@
+"""A model's answers beside the truth, as the sections of a report need them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from fusion_engine.basics.assessment import Assessment
+from fusion_engine.data.dataset import UNLABELLED, Dataset
+from fusion_engine.evaluation.metrics import align_targets, label_text
+
+if TYPE_CHECKING:
+    from fusion_engine.learning.inference import Findings
+
+
+@dataclass(frozen=True)
+class Answers:
+    """N rows. `truth` and `predicted` are (N,) indices into `names`; the truth may be UNLABELLED."""
+
+    data: Dataset
+    findings: Findings
+    names: list[str]
+    truth: np.ndarray
+    predicted: np.ndarray
+
+    @classmethod
+    def of(cls, data: Dataset, findings: Findings) -> Self:
+        classes = findings.assessment.classes
+        truth, unseen = align_targets(classes, data)
+        names = [label_text(label) for label in [*classes.tolist(), *unseen]]
+        return cls(data, findings, names, truth, findings.assessment.probability.argmax(1))
+
+    @property
+    def assessment(self) -> Assessment:
+        return self.findings.assessment
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.truth != UNLABELLED
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.labelled & (self.truth != self.predicted)

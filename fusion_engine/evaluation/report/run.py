@@ -1,0 +1,45 @@
+"""The report of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.evaluation.report.answers import Answers
+from fusion_engine.evaluation.report.classifier import classifier_page
+from fusion_engine.evaluation.report.clustering import clustering_page
+
+if TYPE_CHECKING:
+    from fusion_engine.learning.inference import Findings
+
+
+def write_report(
+    path: str | Path,
+    *,
+    title: str,
+    metrics: Mapping[str, Any],
+    data: Dataset,
+    findings: Findings,
+    summary: Mapping[str, Any],
+    pipeline: str = "",
+    embed: Callable[[Dataset], np.ndarray] | None = None,
+    corrupted: Mapping[str, Dataset] | None = None,
+) -> None:
+    """Write the page of a classifier or, given `embed`, of a clustering.
+
+    metrics: what `metrics.json` holds. data: the scored rows, and findings: the model's answers for them.
+    summary: the estimator's `summary_`. pipeline: its settings as YAML. embed: maps some rows to the
+    vectors (N, D) that the map shows. corrupted: spoilt copies of `data` by name, to show their images.
+    """
+    answers, history = Answers.of(data, findings), summary.get("history", [])
+    if embed is None:
+        page = classifier_page(title, metrics, answers, history, corrupted or {})
+    else:
+        page = clustering_page(title, metrics, answers, history, embed)
+    notes = list(dict.fromkeys([*metrics.get("notes", []), *summary.get("notes", [])]))
+    replace(page, notes=notes, generated=metrics["data"]["generated"], pipeline=pipeline).write(path)

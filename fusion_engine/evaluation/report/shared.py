@@ -1,0 +1,46 @@
+"""What the pages of classifiers and clusterings both show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fusion_engine.evaluation.metrics import Scores
+from fusion_engine.evaluation.report.charts import FINAL, PLAIN, Axis, Bar, Plot, Section, Series, percent
+
+_MOST_EPOCHS = 500
+_CURVES = {
+    "Loss": [("loss", "training", PLAIN), ("validation_loss", "validation", FINAL)],
+    "Validation accuracy": [("validation_accuracy", "validation", FINAL)],
+}
+
+
+def view_bars(test: Scores, key: str) -> list[Bar]:
+    views = {name: scores.get(key) for name, scores in test["views"].items()}
+    return [Bar(name, score, percent(score)) for name, score in views.items() if score is not None]
+
+
+def against_best_view(test: Scores, key: str) -> str:
+    """Return the end of a verdict: how fusion compares with the best view that every sample has."""
+    whole = {name: s[key] for name, s in test["views"].items() if s["samples"] == test["samples"]}
+    if len(test["views"]) < 2 or len(whole) < len(test["views"]):
+        return ""
+    best = max(whole, key=whole.__getitem__)
+    points = round(100 * (test[key] - whole[best]), 1)
+    standing = f"{abs(points)} points {'above' if points > 0 else 'below'}" if points else "level with"
+    return f", {standing} the best single view ({best})"
+
+
+def training(history: Sequence[Scores]) -> list[Section]:
+    history = history[:: len(history) // _MOST_EPOCHS + 1]
+    epochs = [entry["epoch"] for entry in history]
+    sections = []
+    for title, curves in _CURVES.items():
+        series = [
+            Series(name, epochs, np.array([entry.get(key) for entry in history], float), hue)
+            for key, name, hue in curves
+        ]
+        if series := [each for each in series if each.points]:
+            values = Axis.around(title, np.concatenate([each.y for each in series]), shares=title != "Loss")
+            plot = Plot(Axis("Epoch", epochs[0], max(epochs[-1], epochs[0] + 1)), values, series)
+            sections.append(Section(f"Training: {title.lower()}", "After each epoch.", [plot]))
+    return sections
