@@ -64,7 +64,7 @@ def import_plan(
         task = f"Importing about {_in_words(size)}" if size >= 1e8 else "Importing"
         progress(task, builder.rows, total)
         saved_at = time.monotonic()
-        with closing(_loaded(plan.parts[done:], workers or _cores(), folder, limit)) as loaded:
+        with closing(_loaded(plan.parts[done:], workers or usable_cores(), folder, limit)) as loaded:
             for part, pieces, key in zip(plan.parts[done:], loaded, keys[done + 1 :], strict=False):
                 if builder.rows == limit:
                     break
@@ -98,7 +98,7 @@ def _naming(part: Part, error: DataError) -> str:
     return str(error) if Path(part.name).name in str(error) else f"{part.name}: {error}"
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MAX_WORKERS)
 

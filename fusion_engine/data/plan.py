@@ -8,6 +8,9 @@ import numpy as np
 
 from fusion_engine.data.views import ViewSpec
 
+# A good size for the pieces that a part gives.
+PIECE_BYTES = 4 << 20
+
 
 @dataclass(frozen=True)
 class Rows:

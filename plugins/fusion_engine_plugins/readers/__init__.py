@@ -1,8 +1,15 @@
 """The built-in readers."""
 
 from fusion_engine.components import Component, hookimpl
+from fusion_engine_plugins.readers.ade20k import Ade20k
+from fusion_engine_plugins.readers.image_folder import ImageFolder
+from fusion_engine_plugins.readers.matlab.reader import Mat
+from fusion_engine_plugins.readers.npz import Npz
+from fusion_engine_plugins.readers.nyu_depth import NyuDepth
+from fusion_engine_plugins.readers.scannet.reader import ScanNet
+from fusion_engine_plugins.readers.sun_rgbd import SunRgbd
 
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return []
+    return [Mat, Npz, ImageFolder, ScanNet, NyuDepth, SunRgbd, Ade20k]
