@@ -3,7 +3,7 @@
 from math import prod
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from fusion_engine.basics.errors import unknown
 from fusion_engine.data.options import Options
@@ -18,6 +18,19 @@ def _distinct(values: list[Any]) -> list[Any]:
             raise ValueError(f"{value} is listed twice. Remove one.")
         seen.add(value)
     return values
+
+
+def _dotted(given: Any) -> Any:
+    """Spell `{train: {lr: x}}` as `{train.lr: x}`. A named component and a range stay whole."""
+    if not isinstance(given, dict):
+        return given
+    flat = {}
+    for key, value in given.items():
+        if isinstance(value, dict) and value and not value.keys() & {"name", "low", "high"}:
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in _dotted(value).items()}
+        else:
+            flat[key] = value
+    return flat
 
 
 Values = Annotated[list[Any], Field(min_length=1), AfterValidator(_distinct)]
@@ -47,6 +60,9 @@ Space = Annotated[
     Annotated[Values, Tag("choices")] | Annotated[Range, Tag("range")],
     Discriminator(lambda given: "choices" if isinstance(given, list) else "range"),
 ]
+Changes = Annotated[dict[str, Any], BeforeValidator(_dotted)]
+Grid = Annotated[dict[str, Values], BeforeValidator(_dotted)]
+Search = Annotated[dict[str, Space], BeforeValidator(_dotted)]
 
 
 class SweepSettings(Options):
@@ -56,11 +72,11 @@ class SweepSettings(Options):
     """
 
     seeds: Seeds | None = Field(None, description="Each setting trains once per seed; by default `seed`.")
-    variants: dict[str, dict[str, Any]] = Field({}, description="Named sets of changes to the pipeline.")
-    grid: dict[str, Values] = Field({}, description="Key to values; every combination is tried.")
-    search: dict[str, Space] = Field({}, description="Key to a range or to choices, for Optuna's TPE.")
+    variants: dict[str, Changes] = Field({}, description="Named sets of changes to the pipeline.")
+    grid: Grid = Field({}, description="Key to values; every combination is tried.")
+    search: Search = Field({}, description="Key to a range or to choices, for Optuna's TPE.")
     draws: int = Field(20, ge=1, description="How many settings the search draws.")
-    tune: dict[str, Values] = Field(
+    tune: Grid = Field(
         {}, description="Key to values; each row of the table takes its own best on validation rows."
     )
     tune_seeds: int | None = Field(None, ge=1, description="Tune with the first so many seeds; null: all.")

@@ -17,20 +17,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Answers:
-    """N rows. `truth` and `predicted` are (N,) indices into `names`; the truth may be UNLABELLED."""
+    """N rows, which `rows` numbers in their whole data set.
+
+    truth, predicted: (N,) indices into `names`; the truth may be UNLABELLED.
+    """
 
     data: Dataset
     findings: Findings
     names: list[str]
     truth: np.ndarray
     predicted: np.ndarray
+    rows: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, findings: Findings) -> Self:
+    def of(cls, data: Dataset, findings: Findings, rows: np.ndarray | None = None) -> Self:
         classes = findings.assessment.classes
         truth, unseen = align_targets(classes, data)
         names = [label_text(label) for label in [*classes.tolist(), *unseen]]
-        return cls(data, findings, names, truth, findings.assessment.probability.argmax(1))
+        predicted = findings.assessment.probability.argmax(1)
+        return cls(data, findings, names, truth, predicted, np.arange(len(data)) if rows is None else rows)
+
+    def row_name(self, row: int) -> str:
+        return f"Row {self.rows[row]}" if self.data.ids is None else str(self.data.ids[row])
 
     @property
     def assessment(self) -> Assessment:

@@ -9,7 +9,10 @@ import numpy as np
 
 # The stylesheet's colours for the parts that mean the same on every page.
 FINAL, PLAIN, BAD, SECOND = "var(--accent)", "var(--plain)", "var(--bad)", "var(--second)"
-_DISTINCT = "#3b7dd8 #ef8a2b #2fa66a #d9485f #8e63ce #22aebd #c9a50e #e377c2 #8c6248 #7d8ba1".split()
+_DISTINCT = (
+    *("#3b7dd8", "#ef8a2b", "#2fa66a", "#d9485f", "#8e63ce"),
+    *("#22aebd", "#c9a50e", "#e377c2", "#8c6248", "#4d5b1f"),
+)
 
 
 def colour(index: int) -> str:

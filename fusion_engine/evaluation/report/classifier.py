@@ -53,7 +53,7 @@ def classifier_page(
         *_confusions(answers),
         *unscored,
         _corruption_table(spoilt),
-        corrupted_images(answers.data, corrupted),
+        corrupted_images(corrupted),
     ]
     verdict = f"{percent(test['accuracy'])} correct{against_best_view(test, 'accuracy')}."
     return Page("Classifier", title, verdict, _detail(test, spoilt, answers), _tiles(test), sections)

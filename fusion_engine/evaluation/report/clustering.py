@@ -23,7 +23,7 @@ from fusion_engine.evaluation.report.charts import (
     percent,
 )
 from fusion_engine.evaluation.report.page import Page, Tile
-from fusion_engine.evaluation.report.samples import hardest_samples, highest, row_name, thumbnails
+from fusion_engine.evaluation.report.samples import hardest_samples, highest, thumbnails
 from fusion_engine.evaluation.report.shared import against_best_view, training, view_bars
 
 MAP_POINTS = 700
@@ -114,7 +114,7 @@ def _examples(answers: Answers, shown: np.ndarray) -> Section:
         members = np.flatnonzero(answers.predicted == cluster)
         surest = members[highest(-answers.assessment.uncertainty[members], 3)]
         images = [
-            (row_name(data, row), address) for row in surest for _, address in thumbnails(data, row)[:1]
+            (answers.row_name(row), address) for row in surest for _, address in thumbnails(data, row)[:1]
         ]
         facts = [("Samples", f"{len(members):,}")]
         if data.targets is not None and data.classes is not None:
@@ -125,7 +125,7 @@ def _examples(answers: Answers, shown: np.ndarray) -> Section:
                 if counts[k]
             ]
         if not images:
-            facts += [("Example", row_name(data, row)) for row in surest]
+            facts += [("Example", answers.row_name(row)) for row in surest]
         samples.append(Sample(answers.names[cluster], images, facts))
     caption = "Each cluster's surest samples and, where there are labels, its commonest classes."
     return Section("Examples", caption, [Gallery(samples)], wide=True)

@@ -37,11 +37,15 @@ class Page:
     pipeline: str = ""
 
     def write(self, path: str | Path) -> None:
-        text = _environment().get_template("page.html").render(page=self)
-        partial = Path(f"{path}.{os.getpid()}.partial")
-        # A file name that isn't UTF-8 holds surrogates, which can't be encoded.
-        partial.write_text(text, encoding="utf-8", errors="replace")
-        partial.replace(path)
+        write_whole(Path(path), _environment().get_template("page.html").render(page=self))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a file at one stroke, even if other processes write it too."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    # A file name that isn't UTF-8 holds surrogates, which can't be encoded.
+    partial.write_text(text, encoding="utf-8", errors="replace", newline="")
+    partial.replace(path)
 
 
 def _widths(text: str) -> list[int]:

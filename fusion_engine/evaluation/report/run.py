@@ -27,16 +27,18 @@ def write_report(
     findings: Findings,
     summary: Mapping[str, Any],
     pipeline: str = "",
+    rows: np.ndarray | None = None,
     embed: Callable[[Dataset], np.ndarray] | None = None,
     corrupted: Mapping[str, Dataset] | None = None,
 ) -> None:
     """Write the page of a classifier or, given `embed`, of a clustering.
 
-    metrics: what `metrics.json` holds. data: the scored rows, and findings: the model's answers for them.
-    summary: the estimator's `summary_`. pipeline: its settings as YAML. embed: maps some rows to the
-    vectors (N, D) that the map shows. corrupted: spoilt copies of `data` by name, to show their images.
+    metrics: what `metrics.json` holds. data: the scored rows. findings: the model's answers for them.
+    summary: the estimator's `summary_`. pipeline: its settings as YAML. rows: the numbers that
+    `predictions.csv` gives the rows. embed: maps some rows to the vectors (N, D) that the map shows.
+    corrupted: the same rows, clean and spoilt, by name, to show their images.
     """
-    answers, history = Answers.of(data, findings), summary.get("history", [])
+    answers, history = Answers.of(data, findings, rows), summary.get("history", [])
     if embed is None:
         page = classifier_page(title, metrics, answers, history, corrupted or {})
     else:

@@ -22,10 +22,6 @@ def highest(values: np.ndarray, count: int = SHOWN) -> np.ndarray:
     return np.argsort(-values, kind="stable")[:count]
 
 
-def row_name(data: Dataset, row: int) -> str:
-    return f"Scored row {row}" if data.ids is None else str(data.ids[row])
-
-
 def thumbnails(data: Dataset, row: int) -> list[tuple[str, str]]:
     """Return each image that this row has, as the view's name and a data address."""
     shown = [(name, view) for name, view in data.views.items() if view.spec.is_image and view.present[row]]
@@ -62,7 +58,7 @@ def _sample(answers: Answers, row: int) -> Sample:
         said = [names[targets[row]]] if targets[row] >= 0 else []
         facts.append((view, ", ".join(said if status == "ok" else [*said, status])))
     wrong = truth not in (UNLABELLED, predicted)
-    return Sample(row_name(answers.data, row), thumbnails(answers.data, row), facts, wrong)
+    return Sample(answers.row_name(row), thumbnails(answers.data, row), facts, wrong)
 
 
 def hardest_samples(answers: Answers) -> list[Section]:
@@ -81,11 +77,13 @@ def hardest_samples(answers: Answers) -> list[Section]:
     ]
 
 
-def corrupted_images(data: Dataset, corrupted: Mapping[str, Dataset]) -> Section | None:
+def corrupted_images(corrupted: Mapping[str, Dataset]) -> Section | None:
     """Return one sample under each corruption: the paper's Fig. 2."""
-    images = [view.present for view in data.views.values() if view.spec.is_image]
-    if not images or not corrupted:
+    images = [v.present for data in corrupted.values() for v in data.views.values() if v.spec.is_image]
+    if not images:
         return None
     row = int(np.sum(images, axis=0).argmax())
-    samples = [Sample(name, thumbnails(each, row)) for name, each in {"clean": data, **corrupted}.items()]
-    return Section("What the corruptions look like", row_name(data, row), [Gallery(samples)], wide=True)
+    samples = [Sample(name, thumbnails(each, row)) for name, each in corrupted.items()]
+    return Section(
+        "What the corruptions look like", "One test sample under each.", [Gallery(samples)], wide=True
+    )

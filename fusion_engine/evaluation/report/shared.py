@@ -20,12 +20,12 @@ def view_bars(test: Scores, key: str) -> list[Bar]:
 
 
 def against_best_view(test: Scores, key: str) -> str:
-    """Return the end of a verdict: how fusion compares with the best view that every sample has."""
-    whole = {name: s[key] for name, s in test["views"].items() if s["samples"] == test["samples"]}
-    if len(test["views"]) < 2 or len(whole) < len(test["views"]):
+    """Return the end of a verdict: how fusion compares with the best view, if every sample has it."""
+    views = test["views"]
+    best = max(views, key=lambda name: views[name].get(key) or 0)
+    if len(views) < 2 or views[best]["samples"] < test["samples"]:
         return ""
-    best = max(whole, key=whole.__getitem__)
-    points = round(100 * (test[key] - whole[best]), 1)
+    points = round(100 * (test[key] - views[best][key]), 1)
     standing = f"{abs(points)} points {'above' if points > 0 else 'below'}" if points else "level with"
     return f", {standing} the best single view ({best})"
 

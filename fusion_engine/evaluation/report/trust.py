@@ -56,8 +56,10 @@ def error_curve(uncertainty: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray,
 def abstention(answers: Answers) -> Section:
     wrong = answers.wrong[answers.labelled]
     abstained, error = error_curve(answers.assessment.uncertainty[answers.labelled], wrong)
+    shares = np.linspace(0, 1, _CURVE_POINTS, endpoint=False)
+    ideal = (wrong.mean() - shares).clip(0) / (1 - shares)
     series = [
-        Series("if every error were foreseen", [0, wrong.mean(), 1], [wrong.mean(), 0, 0], PLAIN, "dashes"),
+        Series("if every error were foreseen", shares, ideal, PLAIN, "dashes"),
         Series("by uncertainty", abstained, error),
     ]
     errors = Axis.around("Error among the answers", [0, *error], shares=True)
