@@ -10,7 +10,7 @@ from fusion_engine.data.views import ViewSpec
 
 
 class EncoderModule(nn.Module):
-    """Maps rows (B, *view.shape) to features (B, width).
+    """Maps rows (B, *view.shape) to features (B, width), as `module(module.prepare(rows))`.
 
     Rows hold the stored values, as float32 or (for 8-bit images) uint8, so the module normalises
     them. Images arrive cropped, and so smaller than `view.shape`.
@@ -21,8 +21,12 @@ class EncoderModule(nn.Module):
     width: int
     frozen: bool = False
 
-    def adapt(self, rows: Tensor) -> None:
-        """Learn statistics, such as a mean, from a sample of the training rows, before training."""
+    def adapt(self, rows: Tensor, targets: Tensor) -> None:
+        """Learn statistics, such as a mean, from a sample of the training rows and their classes."""
+
+    def prepare(self, rows: Tensor) -> Tensor:
+        """Do the first part of the work, where nothing trains. Training does it once, not each epoch."""
+        return rows
 
     def load_pretrained(self) -> None:
         """Fetch starting weights. Called before training, but not for a saved model, which has its own."""

@@ -54,7 +54,7 @@ class View:
 
     present: (N,) false where the sensor gave nothing; `source` holds no meaning there.
     fingerprint: names the content of the whole `source`, so that features can be cached.
-    rows: the rows of `source` that this view shows, or None for all.
+    rows: the rows of `source` that this view shows, or None for all. source_length: how many it has.
     """
 
     spec: ViewSpec
@@ -62,6 +62,11 @@ class View:
     present: np.ndarray
     fingerprint: str | None = None
     rows: np.ndarray | None = None
+    source_length: int = 0
+
+    def __post_init__(self) -> None:
+        if self.rows is None:
+            object.__setattr__(self, "source_length", len(self))
 
     def __len__(self) -> int:
         return len(self.present)

@@ -1,0 +1,1 @@
+"""The network, its training, and what is fitted after it: gate, weights, filter and calibration."""

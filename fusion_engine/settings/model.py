@@ -6,7 +6,13 @@ from pydantic import Field
 
 from fusion_engine.data.options import Options
 from fusion_engine.data.views import Kind
-from fusion_engine.settings.choices import DivergenceChoice, EncoderChoice, FilterChoice, HeadChoice, RuleChoice
+from fusion_engine.settings.choices import (
+    DivergenceChoice,
+    EncoderChoice,
+    FilterChoice,
+    HeadChoice,
+    RuleChoice,
+)
 
 _BACKBONE = {"name": "timm", "model": "vit_small_patch14_dinov2", "frozen": True}
 DEFAULT_ENCODERS: dict[Kind, Any] = {
@@ -15,9 +21,8 @@ DEFAULT_ENCODERS: dict[Kind, Any] = {
     "colour": _BACKBONE,
     "grey": _BACKBONE,
     "depth": _BACKBONE,
-    "logits": "identity",
-    "probabilities": "identity",
 }
+VALIDATION_SHARE = 0.15
 
 
 def _named(default: Any, description: str) -> Any:
@@ -55,6 +60,9 @@ class TrainSettings(Options):
         10, ge=1, description="Stop after this many epochs without a better validation score; null: never."
     )
     crop: float = Field(0.875, gt=0, le=1, description="The side of an image's crop, as a share (224/256).")
+    cuda_graph: bool = Field(
+        True, description="Replay steps as a CUDA graph; off for a plugin that can't be."
+    )
 
 
 class ModelSettings(Options):
@@ -67,7 +75,7 @@ class ModelSettings(Options):
     prior: Literal["uniform", "class_frequency"] = Field("uniform", description="The divergence's target.")
     rule: RuleChoice = _named("simplified_dst", "Fuses the views' opinions.")
     gate: bool = Field(True, description="Discount a reading that is far from the training data.")
-    train: TrainSettings = TrainSettings()
+    train: TrainSettings = Field(TrainSettings(), description="The training loop.")
     device: str = Field("auto", description="cpu, cuda, cuda:1, ...; auto takes a GPU when there is one.")
 
 

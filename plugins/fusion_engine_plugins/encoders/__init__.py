@@ -1,8 +1,11 @@
-"""The built-in encoders."""
+"""The built-in encoders of vectors and series."""
 
 from fusion_engine.components import Component, hookimpl
+from fusion_engine_plugins.encoders.conv1d import Conv1d
+from fusion_engine_plugins.encoders.identity import Identity
+from fusion_engine_plugins.encoders.mlp import Mlp
 
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return []
+    return [Identity, Mlp, Conv1d]

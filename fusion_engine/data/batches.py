@@ -1,0 +1,113 @@
+"""Rows as tensors on a device: held there if they are few, otherwise streamed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion_engine.data.views import View
+
+RESIDENT_BYTES = 256 << 20
+# A stream shuffles within a buffer, filled with short runs of rows from all over the data.
+_BUFFER_BYTES = 32 << 20
+_RUN_BYTES = 128 << 10
+
+
+@dataclass(frozen=True)
+class Batch:
+    """inputs: for each view (B, ...), zero where missing. present: (V, B), 1 or 0. rows: (B,) numbers."""
+
+    inputs: list[Tensor]
+    present: Tensor
+    rows: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Tensor | slice) -> Batch:
+        return Batch([values[index] for values in self.inputs], self.present[:, index], self.rows[index])
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs, self.present, self.rows]
+
+
+class Batches:
+    """The rows of some views. `prepare` is applied to inputs as they are loaded."""
+
+    def __init__(
+        self,
+        views: Sequence[View],
+        device: torch.device,
+        prepare: Callable[[list[Tensor]], list[Tensor]] = list,
+    ) -> None:
+        self.views, self.device, self.prepare = views, device, prepare
+        self.row_bytes = bytes_per_row(views)
+
+    def __len__(self) -> int:
+        return len(self.views[0])
+
+    def load(self, rows: np.ndarray) -> Batch:
+        return self._placed(self._read(rows))
+
+    def in_order(self, size: int, rows: np.ndarray | None = None) -> Iterator[Batch]:
+        """Yield every row, or those given, once."""
+        rows = np.arange(len(self)) if rows is None else rows
+        for buffer in self._streamed(rows, size):
+            yield from (buffer[start : start + size] for start in range(0, len(buffer), size))
+
+    def shuffled(self, size: int, steps: int, seed: int, shard: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
+        """Yield `steps` full batches from shard (index, count) of one random order."""
+        random = np.random.default_rng(seed)
+        resident = len(self) * self.row_bytes <= RESIDENT_BYTES
+        run = 1 if resident else max(1, _RUN_BYTES // self.row_bytes)
+        rows = (random.permutation(-(-len(self) // run))[:, None] * run + np.arange(run)).ravel()
+        rows = np.resize(rows[rows < len(self)], (shard[1], steps * size))[shard[0]]
+        if resident:
+            yield from (self._resident[batch] for batch in torch.from_numpy(rows).to(self.device).split(size))
+            return
+        for buffer in self._streamed(rows, size):
+            if run == 1:
+                yield from (buffer[start : start + size] for start in range(0, len(buffer), size))
+            else:
+                yield from (
+                    buffer[batch] for batch in torch.randperm(len(buffer), device=self.device).split(size)
+                )
+
+    @cached_property
+    def _resident(self) -> Batch:
+        return self.load(np.arange(len(self)))
+
+    def _streamed(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
+        """Yield buffers of whole batches, reading the next two while one is in use."""
+        length = size * max(1, _BUFFER_BYTES // (self.row_bytes * size))
+        pieces = [rows[start : start + length] for start in range(0, len(rows), length)]
+        if len(pieces) < 2:
+            yield from map(self.load, pieces)
+            return
+        with ThreadPoolExecutor(2) as readers:
+            ahead = [readers.submit(self._read, piece) for piece in pieces[:2]]
+            for index in range(2, len(pieces) + 2):
+                ahead += [readers.submit(self._read, piece) for piece in pieces[index : index + 1]]
+                yield self._placed(ahead.pop(0).result())
+
+    def _read(self, rows: np.ndarray) -> list[Tensor]:
+        present = np.stack([view.present[rows] for view in self.views]).astype(np.float32)
+        tensors = [torch.from_numpy(a) for a in (*(view.read(rows) for view in self.views), present, rows)]
+        return [tensor.pin_memory() for tensor in tensors] if self.device.type == "cuda" else tensors
+
+    def _placed(self, tensors: list[Tensor]) -> Batch:
+        *inputs, present, rows = (tensor.to(self.device, non_blocking=True) for tensor in tensors)
+        inputs = [x if x.dtype == torch.uint8 and x.ndim > 2 else x.float() for x in inputs]
+        return Batch(self.prepare(inputs), present, rows)
+
+
+def bytes_per_row(views: Sequence[View]) -> int:
+    """Return the size of one sample in a batch."""
+    return sum(prod(view.spec.shape) * (1 if view.spec.kind in ("colour", "grey") else 4) for view in views)

@@ -1,0 +1,156 @@
+"""What the classifier and the clusterer share."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fusion_engine.basics.assessment import Assessment
+from fusion_engine.basics.errors import DataError, FusionWarning
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.components import Component
+from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.options import Options
+from fusion_engine.estimators.saving import save_estimator
+from fusion_engine.learning import ranks
+from fusion_engine.learning.inference import Findings, examine
+from fusion_engine.learning.model import FusionModel
+from fusion_engine.learning.training import Job
+from fusion_engine.settings.model import ModelSettings
+
+
+def defaults(settings: type[ModelSettings]) -> dict[str, Any]:
+    """Return each key's default as a user would write it, for an estimator's signature."""
+    return {key: field.default for key, field in settings.model_fields.items()}
+
+
+_DEFAULT = defaults(ModelSettings)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FusionEstimator(BaseEstimator):
+    """An estimator whose parameters are a pipeline's keys, with `random_state` and `cache` beside them.
+
+    After `fit`: `classes_`, `settings_` (resolved), `model_`, and `summary_` (history, validation, notes).
+    """
+
+    task: ClassVar[str]
+    settings_class: ClassVar[type[ModelSettings]]
+
+    views: Any = _DEFAULT["views"]
+    head: Any = _DEFAULT["head"]
+    pseudo_view: bool = _DEFAULT["pseudo_view"]
+    divergence: Any = _DEFAULT["divergence"]
+    prior: str = _DEFAULT["prior"]
+    rule: Any = _DEFAULT["rule"]
+    gate: bool = _DEFAULT["gate"]
+    train: Any = _DEFAULT["train"]
+    device: str = _DEFAULT["device"]
+    random_state: Any = None
+    cache: str | Path | None = None
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters; `train__lr` or `divergence__alpha` sets one option and keeps the others."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for key, value in params.items():
+            if "__" in key:
+                name, *path = key.split("__")
+                super().set_params(**{name: _with_option(getattr(self, name, None), path, value)})
+        return self
+
+    @property
+    def settings_(self) -> Any:
+        return self.model_.settings
+
+    def examine(
+        self, views: Any, *, sequence: Any = None, stamp: Any = None, progress: Progress = silent
+    ) -> Findings:
+        """Return the assessment, with each view's own choice and the probabilities before the filter."""
+        data = self._to_predict(views, sequence, stamp)
+        return examine(self.model_, self.classes_, data, self._job(0, progress))
+
+    def assess(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> Assessment:
+        """Return each sample's label, probabilities, uncertainty, conflict, set and views' status.
+
+        With `sequence`, rows are filtered along each sequence, in the order of `stamp`.
+        """
+        return self.examine(views, sequence=sequence, stamp=stamp).assessment
+
+    def predict(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
+        """Return the most probable label (N,), also where `assess` would abstain."""
+        best = self.predict_proba(views, sequence=sequence, stamp=stamp).argmax(-1)
+        return self.classes_[best]
+
+    def predict_proba(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
+        """Return probabilities (N, K), with columns in the order of `classes_`."""
+        return self.assess(views, sequence=sequence, stamp=stamp).probability
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write the model into `folder`, for `load` and the command line."""
+        check_is_fitted(self, "model_")
+        save_estimator(self, Path(folder), overwrite)
+
+    def _settings(self) -> Any:
+        given = self.get_params(deep=False)
+        keys = self.settings_class.model_fields.keys() & given.keys()
+        return self.settings_class.parse({key: given[key] for key in keys})
+
+    def _job(self, seed: int | None, progress: Progress, checkpoint: str | Path | None = None) -> Job:
+        """Return how to run; without a `seed`, with the one that `random_state` gives."""
+        if seed is None and isinstance(self.random_state, int | np.integer):
+            seed = int(self.random_state)
+        if seed is None:
+            seed = ranks.from_first(int(check_random_state(self.random_state).randint(2**31)))
+        folders = (Path(folder) if folder else None for folder in (checkpoint, self.cache))
+        return Job(ranks.choose_device(self.device), seed, progress, *folders)
+
+    def _to_fit(self, views: Any, labels: Any = None, **columns: Any) -> Dataset:
+        data = as_dataset(views, labels, **columns)
+        for name, view in data.views.items():
+            if isinstance(view.source, np.ndarray) and view.source.dtype.kind == "f":
+                values = view.source.reshape(len(view.source), -1)
+                sound = (np.abs(values) <= np.finfo(np.float32).max).all(1)
+                for row in np.flatnonzero(view.present & ~sound[view.source_rows(np.arange(len(view)))])[:1]:
+                    raise DataError(
+                        f'Row {row} of view "{name}" has NaN or infinite cells. Fill them, or make the '
+                        "whole row NaN to mark that reading as missing."
+                    )
+        return data
+
+    def _to_predict(self, views: Any, sequence: Any, stamp: Any) -> Dataset:
+        check_is_fitted(self, "model_")
+        names = list(self.model_.stored)
+        if isinstance(views, list | tuple):
+            if len(views) != len(names):
+                raise DataError(
+                    f"The list has {len(views)} views, but the model has {len(names)}: {', '.join(names)}. "
+                    "Put None in the place of a missing one."
+                )
+            views = dict(zip(names, views, strict=True))
+        data = as_dataset(views, sequence=sequence, stamp=stamp)
+        if data.sequence is None and stamp is not None:
+            data = replace(data, sequence=np.zeros(len(data), np.int64))
+        return data
+
+    def _keep(self, model: FusionModel, classes: np.ndarray, summary: Mapping[str, Any]) -> None:
+        self.model_: FusionModel = model.eval()
+        self.classes_: np.ndarray = classes
+        self.summary_: dict[str, Any] = dict(summary)
+        for note in summary["notes"]:
+            warnings.warn(note, FusionWarning, stacklevel=3)
+
+
+def _with_option(given: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    if isinstance(given, Options):
+        given = given.as_settings() if isinstance(given, Component) else dict(given)
+    options = {"name": given} if isinstance(given, str) else dict(given or {})
+    return {**options, path[0]: _with_option(options.get(path[0]), path[1:], value)}

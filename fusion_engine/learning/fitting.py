@@ -1,0 +1,125 @@
+"""Fit a classifier: the network, then on held-out rows the gate, weights, filter and calibration."""
+
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.habits import with_habits
+from fusion_engine.data.splits import validation_folds
+from fusion_engine.learning.features import network_inputs
+from fusion_engine.learning.heldout import HeldOut, fit_answers, fit_gates, fit_weighing
+from fusion_engine.learning.model import FusionModel
+from fusion_engine.learning.network import EvidenceNetwork
+from fusion_engine.learning.schedule import Schedule
+from fusion_engine.learning.training import Examples, Job, seeded, train
+from fusion_engine.settings.model import ClassifierSettings, ModelSettings
+
+# Past this many rows, those held out are not missed, and the network trains once.
+_CROSS_FIT_ROWS = 20_000
+# Folds are trained until this many rows, and this many sequences or groups, have been held out.
+_ENOUGH_ROWS, _ENOUGH_UNITS = 600, 40
+# Calibration gains nothing from more rows than this, and its memory grows with rows times classes.
+_MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
+
+
+def start_model(settings: ModelSettings, data: Dataset, classes: int, job: Job) -> FusionModel:
+    """Return an untrained model for `data`, with any pretrained weights in place."""
+    stored = {name: view.spec for name, view in with_habits(data).views.items()}
+    # A frozen encoder with random weights is the same under every seed, so its features can be cached.
+    with seeded(0, job.device):
+        model = FusionModel(settings, stored, classes, filtered=data.sequence is not None)
+    for backbone in model.backbones.values():
+        backbone.load_pretrained()  # type: ignore[operator]
+    return model
+
+
+def start_network(model: FusionModel, job: Job) -> EvidenceNetwork:
+    """Return a new network for `model`, with any pretrained weights in place."""
+    with seeded(job.seed, job.device):
+        network = model.new_network()
+    for encoder in network.encoders:
+        encoder.load_pretrained()
+    return network
+
+
+def fit_classifier(
+    settings: ClassifierSettings, data: Dataset, validation: float, job: Job
+) -> tuple[FusionModel, dict[str, Any]]:
+    """Return a model fitted on every row of `data`, and a summary: history, validation and notes."""
+    assert data.classes is not None
+    assert data.targets is not None
+    model = start_model(settings, data, len(data.classes), job)
+    with model.placed(job.device), seeded(job.seed, job.device):
+        examples = Examples(network_inputs(model, data, job), data.targets)
+        cross_fit = settings.folds > 1 and _cheap_to_refit(examples)
+        folds = validation_folds(data, validation, settings.folds if cross_fit else 1, job.seed)
+        held_out = _enough([rows for rows in folds.held_out if 0 < len(rows) < len(data)], data)
+        trained, histories, lengths = [], [], []
+        for number, rows in enumerate(held_out, 1):
+            network, rest = start_network(model, job), examples.take(np.delete(np.arange(len(data)), rows))
+            rows = _manageable(rows[np.isin(data.targets[rows], rest.targets)], data, job.seed)
+            if not len(rows):
+                continue
+            stage = f"Fold {number} of {len(held_out)}" if cross_fit else "Training"
+            state = train(network, rest, settings, job, examples.take(rows), stage=stage)
+            trained.append((network, rows))
+            histories.append(state.history)
+            lengths.append(
+                state.kept_epoch / Schedule.for_data(settings.train, network.specs, len(rest.targets)).epochs
+            )
+        if cross_fit or not trained:
+            model.network = start_network(model, job)
+            histories.append(
+                train(model.network, examples, settings, job, until=median(lengths or [1])).history
+            )
+        else:
+            model.network = trained[0][0]
+        notes = [folds.note] if folds.note else []
+        if not trained:
+            notes.append("No row could be held out, so nothing is calibrated, and sets hold every class.")
+            model.filter, model.calibrations = None, model.calibrations[:1]
+            return model, {"history": histories[0], "validation": {"samples": 0}, "notes": notes}
+        if settings.gate:
+            fit_gates(model, examples, trained[0][1], job)
+        held = HeldOut.of(model, trained, examples, job)
+        if float(model.network.rule(held.voices(held.present)).uncertainty.detach().min()) > 0.9:
+            notes.append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
+        if settings.weigh_views:
+            fit_weighing(model, held)
+        scores = fit_answers(model, held, data, settings)
+    return model, {"history": histories[0], "validation": scores, "notes": notes}
+
+
+def _cheap_to_refit(examples: Examples) -> bool:
+    rows, views = len(examples.targets), examples.views
+    small = rows <= _CROSS_FIT_ROWS and rows * bytes_per_row(views) <= RESIDENT_BYTES
+    return small and not any(view.spec.is_image for view in views)
+
+
+def _enough(folds: list[np.ndarray], data: Dataset) -> list[np.ndarray]:
+    """Return the first folds that hold out enough between them. Rows of one recording say much the same."""
+    units = data.group if data.group is not None else data.sequence
+    for count in range(1, len(folds)):
+        rows = np.concatenate(folds[:count])
+        if len(rows) >= _ENOUGH_ROWS and (units is None or len(np.unique(units[rows])) >= _ENOUGH_UNITS):
+            return folds[:count]
+    return folds
+
+
+def _manageable(rows: np.ndarray, data: Dataset, seed: int) -> np.ndarray:
+    """Return `rows`, or a sample of them; from sequences, stretches that the filter can run along."""
+    assert data.classes is not None
+    most = max(2000, min(_MOST_ROWS, _MOST_CELLS // len(data.classes)))
+    if len(rows) <= most:
+        return rows
+    stretch = 1
+    if data.sequence is not None:
+        stretch = 100
+        rows = rows[np.lexsort((rows if data.stamp_ns is None else data.stamp_ns[rows], data.sequence[rows]))]
+    starts = (
+        np.random.default_rng(seed).choice(len(rows) // stretch, most // stretch, replace=False) * stretch
+    )
+    return np.sort(rows[(starts[:, None] + np.arange(stretch)).ravel()])

@@ -1,0 +1,139 @@
+"""What networks make of rows that they never saw, and the stages that are fitted on it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion_engine.components import Timeline
+from fusion_engine.data.batches import Batches
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.learning import ranks
+from fusion_engine.learning.calibration import Calibration, patterns_of
+from fusion_engine.learning.model import FusionModel
+from fusion_engine.learning.network import EvidenceNetwork
+from fusion_engine.learning.training import Examples, Job, batch_size_for, sample_rows
+from fusion_engine.opinion import Opinion
+from fusion_engine.settings.model import ClassifierSettings
+
+_WEIGHING_CELLS = 400_000
+
+
+@torch.no_grad()
+def read_vectors(model: FusionModel, network: EvidenceNetwork, examples: Examples, job: Job) -> list[Tensor]:
+    """Return each view's vectors (N, D) on the job's device."""
+    batches = Batches(examples.views, job.device)
+    own = batches.in_order(batch_size_for(examples.views), ranks.own_rows(len(batches)))
+    pieces = [[model.vectors(v, x, network).cpu() for v, x in enumerate(batch.inputs)] for batch in own]
+    everyones = [piece for rank in ranks.from_all(pieces) for piece in rank]
+    return [torch.cat(view).to(job.device) for view in zip(*everyones, strict=True)]
+
+
+def fit_gates(model: FusionModel, examples: Examples, held_out: np.ndarray, job: Job) -> None:
+    """Fit each view's gate, with its threshold from the rows `held_out`."""
+    parts = []
+    for rows in (np.delete(np.arange(len(examples.targets)), held_out), held_out):
+        # Images shrink to vectors as they are read, so it is time that limits them.
+        costly = any(view.spec.is_image for view in examples.views)
+        rows = rows[:: -(-len(rows) // 2048)] if costly else sample_rows(examples.views, rows, job.seed)
+        sample = examples.take(rows)
+        vectors = read_vectors(model, model.network, sample, job)
+        parts.append([model.gated(v, vectors[v][view.present]) for v, view in enumerate(sample.views)])
+    for gate, training, unseen in zip(model.gates, *parts, strict=True):
+        gate.fit(training, unseen)  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The N held-out rows of all folds, fold after fold. views: (V, N, K). present: (V, N)."""
+
+    networks: list[EvidenceNetwork]
+    features: list[list[Tensor]]
+    views: Opinion
+    present: Tensor
+    targets: Tensor
+    rows: np.ndarray
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls, model: FusionModel, folds: list[tuple[EvidenceNetwork, np.ndarray]], examples: Examples, job: Job
+    ) -> "HeldOut":
+        networks = [network for network, _ in folds]
+        features = [model.features(read_vectors(model, n, examples.take(r), job), n) for n, r in folds]
+        views = torch.cat([n.view_opinions(f).weight for n, f in zip(networks, features, strict=True)], 1)
+        rows = np.concatenate([rows for _, rows in folds])
+        present = torch.from_numpy(np.stack([view.present[rows] for view in examples.views])).to(views)
+        targets = torch.from_numpy(examples.targets[rows]).to(job.device)
+        return cls(networks, features, Opinion(views), present, targets, rows)
+
+    def voices(self, trust: Tensor) -> Opinion:
+        """Return the voices when each view of each row has this trust (V, N)."""
+        sizes = [len(features[0]) for features in self.features]
+        folds = zip(
+            self.networks,
+            self.features,
+            self.views.weight.split(sizes, 1),
+            trust.split(sizes, 1),
+            strict=True,
+        )
+        return Opinion(torch.cat([n.voices(f, Opinion(w), t).weight for n, f, w, t in folds], 1))
+
+
+@torch.no_grad()
+def fit_weighing(model: FusionModel, held: HeldOut) -> None:
+    """Fit the views' weights on whole samples and on samples with views hidden, alike."""
+    some = torch.randperm(len(held.targets))[: max(256, _WEIGHING_CELLS // held.views.weight[:, 0].numel())]
+    model.weighing.fit_alone(held.views[:, some], held.present[:, some], held.targets[some])
+    gaps = held.present * (torch.rand_like(held.present) < 0.6)
+    voices = torch.cat([held.voices(trust).weight[:, some] for trust in (held.present, gaps)], 1)
+    model.weighing.fit_together(Opinion(voices), model.network.rule, held.targets[some].repeat(2))
+
+
+@torch.no_grad()
+def fit_answers(
+    model: FusionModel, held: HeldOut, data: Dataset, settings: ClassifierSettings
+) -> dict[str, Any]:
+    """Fit the filter, then calibrate with and without it. Return how the model does on these rows."""
+    right = (held.views.weight.argmax(-1) == held.targets) * held.present
+    patterns = patterns_of((right.sum(1) / held.present.sum(1).clamp_min(1)).argsort().cpu())
+    present, targets = held.present.cpu(), held.targets.cpu()
+
+    def fuse(trust: Tensor) -> Opinion:
+        return Opinion(model.network.rule(model.weighing(held.voices(trust.to(held.present)))).weight.cpu())
+
+    fused = fuse(present)
+    stages = [torch.stack([fuse(present * pattern.unsqueeze(1)).weight for pattern in patterns])]
+    if model.filter is not None and data.sequence is not None:
+        sequence = np.unique(data.sequence[held.rows], return_inverse=True)[1]
+        stamp_ns = held.rows * 10**9 if data.stamp_ns is None else data.stamp_ns[held.rows]
+        with torch.enable_grad():
+            model.filter.fit(fused, targets, Timeline.of(sequence, stamp_ns))
+        fused = model.filter.run(fused, Timeline.of(sequence, stamp_ns))
+        # Each pattern gets sequences of its own, so that the filter steps all of them together.
+        copies = (sequence + len(sequence) * np.arange(len(patterns))[:, None]).ravel()
+        timeline = Timeline.of(copies, np.tile(stamp_ns, len(patterns)))
+        stages.append(model.filter.run(Opinion(stages[0].flatten(0, 1)), timeline).weight.view_as(stages[0]))
+    for calibration, weights in zip(model.calibrations, stages, strict=True):
+        assert isinstance(calibration, Calibration)
+        calibration.patterns.copy_(patterns)
+        for row, pattern in enumerate(patterns[1:], 1):
+            rows = _showing(pattern, present)
+            calibration.fit(
+                row, Opinion(weights[row, rows]), targets[rows], settings.coverage, settings.max_error
+            )
+    probability = model.answer(fused, present, len(stages) > 1).probability
+    return {
+        "samples": len(targets),
+        "accuracy": float((probability.argmax(-1) == targets).float().mean()),
+        "nll": float(-probability.gather(1, targets.unsqueeze(1)).clamp_min(1e-12).log().mean()),
+    }
+
+
+def _showing(pattern: Tensor, present: Tensor) -> Tensor:
+    """Return the rows that have all of the pattern's views; if they are few, those with any of them."""
+    shown = pattern @ present
+    whole = shown == pattern.sum()
+    return whole if whole.sum() >= min(100, len(whole)) else shown > 0

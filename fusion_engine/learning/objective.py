@@ -1,0 +1,51 @@
+"""What a training step minimises."""
+
+import torch
+from torch import Tensor, nn
+
+from fusion_engine.data.batches import Batch
+from fusion_engine.learning.loss import evidential_loss
+from fusion_engine.learning.network import EvidenceNetwork
+from fusion_engine.opinion import Opinion
+from fusion_engine.settings.model import ModelSettings
+
+
+class Objective(nn.Module):
+    """The mean loss of a batch, over each present view, the pseudo-view and the fused opinion."""
+
+    def __init__(self, network: EvidenceNetwork, targets: Tensor, settings: ModelSettings) -> None:
+        super().__init__()
+        self.network, self.targets, self.settings = network, targets, settings
+        counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
+        self.prior = counts / counts.min() if settings.prior == "class_frequency" else torch.ones_like(counts)
+
+    def forward(self, batch: Batch, strength: Tensor) -> Tensor:
+        network, train = self.network, self.settings.train
+        features = network.encode(batch.inputs)
+        views = network.view_opinions(features)
+        # Each view learns from all its readings; only what is fused sees them hidden or swapped.
+        shown, trust = views, batch.present
+        if train.swap_views and len(features) > 2:
+            features, shown, trust = _swapped(features, views, trust, train.swap_views)
+        if train.drop_views and len(features) > 1:
+            trust = trust * (torch.rand_like(trust) >= train.drop_views)
+        voices = network.voices(features, shown, trust)
+        weights = [views.weight, voices.weight[len(features) :], network.rule(voices).weight.unsqueeze(0)]
+        counted = [batch.present, *([network.pseudo_trust(trust)[None]] if network.joined else [])]
+        counted.append(trust.amax(0, keepdim=True))
+        targets, divergence = self.targets[batch.rows], self.settings.divergence
+        losses = evidential_loss(Opinion(torch.cat(weights)), targets, divergence, strength, self.prior)
+        return (losses * torch.cat(counted)).sum() / len(batch)
+
+
+def _swapped(
+    features: list[Tensor], views: Opinion, present: Tensor, chance: float
+) -> tuple[list[Tensor], Opinion, Tensor]:
+    """Give some samples one view of their neighbour in the batch."""
+    count, size = present.shape
+    numbers = torch.arange(count, device=present.device).unsqueeze(1)
+    swapped = (torch.rand(size, device=present.device) * (count / chance)).long() == numbers
+    rows = (torch.arange(size, device=present.device) + swapped) % size
+    mixed = [values.index_select(0, taken) for values, taken in zip(features, rows, strict=True)]
+    weight = views.weight.gather(1, rows.unsqueeze(-1).expand_as(views.weight))
+    return mixed, Opinion(weight), present.gather(1, rows)

@@ -1,0 +1,81 @@
+"""One job across the processes that torchrun starts. Without torchrun, all of this does nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import distributed
+
+from fusion_engine.basics.errors import SettingsError
+
+Value = TypeVar("Value")
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the device that a setting names; under torchrun, each rank's own GPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+    except RuntimeError as error:
+        raise SettingsError(
+            f'Unknown device "{name}". Use auto, cpu, cuda or cuda:N.', ("device",)
+        ) from error
+    if device.type != "cpu" and (device.type != "cuda" or device.index >= torch.cuda.device_count()):
+        message = f'There is no device "{name}": torch sees {torch.cuda.device_count()} CUDA GPUs. Use cpu.'
+        raise SettingsError(message, ("device",))
+    return device
+
+
+@contextmanager
+def joined(device: str = "auto") -> Iterator[None]:
+    """Be part of torchrun's process group for the length of the block."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ or distributed.is_initialized():
+        yield
+        return
+    if on_gpu := (chosen := choose_device(device)).type == "cuda":
+        torch.cuda.set_device(chosen)
+    distributed.init_process_group("nccl" if on_gpu else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def shard() -> tuple[int, int]:
+    """Return this rank's number, and the number of ranks."""
+    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+def is_first() -> bool:
+    """Tell whether this is the rank that writes and prints."""
+    return shard()[0] == 0
+
+
+def own_rows(count: int) -> np.ndarray:
+    """Return this rank's stretch of `count` rows. `from_all` puts the ranks' results in row order."""
+    rank, ranks = shard()
+    return np.array_split(np.arange(count), ranks)[rank]
+
+
+def from_all(value: Value) -> list[Value]:
+    """Return every rank's value, in rank order."""
+    values: list[Any] = [value] * shard()[1]
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def from_first(value: Value) -> Value:
+    """Return the first rank's value."""
+    values = [value]
+    if shard()[1] > 1:
+        distributed.broadcast_object_list(values)
+    return values[0]
+
+
+def wait_for_all() -> None:
+    from_all(None)

@@ -1,0 +1,44 @@
+"""How long and how fast to train, where the settings leave it to the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, cos, pi
+
+from fusion_engine.data.views import ViewSpec
+from fusion_engine.settings.model import TrainSettings
+
+_WARM_UP = 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`epochs` of `steps` batches, each of `batch_size` samples over all ranks."""
+
+    settings: TrainSettings
+    epochs: int
+    steps: int
+    batch_size: int
+    peak_lr: float
+
+    @classmethod
+    def for_data(cls, settings: TrainSettings, specs: Sequence[ViewSpec], rows: int) -> "Schedule":
+        if any(spec.is_image for spec in specs):
+            epochs, batch_size, lr = 30, 32, 3e-4
+        else:
+            batch_size = min(max(rows // 8, 32), 256) if rows < 100_000 else 1024
+            least_steps = 100 if all(len(spec.shape) == 1 for spec in specs) else 300
+            epochs = max(ceil(least_steps / ceil(rows / batch_size)), min(20, 2_000_000 // rows), 3)
+            lr = 5e-3
+        steps = ceil(rows / (settings.batch_size or batch_size))
+        # Batches of one size leave out fewer than `steps` rows an epoch, other ones each time.
+        return cls(settings, settings.epochs or epochs, steps, rows // steps, settings.lr or lr)
+
+    def lr(self, step: int) -> float:
+        """A short rise, then a cosine down to `lr_decay` of the peak."""
+        done, left = (step + 1) / (self.epochs * self.steps), self.settings.lr_decay
+        return self.peak_lr * min(1, done / _WARM_UP) * (left + (1 - left) * (1 + cos(pi * done)) / 2)
+
+    def strength(self, step: int) -> float:
+        """The divergence's weight, which rises from 0."""
+        rising = self.settings.ramp * self.epochs * self.steps
+        return self.settings.divergence_weight * (min(1, step / rising) if rising else 1)

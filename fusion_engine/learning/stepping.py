@@ -1,0 +1,63 @@
+"""One optimiser step, replayed as a CUDA graph where there is a GPU."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from fusion_engine.data.batches import Batch
+from fusion_engine.learning import ranks
+from fusion_engine.learning.objective import Objective
+
+_STEPS_BEFORE_CAPTURE = 3
+
+
+class Stepper:
+    """Trains `objective` a batch at a time, without ever waiting for the device."""
+
+    def __init__(self, objective: Objective, device: torch.device) -> None:
+        train = objective.settings.train
+        on_gpu, alone = device.type == "cuda", ranks.shard()[1] == 1
+        self.lr, self.strength = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.optimiser = torch.optim.AdamW(
+            [parameter for parameter in objective.parameters() if parameter.requires_grad],
+            lr=self.lr,
+            weight_decay=train.weight_decay,
+            fused=True,
+            capturable=on_gpu,
+        )
+        self.objective: Callable[[Batch, Tensor], Tensor] = (
+            objective if alone else DistributedDataParallel(objective)
+        )
+        self.eager_steps_left = _STEPS_BEFORE_CAPTURE if on_gpu and alone and train.cuda_graph else -1
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, batch: Batch, lr: float, strength: float) -> Tensor:
+        """Return the batch's loss, which is valid until the next call."""
+        self.optimiser.param_groups[0]["lr"] = self.lr.fill_(lr)
+        self.strength.fill_(strength)
+        if self.eager_steps_left:
+            self.eager_steps_left -= 1
+            return self._step(batch)
+        if self.graph is None:
+            self._capture(batch)
+        assert self.graph is not None
+        torch._foreach_copy_(self.batch.tensors(), batch.tensors())
+        self.graph.replay()
+        return self.loss
+
+    def _step(self, batch: Batch) -> Tensor:
+        loss = self.objective(batch, self.strength)
+        loss.backward()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return loss.detach()
+
+    def _capture(self, batch: Batch) -> None:
+        *inputs, present, rows = (tensor.clone() for tensor in batch.tensors())
+        self.batch = Batch(inputs, present, rows)
+        self.graph = torch.cuda.CUDAGraph()
+        # Reader threads go on pinning memory meanwhile, which a global capture would forbid.
+        with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            self.loss = self._step(self.batch)

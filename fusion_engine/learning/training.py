@@ -1,0 +1,170 @@
+"""The one training loop."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import isfinite, sqrt
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fusion_engine.basics.errors import SettingsError
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.batches import Batches, bytes_per_row
+from fusion_engine.data.crops import centre_crop
+from fusion_engine.data.views import View
+from fusion_engine.learning import ranks
+from fusion_engine.learning.checkpoints import TrainingState
+from fusion_engine.learning.network import EvidenceNetwork
+from fusion_engine.learning.objective import Objective
+from fusion_engine.learning.schedule import Schedule
+from fusion_engine.learning.stepping import Stepper
+from fusion_engine.settings.model import ModelSettings
+
+_SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The network's input views, and the class (N,) of each row."""
+
+    views: Sequence[View]
+    targets: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples([view.take(rows) for view in self.views], self.targets[rows])
+
+
+@dataclass(frozen=True)
+class Job:
+    """How a fit runs, as against what it learns. `checkpoint` and `cache` are folders."""
+
+    device: torch.device
+    seed: int
+    progress: Progress = silent
+    checkpoint: Path | None = None
+    cache: Path | None = None
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch inside the block, and leave the caller's random numbers as they were."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        _seed(seed, device)
+        yield
+
+
+def train(
+    network: EvidenceNetwork,
+    examples: Examples,
+    settings: ModelSettings,
+    job: Job,
+    validation: Examples | None = None,
+    *,
+    stage: str = "Training",
+    until: float = 1.0,
+) -> TrainingState:
+    """Train `network` in place, and leave it in eval mode with the weights that validation chose.
+
+    stage: names the progress bar and the checkpoint file. until: the share of the schedule to run.
+    """
+    network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets))
+    epochs = max(1, round(until * schedule.epochs))
+    batches = Batches(examples.views, job.device, network.prepare)
+    own_size = max(1, schedule.batch_size // ranks.shard()[1])
+    path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
+    with seeded(job.seed, job.device), torch.enable_grad():
+        _adapt(network, examples, job)
+        targets = torch.from_numpy(examples.targets).to(job.device)
+        step = Stepper(Objective(network, targets, settings), job.device)
+        state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
+        while (epoch := len(state.history)) < epochs and not _stalled(state, settings.train.patience):
+            # Each epoch has a seed of its own, so a resumed run repeats an unbroken one.
+            order_seed = job.seed * 100_003 + epoch
+            _seed(order_seed * 1009 + ranks.shard()[0], job.device)
+            network.train()
+            total = torch.zeros((), dtype=torch.float64, device=job.device)
+            shuffled = batches.shuffled(own_size, schedule.steps, order_seed, ranks.shard())
+            for index, batch in enumerate(shuffled, epoch * schedule.steps):
+                total += step(batch, schedule.lr(index), schedule.strength(index))
+                job.progress(stage, index + 1, epochs * schedule.steps)
+            loss = float(np.mean(ranks.from_all(total.item()))) / schedule.steps
+            if not isfinite(loss):
+                message = (
+                    f"The loss became {loss} in epoch {epoch + 1}. Lower train.lr, or check the plugins."
+                )
+                raise SettingsError(message, ("train", "lr"))
+            scores = _validate(network.eval(), validation, job.device) if validation else {}
+            state.history.append({"epoch": epoch + 1, "loss": loss, **scores})
+            if validation is None or _as_good_as_any(state.history, len(validation.targets)):
+                state.keep(network)
+            if path:
+                state.save(path, network, step.optimiser)
+    job.progress(stage, epochs * schedule.steps, epochs * schedule.steps)
+    network.load_state_dict(state.kept)
+    network.eval()
+    return state
+
+
+def sample_rows(views: Sequence[View], rows: np.ndarray, seed: int) -> np.ndarray:
+    """Return `rows`, or as many random ones as estimate statistics well and fit in memory."""
+    most = max(64, min(_SAMPLE_ROWS, _SAMPLE_BYTES // bytes_per_row(views)))
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(seed).choice(rows, most, False))
+
+
+def batch_size_for(views: Sequence[View]) -> int:
+    """Return how many rows to evaluate at once."""
+    return (
+        32
+        if any(view.spec.is_image for view in views)
+        else max(32, min(2048, (8 << 20) // bytes_per_row(views)))
+    )
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed % 2**63)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed % 2**63)
+
+
+@torch.no_grad()
+def _adapt(network: EvidenceNetwork, examples: Examples, job: Job) -> None:
+    for encoder, view in zip(network.encoders, examples.views, strict=True):
+        rows = sample_rows([view], np.flatnonzero(view.present), job.seed)
+        if len(rows):
+            values = Batches([view], job.device).load(rows).inputs[0]
+            values = centre_crop(values, network.crop) if view.spec.is_image else values
+            encoder.adapt(values, torch.from_numpy(examples.targets[rows]).to(job.device))
+
+
+@torch.no_grad()
+def _validate(network: EvidenceNetwork, examples: Examples, device: torch.device) -> dict[str, float]:
+    targets = torch.from_numpy(examples.targets).to(device)
+    sums = torch.zeros(2, device=device)
+    batches = Batches(examples.views, device, network.prepare)
+    for batch in batches.in_order(batch_size_for(examples.views), ranks.own_rows(len(targets))):
+        features = network.encode(batch.inputs)
+        fused = network.rule(network.voices(features, network.view_opinions(features), batch.present))
+        scores, truth = fused.log_concentration, targets[batch.rows]
+        sums[0] += torch.nn.functional.cross_entropy(scores, truth, reduction="sum")
+        sums[1] += (scores.argmax(-1) == truth).sum()
+    loss, accuracy = np.sum(ranks.from_all(sums.tolist()), 0) / len(targets)
+    return {"validation_loss": float(loss), "validation_accuracy": float(accuracy)}
+
+
+def _as_good_as_any(history: list[dict[str, Any]], samples: int) -> bool:
+    """Tell whether the last epoch is within a standard error of the best, which may just be lucky."""
+    best = max(record["validation_accuracy"] for record in history)
+    return history[-1]["validation_accuracy"] >= best - sqrt((best * (1 - best) + 1 / samples) / samples)
+
+
+def _stalled(state: TrainingState, patience: int | None) -> bool:
+    """Tell whether neither validation accuracy nor loss has improved for `patience` epochs."""
+    if patience is None or not state.history or "validation_loss" not in state.history[0]:
+        return False
+    best_loss = min(state.history, key=lambda record: record["validation_loss"])["epoch"]
+    best_accuracy = max(state.history, key=lambda record: record["validation_accuracy"])["epoch"]
+    return len(state.history) - max(best_loss, best_accuracy) >= patience

@@ -1,0 +1,70 @@
+"""The default encoder of vectors."""
+
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from fusion_engine.components import Encoder, EncoderModule
+from fusion_engine.components.scaling import Whitener
+from fusion_engine.data.views import ViewSpec
+from fusion_engine_plugins.encoders.identity import flat_width
+
+WHITENED_DIRECTIONS = 128
+
+
+class Mlp(Encoder):
+    """A small network on standardised values, with the directions of variation within a class damped."""
+
+    name: ClassVar[str] = "mlp"
+    hidden: tuple[PositiveInt, ...] = Field((256,), min_length=1, description="The width of each layer.")
+    dropout: float = Field(0.2, ge=0, lt=1, description="The share of features hidden in training.")
+    whiten: bool = Field(True, description="Damp the directions in which a class varies.")
+    compress: bool = Field(True, description="Take the square root of columns that are never negative.")
+
+    def build(self, view: ViewSpec) -> EncoderModule:
+        return MlpModule(flat_width(self, view), self)
+
+
+class MlpModule(EncoderModule):
+    compressed: Tensor
+
+    def __init__(self, inputs: int, options: Mlp) -> None:
+        super().__init__()
+        self.options = options
+        self.width = options.hidden[-1]
+        self.register_buffer("compressed", torch.zeros(inputs))
+        self.whitener = Whitener(inputs, WHITENED_DIRECTIONS)
+        self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((inputs, *options.hidden)))
+
+    def adapt(self, rows: Tensor, targets: Tensor) -> None:
+        rows = rows.flatten(1)
+        if self.options.compress:
+            self.compressed.copy_(rows.amin(0) >= 0)
+        if self.options.whiten:
+            self.whitener.adapt(self._compress(rows), targets)
+        else:
+            self.whitener.standardiser.adapt(self._compress(rows))
+
+    def prepare(self, rows: Tensor) -> Tensor:
+        return self.whitener(self._compress(rows.flatten(1)))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        for layer in self.layers:
+            rows = layer(rows).relu_()
+            if self.training and self.options.dropout:
+                rows = rows * self._dropout_mask(rows)
+        return rows
+
+    def _compress(self, rows: Tensor) -> Tensor:
+        """Counts, histograms and energies vary more where they are large; a root evens that out."""
+        return torch.where(self.compressed > 0, rows.sign() * rows.abs().sqrt(), rows)
+
+    def _dropout_mask(self, rows: Tensor) -> Tensor:
+        """Random numbers cost more than the layer on a CPU, so each row's mask is a window on one draw."""
+        kept = 1 - self.options.dropout
+        count, width = rows.shape
+        draw = (torch.rand(count + width, device=rows.device) < kept).to(rows.dtype) / kept
+        return draw.as_strided((count, width), (1, 1))
