@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from fusion_engine.components.base import Component
@@ -35,17 +34,12 @@ class FilterModule(nn.Module):
 
     def run(self, opinions: Opinion, timeline: Timeline) -> Opinion:
         """Return the filtered opinions (N, K), stepping all sequences together."""
-        steps = timeline.steps()
-        sizes = [len(rows) for rows in steps]
-        packed = torch.cat([torch.from_numpy(rows) for rows in steps])
-        readings = opinions.weight[packed].split(sizes)
-        gaps_s = torch.from_numpy(timeline.dt_s)[packed].to(opinions.weight).split(sizes)
-        state = self.start(sizes[0])
-        filtered = []
-        for reading, dt_s in zip(readings, gaps_s, strict=True):
-            state, opinion = self.step(state[: len(dt_s)], Opinion(reading), dt_s)
-            filtered.append(opinion.weight)
-        return Opinion(torch.cat(filtered)[packed.argsort()])
+
+        def advance(state: Tensor, weight: Tensor, dt_s: Tensor) -> tuple[Tensor, Tensor]:
+            state, opinion = self.step(state, Opinion(weight), dt_s)
+            return state, opinion.weight
+
+        return Opinion(timeline.scan(advance, self.start(len(timeline.lengths)), opinions.weight))
 
 
 class Filter(Component):

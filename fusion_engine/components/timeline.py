@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
 
 
@@ -33,10 +37,29 @@ class Timeline:
 
     def sequences(self) -> list[np.ndarray]:
         """Return the row numbers of each sequence."""
-        return np.split(self.order, np.cumsum(self.lengths)[:-1])
+        return np.split(self.order, np.cumsum(self.lengths))[:-1]
 
-    def steps(self) -> list[np.ndarray]:
-        """Return the row numbers at each time step. The sequences still running are always the first."""
-        starts = np.cumsum(self.lengths) - self.lengths
-        running = np.searchsorted(-self.lengths, -np.arange(self.lengths[0]), side="left")
-        return [self.order[starts[:count] + step] for step, count in enumerate(running)]
+    def positions(self) -> np.ndarray:
+        """Return, for each entry of `order`, how many rows of its sequence come before it."""
+        return np.arange(len(self.order)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+
+    def scan(
+        self, step: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]], state: Tensor, rows: Tensor
+    ) -> Tensor:
+        """Return, by row number, the outputs of `step(state, rows, dt_s) -> (state, output)`.
+
+        All sequences step together from `state` (S, ...), and each leaves the batch when it ends.
+        """
+        if len(rows) != len(self.order):
+            raise DataError(
+                f"There are {len(rows)} rows but the timeline has {len(self.order)}. Build it on these rows."
+            )
+        positions = self.positions()
+        packed = torch.from_numpy(self.order[positions.argsort(kind="stable")])
+        running = np.bincount(positions, minlength=1).tolist()
+        gaps_s = torch.from_numpy(self.dt_s)[packed].to(rows)
+        outputs = []
+        for batch, dt_s in zip(rows[packed].split(running), gaps_s.split(running), strict=True):
+            state, output = step(state[: dt_s.shape[0]], batch, dt_s)
+            outputs.append(output)
+        return torch.cat(outputs)[packed.argsort()]

@@ -1,0 +1,64 @@
+"""The Kalman filter, followed by a pass backwards in time."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion_engine.components import FilterModule, Timeline
+from fusion_engine.opinion import Opinion
+from fusion_engine_plugins.filters.fading import as_opinion
+from fusion_engine_plugins.filters.kalman import Kalman, KalmanModule
+
+
+class KalmanSmoother(Kalman):
+    """The Kalman filter and then a Rauch-Tung-Striebel smoother. It looks ahead: for recordings only."""
+
+    name: ClassVar[str] = "kalman_smoother"
+
+    def build(self, classes: int) -> FilterModule:
+        return SmootherModule(self, classes)
+
+
+class SmootherModule(KalmanModule):
+    """A row without a reading gets the nearest smoothed reading, decayed by the time between them."""
+
+    causal = False
+
+    def run(self, opinions: Opinion, timeline: Timeline) -> Opinion:
+        readings = self.read(opinions).detach()
+        forward = (
+            timeline.scan(self._record, self.start(len(timeline.lengths)), readings).double().cpu().numpy()
+        )
+        present = (readings[:, -1] < 1).cpu().numpy()
+        vacuous = np.eye(self.classes + 1)[-1]
+        masses = np.tile(vacuous, (len(readings), 1))
+        for rows in timeline.sequences():
+            if (seen := present[rows]).any():
+                time_s = timeline.dt_s[rows].cumsum(dtype=np.float64)
+                nearest = np.searchsorted((time_s[seen][1:] + time_s[seen][:-1]) / 2, time_s)
+                nearest[seen] = np.arange(seen.sum())  # rows may share a stamp
+                decay = np.exp(-np.abs(time_s - time_s[seen][nearest]) / float(self.decay_s))[:, None]
+                masses[rows] = decay * _smoothed(forward[rows[seen]])[nearest] + (1 - decay) * vacuous
+        return as_opinion(torch.from_numpy(masses).to(readings))
+
+    def _record(self, state: Tensor, reading: Tensor, dt_s: Tensor) -> tuple[Tensor, Tensor]:
+        """Step, and put out the masses, their variance, and the share of the old state that was kept."""
+        keep, _, _ = self.shares(state[:, :-1], reading, reading[:, -1:] < 1, self.aged(state, dt_s))
+        state, _ = self.carry(state, reading, dt_s)
+        return state, torch.cat([state[:, :-1], keep], -1)
+
+
+def _smoothed(forward: np.ndarray) -> np.ndarray:
+    """Return the smoothed masses (T, K + 1) of one sequence's recorded steps."""
+    from filterpy.kalman import rts_smoother
+
+    masses, variance, keep = forward[:, :-2], forward[:, -2], forward[:, -1]
+    predicted = variance[1:] / np.maximum(keep[1:], 1e-30)  # an update scales the variance by `keep`
+    process_noise = np.append(np.maximum(predicted - variance[:-1], 0), 0)[:, None, None]
+    # With one shared variance the masses are the columns of a one-dimensional state.
+    smoothed, *_ = rts_smoother(
+        masses[:, None], variance[:, None, None], np.ones_like(process_noise), process_noise
+    )
+    return smoothed[:, 0].clip(0)
