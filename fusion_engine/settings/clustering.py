@@ -1,0 +1,27 @@
+"""The settings of a clusterer."""
+
+from pydantic import Field
+
+from fusion_engine.settings.choices import FilterChoice
+from fusion_engine.settings.model import ClassifierSettings
+
+# The views that a lone colour or grey image gets when the settings name none.
+PLAIN_IMAGE_ENCODERS = {
+    "resnet50": {"name": "timm", "model": "resnet50", "frozen": True},
+    "dinov2": {"name": "timm", "model": "vit_small_patch14_dinov2", "frozen": True},
+}
+
+
+class ClustererSettings(ClassifierSettings):
+    """A clusterer: a classifier whose targets come from a neighbour graph."""
+
+    clusters: int | None = Field(None, ge=2, description="How many clusters; by default the engine chooses.")
+    max_clusters: int = Field(100, ge=2, description="The most clusters that the engine may choose.")
+    neighbours: int | None = Field(
+        None, ge=2, le=200, description="Links from each sample; by default 5 to 20, by the clusters' size."
+    )
+    restarts: int = Field(10, ge=1, description="Runs of k-means on the graph; the tightest is kept.")
+    graph_samples: int = Field(
+        20_000, ge=10, description="The most samples in the graph. The network assigns the rest."
+    )
+    filter: FilterChoice | None = Field(None, description="Carries opinions along each sequence; null: none.")
