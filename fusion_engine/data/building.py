@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -77,19 +78,27 @@ class StoreBuilder:
 
     def __init__(self, folder: Path, specs: list[ViewSpec], resumable: Collection[str] = ()) -> None:
         self._store, self._journal = folder / "store", folder / "journal"
-        self._saved: list[dict[str, np.ndarray]] = []
         self._fresh: dict[str, list[np.ndarray]] = defaultdict(list)
+        names = [spec.name for spec in specs]
+        if not names or len(set(names)) < len(names):
+            raise DataError(f"A store needs views with different names, but they are {names}.")
+        try:
+            self._start(specs, resumable)
+        except DataError:
+            # What an earlier try left is damaged, and only time is lost by starting again.
+            self._start(specs, ())
+
+    def _start(self, specs: list[ViewSpec], resumable: Collection[str]) -> None:
+        self._saved: list[dict[str, np.ndarray]] = []
         self.key: str | None = None
         self.notes: list[str] = []
         self.skipped: list[str] = []
         self.rows = 0
-        names = [spec.name for spec in specs]
-        if not names or len(set(names)) < len(names):
-            raise DataError(f"A store needs views with different names, but they are {names}.")
         positions = self._resume(resumable) or [() for _ in specs]
+        arrays = layout.array_names([spec.name for spec in specs])
         self._writers = {
             spec.name: RowWriter(self._store / "views" / array, spec, *position)
-            for spec, array, position in zip(specs, layout.array_names(names), positions, strict=True)
+            for spec, array, position in zip(specs, arrays, positions, strict=True)
         }
 
     def _resume(self, resumable: Collection[str]) -> list[Any]:
@@ -98,7 +107,7 @@ class StoreBuilder:
         for file in files:
             with np.load(file) as saved:
                 state = json.loads(str(saved["state"]))
-                if state["key"] not in resumable or (self._store / "present").exists():
+                if state["key"] not in resumable:
                     break
                 self._saved.append({name: saved[name] for name in saved.files if name != "state"})
             self.key, self.rows, positions = state["key"], state["rows"], state["positions"]
@@ -160,6 +169,8 @@ class StoreBuilder:
         self._journal.mkdir(exist_ok=True)
         with (self._journal / "next").open("wb") as file:
             np.savez(file, allow_pickle=False, state=json.dumps(state), **self._gather())
+            file.flush()
+            os.fsync(file.fileno())
         (self._journal / "next").replace(self._journal / f"{len(self._saved):09}.npz")
 
     def _joined(self, name: str) -> np.ndarray | None:

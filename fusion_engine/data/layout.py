@@ -9,7 +9,8 @@ from urllib.parse import quote
 import numpy as np
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.chunks import REBUILD, require_chunk
+from fusion_engine.data.chunks import REBUILD
+from fusion_engine.data.shards import chunk_file
 
 FORMAT_VERSION = 1
 _KEY = "fusion_engine"
@@ -84,6 +85,7 @@ def write_column(folder: Path, values: np.ndarray) -> None:
         chunks=(min(len(values), _COLUMN_CHUNK_ROWS),),
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         config={"write_empty_chunks": True},
+        overwrite=True,
     )
     array[:] = values
 
@@ -96,7 +98,9 @@ def read_column(folder: Path, rows: int, what: str) -> np.ndarray:
         if array.shape != (rows,):
             raise ValueError(f"shape {array.shape} in place of {(rows,)}")
         for chunk in range(array.nchunks):
-            require_chunk(folder, chunk, 1)
+            # zarr would read an absent chunk as zeros.
+            if not Path(chunk_file(folder, chunk, 1)).stat().st_size:
+                raise ValueError(f"chunk {chunk} is empty")
         values = np.asarray(array[:])
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise DataError(f"{folder}: {what} is lost or damaged ({error}). {REBUILD}") from error

@@ -16,7 +16,7 @@ _CATEGORIES = "sceneCategories.txt"
 
 
 class Ade20k(pictures.PictureReader):
-    """ADEChallengeData2016: one view, `rgb`, tested on its validation set. For a second view, use `source`."""
+    """ADEChallengeData2016: one view, `rgb`, tested on its validation set. It has no second sensor."""
 
     name: ClassVar[str] = "ade20k"
     most_common: int | None = Field(

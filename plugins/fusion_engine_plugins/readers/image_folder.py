@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from fusion_engine.basics.errors import DataError, unknown
+from fusion_engine.basics.resizing import resized
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import Plan
@@ -46,7 +47,7 @@ class ImageFolder(PictureReader):
     pattern: str | None = Field(
         None,
         description="A regular expression searched in each file's path below the folder. Its named groups "
-        "may be view, label, group, sequence, frame and split. Files that differ only in `view` are one sample.",
+        "may be view, label, group, sequence, frame and split. A sample's files differ only in `view`.",
     )
     views: dict[str, str] = Field(
         {}, description="A view's name for each text that `view` matches; others are left out."
@@ -241,4 +242,4 @@ def _read_halves(size: int, view: str, file: Path) -> dict[str, np.ndarray]:
     with pictures.opened(file) as image:
         middle = image.width // 2
         boxes = {"rgb": (0, 0, middle, image.height), "hha": (middle, 0, image.width, image.height)}
-        return {name: pictures.resize_picture(image.crop(box), size) for name, box in boxes.items()}
+        return {name: resized(image.crop(box), "colour", (size, size)) for name, box in boxes.items()}

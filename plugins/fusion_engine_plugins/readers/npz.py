@@ -47,7 +47,7 @@ class Npz(Reader):
     name: ClassVar[str] = "npz"
     views: list[str] | None = Field(
         None,
-        description="The arrays that are views; by default those named view_*, else all with two axes or more.",
+        description="The arrays that are views; by default those named view_*, else all but the flat ones.",
     )
     labels: str | None = Field(None, description="The array of labels; by default y, labels, gt or the like.")
 
@@ -118,7 +118,8 @@ def _archive(path: Path) -> Iterator[Any]:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise DataError(
-            f"{path} is damaged, or holds more than arrays of numbers and text ({error}). Save it again with numpy.savez."
+            f"{path} is damaged, or holds more than arrays of numbers and text ({error}). "
+            "Save it again with numpy.savez."
         ) from error
 
 

@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-import numpy as np
-from PIL import Image
 from pydantic import Field
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.resizing import resized
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.views import Window
 from fusion_engine_plugins.readers import pictures
@@ -97,14 +96,12 @@ class NyuDepth(pictures.PictureReader):
     def _load(self, file: Path, frames: range, columns: list[dict[str, Any]]) -> Iterator[Rows]:
         import h5py
 
+        shape = (self.size, self.size)
         with h5py.File(file, "r") as root:
             for frame in frames:
-                colour = Image.fromarray(np.ascontiguousarray(root["images"][frame].T))
-                depth_m = pictures.resize_depth(root[_DEPTH_KEYS[self.depth]][frame].T, self.size)
-                views = {
-                    "rgb": pictures.resize_picture(colour, self.size),
-                    "depth": pictures.to_millimetres(depth_m, 1000),
-                }
+                depth_m = resized(root[_DEPTH_KEYS[self.depth]][frame].T, "depth", shape)
+                colour = resized(root["images"][frame].T, "colour", shape)
+                views = {"rgb": colour, "depth": pictures.to_millimetres(depth_m, 1000)}
                 yield pictures.one_row(views, columns[frame])
 
 

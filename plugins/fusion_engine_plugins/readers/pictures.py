@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from pydantic import Field
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.resizing import resized
 from fusion_engine.components import Reader
 from fusion_engine.data.plan import Part, Rows
 from fusion_engine.data.sources import signature
@@ -78,7 +79,6 @@ def kind_of(image: Image.Image) -> ImageKind:
 
 def decode(source: Path | bytes, spec: ViewSpec, name: object = None) -> np.ndarray:
     """Return an image file as one row of the view `spec`."""
-    size = spec.shape[0]
     with opened(source, name) as image:
         if (kind_of(image) == "depth") != (spec.kind == "depth"):
             raise DataError(
@@ -86,22 +86,10 @@ def decode(source: Path | bytes, spec: ViewSpec, name: object = None) -> np.ndar
                 "Depth needs 16 bits and a view of its own; the reader's `pattern` tells views apart."
             )
         # A JPEG shrinks by halves almost for free while it is decoded.
-        image.draft(None, (size, size))
+        image.draft(None, (spec.shape[1], spec.shape[0]))
         ImageOps.exif_transpose(image, in_place=True)
-        if spec.kind == "depth":
-            return to_millimetres(resize_depth(np.asarray(image), size), 1000 if image.mode == "F" else 1)
-        return resize_picture(image, size, "RGB" if spec.kind == "colour" else "L")
-
-
-def resize_picture(image: Image.Image, size: int, mode: str = "RGB") -> np.ndarray:
-    converted = image if image.mode == mode else image.convert(mode)
-    return np.asarray(converted.resize((size, size), Image.Resampling.BILINEAR))
-
-
-def resize_depth(depth: np.ndarray, size: int) -> np.ndarray:
-    """Return the nearest readings. An average would invent surfaces at edges and around holes."""
-    rows, columns = ((2 * np.arange(size) + 1) * length // (2 * size) for length in depth.shape)
-    return depth.take(rows, 0).take(columns, 1)
+        pixels = resized(image, spec.kind, spec.shape)
+        return to_millimetres(pixels, 1000 if image.mode == "F" else 1) if spec.kind == "depth" else pixels
 
 
 def to_millimetres(depth: np.ndarray, scale: float) -> np.ndarray:

@@ -159,13 +159,10 @@ class Mat(Reader):
                 found[name] = structure.from_one_hot(value, lengths) if vector is None else vector
                 if found[name] is None:
                     raise DataError(
-                        f'{name} does not hold one label per sample. Set the option `labels`, perhaps to "none".'
+                        f'{name} is not one label per sample. Set the option `labels`, perhaps to "none".'
                     )
-            elif (
-                not self.labels and vector is not None and vector.dtype.kind != "f" and len(vector) in lengths
-            ):
-                if 1 < len(np.unique(vector)) < len(vector) and without_split(name)[1] is None:
-                    found[name] = vector
+            elif not self.labels and without_split(name)[1] is None and _could_be_labels(vector, lengths):
+                found[name] = vector
         found = {name: vector for name, vector in found.items() if len(vector) in lengths} or found
         chosen = choose(found, LABEL_NAME.fullmatch, "the labels", "labels")
         return chosen, found.get(chosen or "")
@@ -231,7 +228,7 @@ def _blocks_of(variables: dict[str, Any]) -> dict[int | None, dict[str, str]]:
 
 
 def _separate_views(variables: dict[str, Any]) -> list[str]:
-    """Return the numbered matrices, like X1 and X2, else all that are neither a mask nor small beside the rest."""
+    """Return the numbered matrices, like X1 and X2, else all the matrices but masks."""
     wide = [name for name, value in variables.items() if is_wide(value)]
     families: dict[str, list[str]] = {}
     for name in sorted(variables, key=natural_order):
@@ -245,6 +242,12 @@ def _separate_views(variables: dict[str, Any]) -> list[str]:
     return [
         n for n in wide if not (structure.is_binary(variables[n]) and min(variables[n].shape) < len(wide))
     ]
+
+
+def _could_be_labels(vector: np.ndarray | None, lengths: set[int]) -> bool:
+    if vector is None or vector.dtype.kind == "f" or len(vector) not in lengths:
+        return False
+    return 1 < len(np.unique(vector)) < len(vector)
 
 
 def _spread(view: Any, present: np.ndarray, index: Any, place: int) -> np.ndarray:

@@ -30,7 +30,7 @@ _Job = tuple[int, int, Callable[[], dict[str, np.ndarray]]]
 
 
 class ScanNet(pictures.PictureReader):
-    """ScanNet v2: .sens files, exported frames or the 25k set. A scan is a sequence, and its space a group."""
+    """ScanNet v2: .sens files, exported frames or the 25k set. A scan is a sequence, its space a group."""
 
     name: ClassVar[str] = "scannet"
     every: int = Field(100, ge=1, description="Keep one frame in so many; the others are not decoded.")
@@ -78,7 +78,7 @@ class ScanNet(pictures.PictureReader):
         split_of = self._official_split(path, found)
         if not split_of and any(labels.values()):
             notes.append(
-                "The official train and val lists don't divide these scans (see `splits`); spaces are split at random."
+                "No official lists divide these scans (see `splits`), so spaces are split at random."
             )
         specs = self.rgbd_specs() + [ViewSpec(name="pose", kind="vector", shape=(16,))] * self.pose
         parts, generated = [], False

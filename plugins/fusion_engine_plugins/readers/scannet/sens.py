@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.resizing import resized
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.readers import pictures
 
@@ -21,7 +22,7 @@ MAX_IMAGE_BYTES = 256 << 20
 RAW, PNG, JPEG = 0, 1, 2
 ZLIB = 1
 _START = struct.Struct("<IQ")
-# Four calibration matrices; codings of colour and depth; their widths and heights; depth units a metre; frames.
+# Calibration; codings of colour and depth; their widths and heights; depth units a metre; frames.
 _FORMAT = struct.Struct("<256s2i4IfQ")
 # Pose; microseconds of colour and depth; their lengths in bytes.
 _FRAME = struct.Struct("<64s4Q")
@@ -71,15 +72,15 @@ def read_header(file: BinaryIO) -> Header:
     _, colour_coding, depth_coding, *sizes, shift, frames = _unpack(file, _FORMAT, "its header")
     if colour_coding not in (RAW, PNG, JPEG) or depth_coding not in (RAW, ZLIB):
         raise DataError(
-            f"{file.name} has colour coding {colour_coding} and depth coding {depth_coding}, but only raw, PNG "
-            "or JPEG colour and raw or zlib depth can be read. Export its frames with ScanNet's SensReader."
+            f"{file.name} has colour coding {colour_coding} and depth coding {depth_coding}, but only "
+            "raw, PNG or JPEG colour and raw or zlib depth can be read. Export its frames with SensReader."
         )
     colour_size, depth_size = (sizes[0], sizes[1]), (sizes[2], sizes[3])
     for width, height in (colour_size, depth_size):
         if not 0 < width * height <= pictures.MAX_PIXELS:
             raise _refuse(
                 file,
-                f"is damaged: its images are {width} x {height}, and the limit is {pictures.MAX_PIXELS:,} pixels",
+                f"has images of {width} x {height}; the limit is {pictures.MAX_PIXELS:,} pixels",
             )
     if not 0 < shift < np.inf:
         raise _refuse(file, f"is damaged: its depth shift is {shift}")
@@ -106,21 +107,21 @@ def read_frames(file: BinaryIO, header: Header) -> list[Frame]:
 
 
 def decode_frame(path: Path, header: Header, frame: Frame, colour_spec: ViewSpec) -> dict[str, np.ndarray]:
-    """Return the frame's `rgb`, `depth` and `pose` at the size of `colour_spec`. An empty image is left out."""
+    """Return the frame's `rgb`, `depth` and `pose` at the size of `colour_spec`, but no empty image."""
     with path.open("rb", buffering=0) as file:
         file.seek(frame.offset)
         colour, depth = file.read(frame.colour_bytes), file.read(frame.depth_bytes)
-    where, size = f"{path}: the frame at byte {frame.offset}", colour_spec.shape[0]
+    where, shape = f"{path}: the frame at byte {frame.offset}", colour_spec.shape
     views = {"pose": np.frombuffer(frame.pose, "<f4")}
     try:
         if depth:
             width, height = header.depth_size
             if header.depth_coding == ZLIB:
                 depth = _inflate(depth, 2 * width * height)
-            nearest = pictures.resize_depth(np.frombuffer(depth, "<u2").reshape(height, width), size)
+            nearest = resized(np.frombuffer(depth, "<u2").reshape(height, width), "depth", shape)
             views["depth"] = pictures.to_millimetres(nearest, 1000 / header.depth_shift)
         if colour and header.colour_coding == RAW:
-            views["rgb"] = pictures.resize_picture(Image.frombytes("RGB", header.colour_size, colour), size)
+            views["rgb"] = resized(Image.frombytes("RGB", header.colour_size, colour), "colour", shape)
     except (ValueError, zlib.error) as error:
         raise DataError(f"{where} can't be decoded: {error}. Download the scan again.") from error
     if colour and header.colour_coding != RAW:
@@ -137,7 +138,7 @@ def _inflate(stream: bytes, length: int) -> bytes:
 
 
 def write_sens(path: Path, header: Header, frames: Sequence[tuple[np.ndarray, int, bytes, bytes]]) -> None:
-    """Write frames of (pose, microseconds, coded colour, coded depth), with identity calibration and no IMU."""
+    """Write frames of (pose, microseconds, coded colour, coded depth), with no calibration or IMU."""
     name, calibration = header.sensor.encode(), np.eye(4, dtype="<f4").tobytes() * 4
     with path.open("wb") as file:
         file.write(_START.pack(VERSION, len(name)) + name)
