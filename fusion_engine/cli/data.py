@@ -1,0 +1,125 @@
+"""The commands that make stores and look into them: import and inspect."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fusion_engine.cli import options
+from fusion_engine.cli.app import app
+from fusion_engine.cli.console import note, print_json, print_table, progress_bars, say
+from fusion_engine.cli.results import print_metrics, print_notes
+
+_MOST_CLASSES = 30
+
+
+@app.command("import")
+def import_(
+    source: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files or folders, as they come.")],
+    store: Annotated[Path, Argument(metavar="STORE", help="The zarr store to make.")],
+    sets: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A reader's option (size=128), the reader (reader=table) or the window (window.length_s=2).",
+        ),
+    ] = None,
+    limit: options.Limit = None,
+    skip_bad: options.SkipBad = False,
+    workers: Annotated[
+        int | None, Option("--workers", min=1, help="Files decoded at once; by default one for each core.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Turn files into a store, and say what is in them."""
+    from fusion_engine.components.importing import import_data
+    from fusion_engine.pipeline.describing import describe_data
+    from fusion_engine.pipeline.loading import import_settings, overrides_from
+
+    reader, settings = import_settings(overrides_from(sets))
+    try:
+        with progress_bars() as progress:
+            data = import_data(
+                source,
+                store,
+                reader,
+                settings.window,
+                limit=limit or settings.limit,
+                skip_bad=skip_bad or settings.skip_bad,
+                overwrite=overwrite,
+                progress=progress,
+                workers=workers,
+            )
+    except KeyboardInterrupt:
+        note("Interrupted. The same command continues the import.")
+        raise
+    (print_json if as_json else _print_data)(describe_data(data))
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, Argument(metavar="STORE_OR_RUN", help="A store, a run folder, or data to import.")],
+    cache: options.Cache = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what is in a store or a run folder."""
+    from fusion_engine.pipeline.describing import describe
+
+    with progress_bars() as progress:
+        found = describe(path, cache, progress)
+    (print_json if as_json else _print_run if found["kind"] == "run" else _print_data)(found)
+
+
+def _print_data(found: Mapping[str, Any]) -> None:
+    read_by = f", read by {found['reader']['name']}" if found["reader"] else ""
+    say(f"{found['path']}: {found['samples']:,} samples{read_by}.\n")
+    print_table(
+        ["View", "Kind", "Shape", "Type", "Missing"],
+        [
+            [name, view["kind"], " x ".join(map(str, view["shape"])), view["dtype"], f"{view['missing']:,}"]
+            for name, view in found["views"].items()
+        ],
+    )
+    classes = [f"{label} ({count:,})" for label, count in found["classes"].items()]
+    say(f"\n{len(classes):,} classes: {_listed(classes)}" if classes else "\nNo labels.")
+    if classes and found["unlabelled"]:
+        say(f"Unlabelled: {found['unlabelled']:,}")
+    for key in ("sequences", "groups"):
+        if found[key]:
+            say(f"{key.title()}: {found[key]:,}")
+    for key in ("split", "window"):
+        if found[key]:
+            say(f"{key.title()}: {', '.join(f'{part} {value}' for part, value in found[key].items())}")
+    print_notes(found["skipped"], "Skipped")
+    print_notes(found["notes"])
+    if found["generated"]:
+        say("The data is GENERATED.")
+
+
+def _print_run(found: Mapping[str, Any]) -> None:
+    settings = found["pipeline"]
+    say(f"{found['path']}: a trained model.")
+    for key in ("task", "divergence", "rule", "filter"):
+        say(f"{key.title()}: {_component(settings.get(key))}")
+    say(f"Classes: {_listed(list(map(str, found['model']['classes'])))}\n")
+    views = settings.get("views") or {}
+    print_table(
+        ["View", "Encoder"], [[name, _component(view.get("encoder"))] for name, view in views.items()]
+    )
+    if found["metrics"]:
+        say()
+        print_metrics(found["metrics"])
+
+
+def _component(settings: Any) -> str:
+    if not isinstance(settings, dict):
+        return str(settings or "none")
+    given = [f"{key} {value}" for key, value in settings.items() if key != "name" and value is not None]
+    return f"{settings['name']} ({', '.join(given)})" if given else settings["name"]
+
+
+def _listed(texts: list[str]) -> str:
+    return ", ".join(texts[:_MOST_CLASSES]) + (", ..." if len(texts) > _MOST_CLASSES else "")

@@ -1,0 +1,79 @@
+"""Scores, as the terminal shows them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusion_engine.cli.console import percent, print_table, say
+
+GENERATED = (
+    "The data is GENERATED: these scores show that the pipeline works, and say nothing of real accuracy.\n"
+    "To use the real data set, add --data PATH."
+)
+_MOST_NOTES = 12
+
+
+def print_notes(notes: list[str], label: str = "Note") -> None:
+    for text in notes[:_MOST_NOTES]:
+        say(f"{label}: {text}")
+    if len(notes) > _MOST_NOTES:
+        say(f"... and {len(notes) - _MOST_NOTES:,} more; --json lists all.")
+
+
+def print_metrics(metrics: Mapping[str, Any]) -> None:
+    """Print what metrics.json holds, with the main table last."""
+    data, test, clustered = metrics["data"], metrics["test"], metrics["task"] == "cluster"
+    say(f"Data: {data['samples']:,} samples, {len(data['views'])} views, {data['classes']:,} classes.")
+    print_notes(data["skipped"], "Skipped")
+    print_notes(metrics["notes"])
+    if clustered:
+        say(f"{len(test['sizes'])} clusters, of {min(test['sizes']):,} to {max(test['sizes']):,} samples.")
+    if test["samples"]:
+        titles = (
+            {"ca": "CA", "nmi": "NMI", "ari": "ARI"}
+            if clustered
+            else {"accuracy": "Accuracy", "macro_f1": "F1"}
+        )
+        _print_corruptions(metrics["corruptions"], titles)
+        _print_answers(test, titles)
+    else:
+        say("No scored row has a label, so there are no scores.")
+    if data["generated"]:
+        say(f"\n{GENERATED}")
+
+
+def _print_corruptions(entries: list[dict[str, Any]], titles: Mapping[str, str]) -> None:
+    if entries:
+        say()
+        print_table(
+            [f"Under corruption ({entries[0]['samples']:,} samples)", *titles.values(), "Uncertainty"],
+            [
+                [
+                    entry["name"],
+                    *(percent(entry.get(key)) for key in titles),
+                    _number(entry.get("mean_uncertainty")),
+                ]
+                for entry in entries
+            ],
+        )
+
+
+def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str]) -> None:
+    answers = [(f"view {name}", scores) for name, scores in test["views"].items()]
+    answers.append(("fused", test.get("fused", test)))
+    later = {"filtered": "filtered", "sequences": "whole sequences"}
+    answers += [(title, test[key]) for key, title in later.items() if key in test]
+    say()
+    print_table(
+        ["Answer", *titles.values(), "Samples"],
+        [[name, *(percent(of.get(key)) for key in titles), f"{of['samples']:,}"] for name, of in answers],
+    )
+    if "ece" in test:
+        say(
+            f"\nCalibration error {_number(test['ece'])}. Prediction sets cover {percent(test['coverage'])} "
+            f"with {test['set_size']:.2f} classes. Answered {percent(test['answered'])}, "
+            f"of which {percent(test['answered_error'])} wrong."
+        )
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -1,0 +1,62 @@
+"""What a store or a run folder holds, as JSON values."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.dataset import TEST, TRAIN, UNLABELLED, VALIDATION, Dataset
+from fusion_engine.data.store import is_store, open_store
+from fusion_engine.pipeline.document import read_document
+from fusion_engine.pipeline.folder import RunFolder, is_run, read_json
+
+
+def describe(path: Path, cache: Path | None = None, progress: Progress = silent) -> dict[str, Any]:
+    """Describe a run folder or a store. Anything else is first imported into the cache."""
+    if is_run(path):
+        metrics = path / "metrics.json"
+        return {
+            "kind": "run",
+            "path": str(path),
+            "model": read_json(path / "model.json"),
+            "pipeline": read_document(path / "pipeline.yaml").values,
+            "metrics": read_json(metrics) if metrics.exists() else None,
+        }
+    if RunFolder(path).interrupted:
+        raise DataError(f"{path} holds an unfinished run. Finish it with `fusion-engine run --resume`.")
+    if is_store(path):
+        return describe_data(open_store(path))
+    # Only an import needs the plugins, and with them torch.
+    from fusion_engine.components.importing import open_data
+
+    return describe_data(open_data(path, cache=cache, progress=progress)) | {"path": str(path)}
+
+
+def describe_data(data: Dataset) -> dict[str, Any]:
+    classes, unlabelled = {}, len(data)
+    if data.classes is not None and data.targets is not None:
+        counts = np.bincount(data.targets[data.targets != UNLABELLED], minlength=len(data.classes))
+        classes = dict(zip(map(str, data.classes.tolist()), counts.tolist(), strict=True))
+        unlabelled -= int(counts.sum())
+    parts = {} if data.split is None else {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+    return {
+        "kind": "store",
+        "samples": len(data),
+        "views": {
+            name: view.spec.model_dump(mode="json", exclude={"name"})
+            | {"missing": int((~view.present).sum())}
+            for name, view in data.views.items()
+        },
+        "classes": classes,
+        "unlabelled": unlabelled,
+        "sequences": 0 if data.sequence is None else len(np.unique(data.sequence)),
+        "groups": 0 if data.group is None else len(np.unique(data.group)),
+        "split": {name: int(np.sum(data.split == part)) for name, part in parts.items()},
+        "window": next((v.spec.window.model_dump() for v in data.views.values() if v.spec.window), None),
+        **{
+            key: data.info.get(key)
+            for key in ("path", "reader", "generated", "notes", "skipped", "fingerprint")
+        },
+    }

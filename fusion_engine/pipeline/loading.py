@@ -1,0 +1,162 @@
+"""From a pipeline file and the command line's changes to checked settings, and back."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import StringIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ruamel.yaml import YAML
+
+from fusion_engine.basics.errors import DataError, SettingsError, unknown
+from fusion_engine.components.importing import choose_reader
+from fusion_engine.data.options import Options
+from fusion_engine.pipeline.document import Document, Location, Origin, parse_yaml, read_document
+from fusion_engine.settings.pipeline import TASKS, DataSettings, Pipeline
+
+Settings = TypeVar("Settings", bound=Options)
+_DATA_PATH, _READER = ("data", "path"), ("data", "reader")
+
+
+def overrides_from(
+    sets: Iterable[str] | None = None,
+    *,
+    data: Sequence[Path] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Return dotted keys and their values, from `--set key=value` and the options that stand for a key."""
+    overrides: dict[str, Any] = {}
+    for text in sets or ():
+        key, equals, value = text.partition("=")
+        if not (key.strip() and equals):
+            raise SettingsError(f'--set takes key=value, as in train.epochs=5; got "{text}".')
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}")[0]
+    paths = [str(path) for path in data or ()]
+    named = {"data.path": paths[0] if len(paths) == 1 else paths or None, "seed": seed, "device": device}
+    return overrides | {key: value for key, value in named.items() if value is not None}
+
+
+def load_pipeline(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """Return the checked pipeline: what it extends, the file, its `sample:` if no data is named, overrides.
+
+    An override replaces the value at its dotted key. Paths in the result are absolute.
+    """
+    overrides = overrides or {}
+    written = _extended(Path(path), ())
+    document = overridden(written, overrides)
+    if not isinstance(document.values.get("sample"), dict):
+        return _pipeline(document)
+    if document.get(_DATA_PATH):
+        return _pipeline(document).model_copy(update={"sample": None})
+    sampled = overridden(written.merged(document.under("sample")), overrides)
+    return _pipeline(sampled).model_copy(update={"sample": {}})
+
+
+def check_pipeline(path: str | Path, overrides: Mapping[str, Any]) -> Pipeline:
+    """Return the pipeline, after checking that its data exists and that it is also valid for real data."""
+    pipeline = load_pipeline(path, overrides)
+    if pipeline.sample is not None:
+        _pipeline(overridden(_extended(Path(path), ()), overrides))
+    for source in pipeline.data.paths:
+        if not source.exists():
+            raise DataError(f"{source} does not exist. Check data.path in {path}, or --data.")
+    return pipeline
+
+
+def import_settings(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], DataSettings]:
+    """Return the reader's options, and the other data settings. `KEY` is short for `data.reader.KEY`."""
+    document = Document({}, {(): Origin("--set", Path())})
+    for key, value in overrides.items():
+        location = tuple(key.removeprefix("data.").split("."))
+        if location[0] not in ("reader", "window", "limit", "skip_bad"):
+            location = ("reader", *location)
+        document.set(location, value, Origin(f"--set {key}", Path()))
+    reader = document.values.pop("reader", None) or {}
+    return reader if isinstance(reader, dict) else {"name": reader}, parse_document(DataSettings, document)
+
+
+def overridden(document: Document, overrides: Mapping[str, Any]) -> Document:
+    changed = Document(dict(document.values), dict(document.origins))
+    for key, value in overrides.items():
+        changed.set(tuple(key.split(".")), value, Origin(f"--set {key}", Path()))
+    return changed
+
+
+def parse_document(schema: type[Settings], document: Document) -> Settings:
+    """Return the settings with their paths made absolute, or raise an error that gives the line."""
+    try:
+        _name_components(schema, document)
+        settings = schema.parse(document.values)
+        relative = {at: path for at, path in _paths(settings, ()) if not path.is_absolute()}
+        for location, path in relative.items():
+            origin = document.origin(location)
+            document.set(location, str(_absolute(path, origin)), origin)
+        return schema.parse(document.values) if relative else settings
+    except SettingsError as error:
+        raise SettingsError(f"{document.origin(error.location).where}: {error}", error.location) from error
+
+
+def dump_pipeline(pipeline: Pipeline) -> str:
+    """Return YAML that states every setting, and that loads as the same pipeline."""
+    values = pipeline.model_dump(mode="json")
+    first = {key: values[key] for key in ("version", "task")}
+    absent = [key for key in ("extends", "sample", "sweep") if values[key] is None]
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 1000
+    yaml.dump(first | {key: value for key, value in values.items() if key not in absent}, text)
+    return text.getvalue()
+
+
+def _extended(path: Path, heirs: tuple[Path, ...]) -> Document:
+    document = read_document(path)
+    base = document.values.pop("extends", None)
+    if base is None:
+        return document
+    base, heirs = path.parent / str(base), (*heirs, path.resolve())
+    if base.resolve() in heirs:
+        raise SettingsError(
+            f"{document.origin(('extends',)).where}: {base} extends itself. Break the circle."
+        )
+    return _extended(base, heirs).merged(document)
+
+
+def _pipeline(document: Document) -> Pipeline:
+    task = str(document.values.get("task", "classify"))
+    if task not in TASKS:
+        raise SettingsError(f"{document.origin(('task',)).where}: {unknown('task', task, TASKS)}")
+    views = document.values.get("views")
+    if isinstance(views, list | dict):
+        # `views: [rgb, depth]`, and a name with nothing after it, both mean a view with its defaults.
+        pairs = views.items() if isinstance(views, dict) else ((name, None) for name in views)
+        document.values["views"] = {str(name): {} if view is None else view for name, view in pairs}
+    return parse_document(TASKS[task], document)
+
+
+def _name_components(schema: type[Options], document: Document) -> None:
+    """Give options that name no component to the default one, or to the reader that the data asks for."""
+    for key, declared in schema.model_fields.items():
+        given = document.values.get(key)
+        if isinstance(given, dict) and isinstance(declared.default, str):
+            document.values[key] = {"name": declared.default, **given}
+    options, source = document.get(_READER), document.get(_DATA_PATH)
+    if isinstance(options, dict) and "name" not in options and source:
+        named = source if isinstance(source, list) else [source]
+        if reader := choose_reader(
+            [_absolute(Path(str(path)), document.origin(_DATA_PATH)) for path in named]
+        ):
+            document.set((*_READER, "name"), reader.name, document.origin(_READER))
+
+
+def _absolute(path: Path, origin: Origin) -> Path:
+    # Not resolved: a link keeps its own name, which may be a label.
+    return Path(os.path.abspath(origin.folder / path.expanduser()))  # noqa: PTH100
+
+
+def _paths(value: Any, location: Location) -> Iterator[tuple[Location, Path]]:
+    if isinstance(value, Path):
+        yield location, value
+    elif isinstance(value, Options | dict | list | tuple):
+        for key, item in enumerate(value) if isinstance(value, list | tuple) else dict(value).items():
+            yield from _paths(item, (*location, key))

@@ -1,0 +1,128 @@
+"""Score a trained model on data, clean and corrupted: the content of metrics.json."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.corruptions import BrokenSensor, Corruption, MissingViews
+from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
+from fusion_engine.evaluation.metrics import Scores, align_targets, classification_scores, clustering_scores
+from fusion_engine.learning.inference import Findings
+from fusion_engine.settings.pipeline import EvaluateSettings, Pipeline
+
+# The default corruptions run with every training, and each corrupted image passes through its backbone.
+DEFAULT_SAMPLES, DEFAULT_IMAGE_SAMPLES = 2000, 100
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`data` holds the rows that were scored, and `rows` their numbers in the whole data set."""
+
+    metrics: dict[str, Any]
+    data: Dataset
+    rows: np.ndarray
+    findings: Findings
+    corrupted: dict[str, Dataset]
+
+
+def score_pipeline(pipeline: Pipeline, model: Any, data: Dataset, *, progress: Progress = silent) -> Scored:
+    """Score a classifier on the test rows of `data`, or a clusterer on all of them."""
+    rows = np.arange(len(data)) if pipeline.task == "cluster" else np.flatnonzero(data.split == TEST)
+    scored = score(model, data, rows, pipeline.evaluate, progress)
+    notes = [*scored.metrics["notes"], *model.summary_.get("notes", ())]
+    if unused := [name for name in data.views if name not in model.model_.stored]:
+        notes.append(f"Not used, since `views` doesn't list them: {', '.join(unused)}.")
+    if pipeline.task == "classify":
+        notes += _single_sample_notes(data)
+    trained = {key: model.summary_[key] for key in ("validation", "clusters") if key in model.summary_}
+    metrics = scored.metrics | trained | {"seed": pipeline.seed, "notes": list(dict.fromkeys(notes))}
+    return replace(scored, metrics=metrics)
+
+
+def _single_sample_notes(data: Dataset) -> list[str]:
+    assert data.classes is not None and data.targets is not None
+    targets, counts = np.unique(
+        data.targets[(data.split != TEST) & (data.targets != UNLABELLED)], return_counts=True
+    )
+    single = ", ".join(map(str, data.classes[targets[counts == 1]]))
+    return [f"These classes have one training sample, too few to learn or check: {single}."] if single else []
+
+
+def score(
+    model: Any, data: Dataset, rows: np.ndarray, settings: EvaluateSettings, progress: Progress
+) -> Scored:
+    """Score these rows of `data`, as they are and under each corruption."""
+    test = readable_by(model, data).take(rows)
+    findings = model.examine(test, progress=progress)
+    notes = list(data.info.get("notes", ()))
+    if model.task == "classify" and (unseen := align_targets(model.classes_, test)[1]):
+        notes.append(
+            f"Training never saw these labels, so they count as errors: {', '.join(map(str, unseen))}."
+        )
+    entries, corrupted = _under_corruptions(model, test, settings, progress)
+    metrics = {
+        "task": model.task,
+        "data": {
+            "generated": bool(data.info.get("generated")),
+            "samples": len(data),
+            "views": list(data.views),
+            "classes": 0 if data.classes is None else len(data.classes),
+            "skipped": list(data.info.get("skipped", ())),
+            "fingerprint": data.info.get("fingerprint"),
+        },
+        "test": _scores(model, test, findings),
+        "corruptions": entries,
+        "notes": notes,
+    }
+    return Scored(metrics, test, rows, findings, corrupted)
+
+
+def readable_by(model: Any, data: Dataset) -> Dataset:
+    """Return `data` with only the views that the model reads."""
+    return replace(data, views={name: data.views[name] for name in model.model_.stored if name in data.views})
+
+
+def _scores(model: Any, data: Dataset, findings: Findings) -> Scores:
+    if model.task == "cluster":
+        targets = np.full(len(data), UNLABELLED) if data.targets is None else data.targets
+        return clustering_scores(findings.assessment, targets, view_targets=findings.view_targets)
+    return classification_scores(
+        findings.assessment,
+        align_targets(model.classes_, data)[0],
+        fused=findings.fused,
+        view_targets=findings.view_targets,
+        filtered=findings.filtered,
+        sequence=data.sequence,
+    )
+
+
+def _under_corruptions(
+    model: Any, test: Dataset, settings: EvaluateSettings, progress: Progress
+) -> tuple[list[Scores], dict[str, Dataset]]:
+    """Return the scores under each corruption, after those of the same rows clean, and the spoilt data."""
+    named = {_title(corruption): corruption for corruption in settings.corruptions or ()}
+    limit = settings.max_samples
+    if settings.corruptions is None and model.task == "classify":
+        named = {f"{name} lost": MissingViews(views=(name,), rate=1) for name in test.views}
+        named |= {f"{name} broken": BrokenSensor(views=(name,)) for name in test.views}
+        has_images = any(view.spec.is_image for view in test.views.values())
+        limit = limit or (DEFAULT_IMAGE_SAMPLES if has_images else DEFAULT_SAMPLES)
+    if not named:
+        return [], {}
+    sample = test.take(np.sort(np.random.default_rng(0).permutation(len(test))[:limit]))
+    corrupted = {"clean": sample} | {name: corruption(sample, test) for name, corruption in named.items()}
+    entries = []
+    for name, data in corrupted.items():
+        applied = named[name].as_settings() if name in named else None
+        entries.append({"name": name, "corruption": applied, **_scores(model, data, model.examine(data))})
+        progress("Corruptions", len(entries), len(corrupted))
+    return entries, corrupted
+
+
+def _title(corruption: Corruption) -> str:
+    options = corruption.model_dump(mode="json", exclude={"views", "seed", "relative"})
+    options |= corruption.model_dump(mode="json", exclude={"views"}, exclude_defaults=True)
+    where = f" on {', '.join(corruption.views)}" if corruption.views else ""
+    return f"{corruption.name}{where} ({', '.join(f'{key} {value}' for key, value in options.items())})"

@@ -1,0 +1,114 @@
+"""The steps of a run, which write no run folder: open the data, fit the model, resolve the settings."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.components import Reader, registry
+from fusion_engine.components.importing import open_data
+from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.dataset import TEST, Dataset
+from fusion_engine.data.layout import digest
+from fusion_engine.data.splits import assign_test
+from fusion_engine.settings.clustering import ClustererSettings
+from fusion_engine.settings.model import ClassifierSettings
+from fusion_engine.settings.pipeline import DataSettings, Pipeline, RunSettings
+
+
+def open_pipeline_data(
+    pipeline: Pipeline, *, cache: Path | None = None, progress: Progress = silent
+) -> Dataset:
+    """Return the pipeline's data, imported if need be. For a classifier, its test rows are marked."""
+    data = open_source(pipeline, cache=cache, progress=progress)
+    if pipeline.task == "cluster":
+        return data
+    if data.targets is None:
+        raise DataError("The data has no labels to learn from. Give labels, or use `task: cluster`.")
+    data = assign_test(data, pipeline.data.split.test, pipeline.split_seed)
+    if not np.any(data.split == TEST):
+        raise DataError("There are too few samples to test on any. Add more, or raise data.split.test.")
+    return data
+
+
+def open_source(settings: RunSettings, *, cache: Path | None = None, progress: Progress = silent) -> Dataset:
+    """Return the data that the settings name or, under `sample:`, that their reader generates."""
+    source, paths = settings.data, settings.data.paths
+    if not paths and settings.sample is None:
+        raise SettingsError("No data was given. Add --data PATH, or set data.path in the pipeline.")
+    data = open_data(
+        paths or _sample(source.reader, cache),
+        source.reader,
+        source.window,
+        cache=cache,
+        limit=source.limit,
+        skip_bad=source.skip_bad,
+        progress=progress,
+    )
+    return data if paths else replace(data, info={**data.info, "generated": True})
+
+
+def _sample(reader: Reader | None, cache: Path | None) -> Path:
+    if reader is None:
+        raise SettingsError(
+            "`sample:` needs a data.path, or a data.reader that generates data. Or add --data."
+        )
+    samples = cache_folder(cache).expanduser() / "samples"
+    samples.mkdir(parents=True, exist_ok=True)
+    version = registry().find("reader", reader.name).version
+    path = samples / f"{reader.name}-{digest([reader.as_settings(), version])[:16]}"
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            with TemporaryDirectory(dir=samples) as scratch:
+                reader.write_sample(Path(scratch, "sample"))
+                Path(scratch, "sample").rename(path)
+    return path
+
+
+def fit_pipeline(
+    pipeline: Pipeline,
+    data: Dataset,
+    *,
+    cache: Path | None = None,
+    progress: Progress = silent,
+    checkpoint: Path | None = None,
+) -> Any:
+    """Return the task's estimator, fitted. Training continues from `checkpoint` if that file exists."""
+    model: Any
+    if pipeline.task == "cluster":
+        from fusion_engine.estimators.clusterer import FusionClusterer
+
+        keys = pipeline.model_dump(include=set(ClustererSettings.model_fields))
+        model = FusionClusterer(
+            n_clusters=keys.pop("clusters"), **keys, random_state=pipeline.seed, cache=cache
+        )
+    else:
+        from fusion_engine.estimators.classifier import FusionClassifier
+
+        keys = pipeline.model_dump(include=set(ClassifierSettings.model_fields))
+        validation = pipeline.data.split.validation
+        model = FusionClassifier(**keys, validation=validation, random_state=pipeline.seed, cache=cache)
+    with warnings.catch_warnings(record=True) as caught:
+        model.fit(data, progress=progress, checkpoint=checkpoint)
+    # A run reports its notes with its scores, so they need no warning as well.
+    for warning in caught:
+        if str(warning.message) not in model.summary_["notes"]:
+            warnings.warn(warning.message, stacklevel=2)
+    return model
+
+
+def resolved(pipeline: Pipeline, model: Any, data: Dataset) -> Pipeline:
+    """Return the pipeline with everything that the data decided: the reader's options, views, encoders."""
+    read_as = {"reader": None, "window": data.info.get("window")}
+    source = DataSettings.parse(dict(pipeline.data) | read_as)
+    # A store opens even where the plugin that wrote it is absent.
+    with suppress(SettingsError):
+        source = DataSettings.parse(dict(source) | {"reader": data.info.get("reader")})
+    return pipeline.model_copy(update={**dict(model.settings_), "data": source, "sweep": None})
