@@ -1,0 +1,83 @@
+"""Turns a sweep's settings into pipelines, and trains them, opening each data set once."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fusion_engine.basics.errors import FusionError, SettingsError
+from fusion_engine.basics.progress import Progress
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.layout import digest
+from fusion_engine.pipeline.loading import load_pipeline
+from fusion_engine.pipeline.scoring import score_pipeline
+from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data
+from fusion_engine.pipeline.sweep.trials import Outcome, Setting, Trial
+from fusion_engine.settings.pipeline import Pipeline
+
+
+class Bench:
+    """The pipeline file at `path` with the command line's `overrides`, on which settings are tried."""
+
+    def __init__(
+        self, path: Path, overrides: Mapping[str, Any], cache: Path | None, progress: Progress
+    ) -> None:
+        self.base = load_pipeline(path, overrides)
+        self._path, self._cache, self._progress = path, cache, progress
+        # With one set of test rows, no seed validates on rows that another is tested on.
+        self._overrides = {**overrides, "sweep": None, "data.split.seed": self.base.split_seed}
+        self._opened: dict[str, Dataset] = {}
+
+    def pipeline(self, trial: Trial) -> Pipeline:
+        changes = dict(trial.setting.changes)
+        if isinstance(changes.get("data.path"), str):
+            changes["data.path"] = str(self._path.parent / Path(changes["data.path"]).expanduser())
+        # Overrides apply in order, and the setting's must come last.
+        kept = {key: value for key, value in self._overrides.items() if key not in changes}
+        try:
+            return load_pipeline(self._path, kept | changes | {"seed": trial.seed})
+        except SettingsError as error:
+            cause = error.__cause__ or error
+            raise SettingsError(
+                f'{self._path}, in the sweep\'s setting "{trial.setting.name}": {cause}'
+            ) from error
+
+    def basis(self, settings: Iterable[Setting]) -> dict[str, str]:
+        """Check the settings and open their data. Return digests of all that a resumed sweep must share."""
+        values = self.base.model_dump(mode="json", exclude={"sweep", "device", "seed"})
+        basis = {f'"{key}"': digest(value) for key, value in values.items()}
+        basis["the seed of the split"] = str(self.base.split_seed)
+        pipelines = (self.pipeline(Trial(setting, 0)) for setting in settings)
+        for key, pipeline in {_data_key(pipeline): pipeline for pipeline in pipelines}.items():
+            basis[f"the content of its data ({key[:6]})"] = digest(
+                self._data(pipeline).info.get("fingerprint")
+            )
+        return basis
+
+    def train(self, trial: Trial, checkpoint: Path) -> Outcome:
+        """Return the trial's metrics. Whatever goes wrong in it, in a plugin too, is only its outcome."""
+        try:
+            pipeline = self.pipeline(trial)
+            data = self._data(pipeline)
+            # A trial on vectors is quicker to repeat than to save at every epoch.
+            is_slow = any(view.spec.is_image for view in data.views.values())
+            model = fit_pipeline(
+                pipeline,
+                data,
+                cache=self._cache,
+                progress=self._progress,
+                checkpoint=checkpoint if is_slow else None,
+            )
+            return Outcome(score_pipeline(pipeline, model, data, progress=self._progress).metrics)
+        except Exception as error:
+            cause = "" if isinstance(error, FusionError) else f"{type(error).__name__}: "
+            return Outcome(error=f"{cause}{error}")
+
+    def _data(self, pipeline: Pipeline) -> Dataset:
+        key = _data_key(pipeline)
+        if key not in self._opened:
+            self._opened = {key: open_pipeline_data(pipeline, cache=self._cache, progress=self._progress)}
+        return self._opened[key]
+
+
+def _data_key(pipeline: Pipeline) -> str:
+    return digest(pipeline.data.model_dump(mode="json"))

@@ -1,0 +1,146 @@
+"""A sweep from its pipeline file to its folder."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import optuna
+
+from fusion_engine.basics.errors import FusionError, FusionWarning, SettingsError
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.evaluation.report import write_sweep_report
+from fusion_engine.evaluation.report.page import write_whole
+from fusion_engine.evaluation.report.study import Study, best_on_validation
+from fusion_engine.pipeline.folder import new_folder
+from fusion_engine.pipeline.loading import dump_pipeline
+from fusion_engine.pipeline.sweep.bench import Bench
+from fusion_engine.pipeline.sweep.design import Design, Row
+from fusion_engine.pipeline.sweep.ledger import Ledger, prepare_folder
+from fusion_engine.pipeline.sweep.tables import as_csv, summary_lines, trial_lines
+from fusion_engine.pipeline.sweep.trials import Outcome, Trial
+from fusion_engine.settings.sweep import Range
+
+OUTPUTS = ("results.csv", "summary.csv", "best.yaml", "report.html")
+_CHOOSES_ROWS = ("data.path.", "data.limit.", "data.split.test.", "data.split.seed.")
+
+
+class Sweep(NamedTuple):
+    """A finished sweep: the folder of its `OUTPUTS`, and its table."""
+
+    folder: Path
+    study: Study
+
+
+def run_sweep(
+    path: str | Path,
+    out: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    cache: Path | None = None,
+    progress: Progress = silent,
+) -> Sweep:
+    """Run the sweep that the pipeline at `path` declares, into `out` or else a new folder under runs/.
+
+    With `resume`, finished trials are kept, and other processes may work in `out` at the same time.
+    """
+    if resume and out is None:
+        raise SettingsError("--resume needs the sweep's folder. Give it with --out.")
+    path, overrides = Path(path), overrides or {}
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    bench = Bench(path, overrides, cache, progress)
+    design = _design(path, bench, overrides)
+    basis = bench.basis(design.declared())
+    out = new_folder(path.stem) if out is None else Path(out)
+    prepare_folder(out, OUTPUTS, resume=resume, overwrite=overwrite)
+    with closing(Ledger(out, basis)) as ledger:
+        rows = _conduct(design, bench, ledger, progress)
+    study = _study(path, bench, design, rows)
+    write_whole(out / "results.csv", as_csv(trial_lines(rows)))
+    write_whole(out / "summary.csv", as_csv(summary_lines(study)))
+    if study.best is None:
+        (out / "best.yaml").unlink(missing_ok=True)
+    else:
+        best = bench.pipeline(Trial(rows[study.best].setting, design.seeds[0]))
+        write_whole(out / "best.yaml", dump_pipeline(best.model_copy(update={"device": "auto"})))
+    write_sweep_report(out / "report.html", study, dump_pipeline(bench.base))
+    return Sweep(out, study)
+
+
+def _design(path: Path, bench: Bench, overrides: Mapping[str, Any]) -> Design:
+    sweep = bench.base.sweep
+    if sweep is None:
+        raise SettingsError(
+            f'{path} declares no sweep. Add one, as in "sweep: {{grid: {{rule: [average]}}}}".'
+        )
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise SettingsError(
+            "A sweep doesn't run under torchrun. Start one for each GPU: same --out, --resume."
+        )
+    for key in overrides.keys() & {*sweep.grid, *sweep.search, *sweep.tune}:
+        raise SettingsError(
+            f"{path} sweeps {key}, so setting it does nothing. Change it under sweep instead."
+        )
+    return Design(sweep, sweep.seeds if sweep.seeds and "seed" not in overrides else [bench.base.seed])
+
+
+def _conduct(design: Design, bench: Bench, ledger: Ledger, progress: Progress) -> list[Row]:
+    finished: set[str] = set()
+    total = design.trial_count
+
+    def tick(trial: Trial) -> None:
+        finished.add(trial.key)
+        progress("Trials", len(finished), total)
+
+    def train(trial: Trial, checkpoint: Path) -> Outcome:
+        outcome = bench.train(trial, checkpoint)
+        if outcome.error is not None:
+            warnings.warn(
+                f"{trial.setting.name}, seed {trial.seed}, failed: {outcome.error}", FusionWarning, 1
+            )
+        elif (design.sweep.tune or design.sweep.search) and ("validation", "nll") not in outcome.scores:
+            raise SettingsError("This model has no validation score to tune or search by. Use a grid.")
+        return outcome
+
+    def run(trials: Sequence[Trial]) -> Mapping[str, Outcome]:
+        return ledger.run(trials, train, tick)
+
+    rows = design.conduct(run)
+    progress("Trials", total, total)
+    if not any(row.result.scores for row in rows):
+        raise FusionError(f"Every trial failed. The first: {next(iter(rows[0].result.errors.values()))}")
+    return rows
+
+
+def _study(path: Path, bench: Bench, design: Design, rows: list[Row]) -> Study:
+    sweep, results = design.sweep, [row.result for row in rows]
+    metrics = [outcome.metrics for row in rows for _, outcome in row.trials if outcome.error is None]
+    shared = set.intersection(*(set(each.get("notes", [])) for each in metrics))
+    notes = [note for note in metrics[0].get("notes", []) if note in shared]
+    best = baseline = None
+    if any(f"{key}.".startswith(_CHOOSES_ROWS) for row in rows for key in row.setting.changes):
+        notes.append("The settings are tested on different rows, so they aren't ranked or paired.")
+    else:
+        best = best_on_validation(results, sweep.metric)
+        baseline = next(i for i, r in enumerate(results) if sweep.baseline in (None, r.labels.get("variant")))
+        if not any(result.spread(("validation", "nll")) for result in results):
+            notes.append("These runs have no validation score, and test scores never choose.")
+    crossed = {"variant": sweep.variants, **sweep.grid}
+    sources = ", ".join(source.name for source in bench.base.data.paths)
+    return Study(
+        f"{path.name} on {sources}" if sources else path.name,
+        results,
+        design.seeds,
+        best,
+        baseline,
+        metric=sweep.metric,
+        headline="ca" if bench.base.task == "cluster" else "accuracy",
+        axes=tuple(key for key, values in crossed.items() if len(values) > 1),
+        searched=tuple(key for key, space in sweep.search.items() if isinstance(space, Range)),
+        notes=tuple(notes),
+        generated=any(each["data"]["generated"] for each in metrics),
+    )

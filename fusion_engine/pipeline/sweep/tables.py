@@ -1,0 +1,53 @@
+"""A sweep's CSV files."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from io import StringIO
+from typing import Any
+
+from fusion_engine.evaluation.report.study import Key, Study
+from fusion_engine.pipeline.predictions import as_text
+from fusion_engine.pipeline.sweep.design import Row
+
+
+def trial_lines(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Return a line for each trial. `chosen` is false where tuning preferred another value."""
+    return [
+        {
+            **trial.setting.labels,
+            "seed": trial.seed,
+            **({"chosen": trial.setting is row.setting} if row.result.tuned else {}),
+            "state": "done" if outcome.error is None else "failed",
+            "error": outcome.error,
+            **{_column(key): score for key, score in outcome.scores.items()},
+        }
+        for row in rows
+        for trial, outcome in row.trials
+    ]
+
+
+def summary_lines(study: Study) -> list[dict[str, Any]]:
+    """Return a line for each setting: its difference from the baseline, and each score over the seeds."""
+    lines, keys = [], study.keys
+    for position, result in enumerate(study.results):
+        line: dict[str, Any] = {"setting": result.name, **result.labels, **result.tuned}
+        line |= {"best": position == study.best, "seeds": len(result.scores), "failed": len(result.errors)}
+        difference = study.difference(result) or (None, None, None)
+        line |= zip(("difference", "difference.low", "difference.high"), difference, strict=True)
+        for key in keys:
+            mean, deviation = result.spread(key) or (None, None)
+            line |= {f"{_column(key)}.mean": mean, f"{_column(key)}.std": deviation}
+        lines.append(line)
+    return lines
+
+
+def _column(key: Key) -> str:
+    return ".".join(key)
+
+
+def as_csv(lines: Sequence[Mapping[str, Any]]) -> str:
+    header = list(dict.fromkeys(name for line in lines for name in line))
+    writer = csv.writer(text := StringIO())
+    for cells in [header, *([line.get(name) for name in header] for line in lines)]:
+        writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    return text.getvalue()

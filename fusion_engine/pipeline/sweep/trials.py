@@ -1,0 +1,76 @@
+"""The unit of a sweep's work: one setting, trained with one seed."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusion_engine.data.layout import digest
+from fusion_engine.evaluation.report.study import Key
+
+
+def value_text(value: Any) -> str:
+    """Return a swept value as a label, such as `phd(alpha=1.5)`."""
+    if isinstance(value, dict):
+        options = ", ".join(f"{key}={value_text(item)}" for key, item in value.items() if key != "name")
+        return f"{value.get('name', '')}({options})" if options else str(value.get("name", "{}"))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Changes to the pipeline, by dotted key. labels: the variant and each swept value, as text."""
+
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    def plus(self, changes: Mapping[str, Any]) -> "Setting":
+        labels = {key: value_text(value) for key, value in changes.items()}
+        return Setting({**self.changes, **changes}, {**self.labels, **labels})
+
+    @property
+    def name(self) -> str:
+        """Each label after the last word of its key, or the whole key where two end alike."""
+        words = [key.split(".")[-1] for key in self.labels]
+        parts = []
+        for word, (key, text) in zip(words, self.labels.items(), strict=True):
+            value = self.changes.get(key)
+            text = f"{value:.4g}" if isinstance(value, float) and len(text) > 10 else text
+            parts.append(text if key == "variant" else f"{word if words.count(word) == 1 else key}={text}")
+        return ", ".join(parts) or "the pipeline"
+
+
+@dataclass(frozen=True)
+class Trial:
+    setting: Setting
+    seed: int
+
+    @property
+    def key(self) -> str:
+        """Names the work, so that it is done once however the sweep is ordered or labelled."""
+        return digest([self.setting.changes, self.seed])[:20]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A trial's metrics, as `metrics.json` holds them, or why it has none."""
+
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def scores(self) -> dict[Key, float]:
+        """Every number among the validation, test and corruption scores, by its path."""
+        corruptions = {scores["name"]: scores for scores in self.metrics.get("corruptions", [])}
+        parts = {part: self.metrics.get(part) for part in ("validation", "test")}
+        return dict(_numbers(parts | {"corruptions": corruptions}, ()))
+
+
+def _numbers(value: Any, key: Key) -> Iterator[tuple[Key, float]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            # A corruption's options and a view's shares of each status are mappings, and no scores.
+            if key[-1:] in (("views",), ("corruptions",)) or name not in ("corruption", "status"):
+                yield from _numbers(item, (*key, name))
+    elif isinstance(value, int | float):
+        yield key, value
