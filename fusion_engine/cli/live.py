@@ -1,1 +1,142 @@
+"""The commands for robots: `export` and `replay`."""
 
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fusion_engine.basics.errors import SettingsError
+from fusion_engine.cli import options
+from fusion_engine.cli.app import app
+from fusion_engine.cli.console import note, percent, print_json, print_table, progress_bars, say
+
+
+@app.command()
+def export(
+    run: options.RunFolder,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write.")],
+    int8: Annotated[
+        bool, Option("--int8", help="Run image encoders in 8 bits, and measure the loss.")
+    ] = False,
+    data: Annotated[
+        list[Path] | None, Option("--data", help="Samples for --int8; by default the run's own. Repeatable.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    cache: options.Cache = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a folder that runs the model on a robot, with only numpy and onnxruntime."""
+    from dataclasses import asdict
+
+    from fusion_engine.pipeline.exporting import export_run
+
+    if data and not int8:
+        raise SettingsError("--data is for calibrating and measuring --int8. Add that, or leave it out.")
+    with progress_bars() as progress:
+        manifest = export_run(
+            run, folder, int8=int8, paths=data, overwrite=overwrite, cache=cache, progress=progress
+        )
+    if as_json:
+        print_json({"folder": str(folder), **asdict(manifest)})
+        return
+    rows = []
+    for sensor in manifest.sensors:
+        raw = manifest.window and sensor.kind == "series"
+        reading = ", ".join(sensor.channels or ()) if raw else f"{sensor.kind} {tuple(sensor.shape)}"
+        rows.append([sensor.name, reading, f"{sensor.timeout_s:.3g}", _number(sensor.frozen_after_s)])
+    print_table(["Sensor", "Push", "Stale after (s)", "Frozen after (s)"], rows)
+    say(f"\nThe graphs agree with torch to {manifest.checks['largest_difference']:.1e}.")
+    if loss := manifest.checks.get("int8"):
+        say(f"int8 keeps {percent(loss['agreement'])} of the labels of {loss['samples']:,} samples.")
+        if "accuracy" in loss:
+            say(
+                f"Accuracy: {percent(loss['accuracy'])} in int8, {percent(loss['float_accuracy'])} in float32."
+            )
+    say(f"Wrote {folder}.")
+
+
+@app.command()
+def replay(
+    folder: Annotated[Path, Argument(metavar="EXPORT", help="A folder that `export` wrote.")],
+    recording: Annotated[
+        list[Path], Argument(metavar="RECORDING...", help="Bags, tables, a folder or a store.")
+    ],
+    out: Annotated[
+        Path | None, Option("--out", help="The CSV file of estimates; by default under runs/.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None,
+        Option(
+            "--drop", metavar="SENSOR@START:END", help="Silence a sensor between these seconds. Repeatable."
+        ),
+    ] = None,
+    speed: Annotated[float, Option("--speed", min=0, help="1 plays in real time; 0 as fast as can be.")] = 0,
+    threads: Annotated[int, Option("--threads", min=1, help="The most cores that an encoder may use.")] = 1,
+    overwrite: options.Overwrite = False,
+    cache: options.Cache = None,
+    as_json: options.Json = False,
+) -> None:
+    """Play a recording through an export, as the robot would meet it."""
+    import numpy as np
+
+    from fusion_engine.cli.dashboard import dashboard
+    from fusion_engine.data.dataset import Dataset
+    from fusion_engine.export.recordings import open_recordings
+    from fusion_engine.export.replay import Drop, Replay
+    from fusion_engine.pipeline.folder import new_folder
+    from fusion_engine.pipeline.predictions import save_predictions
+    from fusion_engine.runtime import LiveFusion
+
+    if out and (out.is_dir() or (out.exists() and not overwrite)):
+        raise SettingsError(f"{out} exists. Give --out a new CSV file, or add --overwrite to replace one.")
+    live = LiveFusion(folder, threads=threads)
+    drops = [Drop.parse(text, list(live.counts)) for text in drop or ()]
+    with dashboard() as watch:
+        played = Replay(live).play(open_recordings(recording, live.manifest, cache), drops, speed, watch)
+    out = out or new_folder("replay") / "estimates.csv"
+    rows = Dataset({}, sequence=np.array(played.recordings), stamp_ns=np.array(played.stamps_ns))
+    save_predictions(out, played.assessment, rows, np.arange(len(played.answers)))
+    summary = played.summary()
+    for name, view in summary["views"].items():
+        if not view["readings"]["used"]:
+            note(f'Note: "{name}" gave no usable reading.')
+    if as_json:
+        print_json({"out": str(out), **summary})
+    else:
+        _print_replay(summary)
+        say(f"Wrote {summary['estimates']:,} estimates to {out}.")
+
+
+def _print_replay(summary: dict[str, Any]) -> None:
+    total = summary["estimates"]
+    header = [
+        "View",
+        "Readings",
+        "Discarded",
+        "Ok",
+        "Stale",
+        "Latency: push (ms)",
+        "encoder (ms)",
+        "age (ms)",
+    ]
+    rows = [
+        [
+            name,
+            f"{view['readings']['used']:,}",
+            f"{sum(view['readings'].values()) - view['readings']['used']:,}",
+            *(percent(view["status"].get(status, 0) / total) for status in ("ok", "stale")),
+            *(_number(view[key]) for key in ("push_ms", "encoder_ms", "age_ms")),
+        ]
+        for name, view in summary["views"].items()
+    ]
+    print_table(header, rows)
+    took = summary["estimate_ms"]
+    say(f"\nAn estimate took {took['median']:.3f} ms at the median, and {took['p99']:.3f} ms at p99.")
+    labels = ", ".join(
+        f"{label} {percent(count / total)}" for label, count in list(summary["labels"].items())[:8]
+    )
+    say(f"Labels: {labels}. Abstained: {percent(summary['abstained'] / total)}.")
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}".rstrip("0").rstrip(".")

@@ -1,0 +1,155 @@
+"""From a trained model to a folder that a robot can run."""
+
+import warnings
+import zlib
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from fusion_engine.basics.errors import DataError, FusionWarning, PluginError, SettingsError, unknown
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.views import ViewSpec
+from fusion_engine.estimators.loading import load
+from fusion_engine.export import int8 as eight_bits
+from fusion_engine.export.folder import add_runtime, building
+from fusion_engine.export.graphs import encoder_graph, step_graph
+from fusion_engine.learning.model import FusionModel
+from fusion_engine.runtime.manifest import STEP_GRAPH, Manifest, SensorEntry, ViewEntry
+
+_LEAST_TIMEOUT_S, _TIMEOUT_WITHOUT_RATE_S = 0.5, 1.0
+_TOLERABLE_LOSS = 0.005
+
+
+def export_model(
+    model: Any,
+    folder: str | Path,
+    *,
+    int8: bool = False,
+    data: Any = None,
+    labels: Any = None,
+    reader: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Manifest:
+    """Write a fitted estimator, or the one in a run folder, for `LiveFusion`, and return its manifest.
+
+    Each graph is compared with torch first, and nothing is written unless all agree.
+    int8: run image encoders in 8 bits. It needs `data` (views or a store, and `labels` if that has none)
+    to calibrate on, and to measure the loss on. reader: the settings with which `replay` reads files.
+    """
+    estimator = load(model) if isinstance(model, str | Path) else model
+    check_is_fitted(estimator, "model_")
+    fusion: FusionModel = estimator.model_
+    window = _window(fusion)
+    _refuse_hindsight(fusion)
+    samples = _samples_for_int8(fusion, data, labels) if int8 else None
+    with building(Path(folder), overwrite) as staged:
+        views, encoders, differences = [], {}, []
+        for index, (name, source) in enumerate(fusion.sources.items()):
+            progress("Exporting", index, len(fusion.sources) + 1)
+            width, file = prod(fusion.specs[name].shape), None
+            if fusion.is_costly(name):
+                encoders[name], width, difference = encoder_graph(fusion, name)
+                file = f"encoder_{index}.onnx"
+                differences.append(difference)
+            views.append(ViewEntry(name, source, width, file))
+        step, start, difference = step_graph(fusion, [view.width for view in views])
+        progress("Exporting", len(views) + 1, len(views) + 1)
+        checks: dict[str, Any] = {"largest_difference": max([difference, *differences])}
+        if samples is not None:
+            checks["int8"] = _quantise(estimator, encoders, samples, progress)
+        graphs = {STEP_GRAPH: step} | {view.graph: encoders[view.name] for view in views if view.graph}
+        for file, graph in graphs.items():
+            (staged / file).write_bytes(graph)
+        manifest = Manifest(
+            classes=[c if isinstance(c, str | int | float) else str(c) for c in estimator.classes_.tolist()],
+            sensors=[_sensor(fusion.stored[source]) for source in dict.fromkeys(fusion.sources.values())],
+            views=views,
+            window=window,
+            filtered=fusion.filter is not None,
+            start={"dtype": start.numpy().dtype.name, "values": start.tolist()},
+            checksums={file: zlib.crc32(graph) for file, graph in graphs.items()},
+            reader=reader,
+            checks=checks,
+        )
+        add_runtime(staged, manifest)
+        manifest.write(staged)
+    return manifest
+
+
+def _sensor(spec: ViewSpec) -> SensorEntry:
+    """A sensor is stale after three periods, or after more than its longest gap in training, up to ten."""
+    timeout_s = _TIMEOUT_WITHOUT_RATE_S
+    if rate_hz := spec.origin.get("rate_hz"):
+        gap_s = min(1.5 * spec.origin.get("longest_gap_s", 0), 10 / rate_hz)
+        timeout_s = max(3 / rate_hz, gap_s, _LEAST_TIMEOUT_S)
+    if spec.window:  # Whatever a window uses in batch, it must use live.
+        timeout_s = max(timeout_s, spec.window.length_s)
+    repeat_s = spec.origin.get("longest_repeat_s")
+    return SensorEntry(
+        name=spec.name,
+        kind=spec.kind,
+        shape=list(spec.shape),
+        dtype=spec.dtype if spec.is_image else "float32",
+        channels=list(spec.channels) if spec.channels else None,
+        timeout_s=round(timeout_s, 6),
+        frozen_after_s=None if repeat_s is None else round(repeat_s + timeout_s, 6),
+        origin=spec.origin,
+    )
+
+
+def _window(model: FusionModel) -> dict[str, float] | None:
+    window, *others = {spec.window for spec in model.specs.values()}
+    if others:
+        raise DataError("The views were cut into different windows. Import them together, and train again.")
+    return window and {"length_s": window.length_s, "hop_s": window.hop_s or window.length_s}
+
+
+def _refuse_hindsight(model: FusionModel) -> None:
+    if model.filter is not None and not model.filter.causal:
+        name = model.settings.filter.name  # type: ignore[attr-defined]
+        raise PluginError(
+            f'The filter "{name}" can\'t be exported: it looks ahead in time. Train with a causal filter.'
+        )
+
+
+def _samples_for_int8(model: FusionModel, data: Any, labels: Any) -> Dataset:
+    if not any(spec.is_image for spec in model.specs.values()):
+        raise SettingsError("int8 is for image encoders, and this model has none. Leave it out.")
+    if data is None:
+        raise SettingsError("int8 needs samples to calibrate on, and to measure its loss. Give --data.")
+    samples = as_dataset(data, labels)
+    for source in model.sources.values():
+        if source not in samples.views:
+            raise DataError(
+                f"int8 needs data with all the model's views. {unknown('view', source, samples.views)}"
+            )
+        if (shape := samples.views[source].spec.shape) != model.stored[source].shape:
+            raise DataError(f'View "{source}" has rows of shape {shape}. Give {model.stored[source].shape}.')
+    return samples
+
+
+def _quantise(
+    estimator: Any, graphs: dict[str, bytes], samples: Dataset, progress: Progress
+) -> dict[str, Any]:
+    """Replace the image encoders' graphs by int8 ones, and return what that costs."""
+    model = estimator.model_
+    calibration, held_out = eight_bits.parted(samples)
+    for name, spec in model.specs.items():
+        if spec.is_image:
+            graphs[name] = eight_bits.quantised(graphs[name], calibration.views[model.sources[name]])
+    figures = eight_bits.measure(estimator, graphs, held_out, progress)
+    loss = (
+        figures["float_accuracy"] - figures["accuracy"] if "accuracy" in figures else 1 - figures["agreement"]
+    )
+    if loss > _TOLERABLE_LOSS:
+        what = "loses" if "accuracy" in figures else "may lose"
+        message = (
+            f"int8 {what} {100 * loss:.1f} points of accuracy. Export without it, unless speed matters more."
+        )
+        warnings.warn(message, FusionWarning, stacklevel=3)
+    return figures

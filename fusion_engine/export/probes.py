@@ -1,0 +1,54 @@
+"""Made-up inputs on which a graph is compared with torch, since a saved model holds no data."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fusion_engine.data.views import ViewSpec
+from fusion_engine.learning.model import FusionModel
+
+_STEPS = 32
+
+
+def made_up_rows(spec: ViewSpec) -> list[Tensor]:
+    """Return two stored rows, each (1, *shape). Images are blotchy, and depth has holes."""
+    random = torch.Generator().manual_seed(0)
+    if not spec.is_image:
+        return list(torch.randn(2, 1, *spec.shape, generator=random))
+    blotches = functional.interpolate(
+        torch.rand(2, 3, 8, 8, generator=random), spec.shape[:2], mode="bilinear"
+    )
+    images = 0.9 * blotches + 0.1 * torch.rand(blotches.shape, generator=random)
+    if spec.kind == "depth":
+        pixels = (3000 * images[:, 0] * (images[:, 1] > 0.2)).to(torch.uint16)
+    else:
+        pixels = (255 * (images.permute(0, 2, 3, 1) if spec.kind == "colour" else images[:, 0])).to(
+            torch.uint8
+        )
+    return list(pixels.contiguous().split(1))
+
+
+def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
+    """Return the step's readings along a sequence with gaps, strange and invalid values, and forecasts."""
+    random = torch.Generator().manual_seed(0)
+    vectors = [_familiar(model, index, width, random) for index, width in enumerate(widths)]
+    for index, vector in enumerate(vectors):
+        vector[(4 + 3 * index) % _STEPS] *= 1e4
+        vector[(5 + 3 * index) % _STEPS, 0] = (torch.nan, torch.inf)[index % 2]
+    present = torch.rand(_STEPS, len(widths), generator=random) < 0.8
+    present[:3], present[3] = True, False
+    dt_s = 10 ** (3 * torch.rand(_STEPS, 1, generator=random) - 2)
+    counts = torch.arange(_STEPS).unsqueeze(1) % 8 != 7
+    return list(torch.cat([*vectors, present, dt_s, counts], 1).split(1))
+
+
+def _familiar(model: FusionModel, index: int, width: int, random: torch.Generator) -> Tensor:
+    """Return vectors that the gate lets through; all else would leave the networks unchecked."""
+    noise = torch.randn(_STEPS, width, generator=random)
+    match list(model.specs.values())[index].kind:
+        case "logits":
+            return 2 * noise
+        case "probabilities":
+            return (2 * noise).softmax(-1)
+    scale = model.gates[index].whitener.standardiser  # type: ignore[union-attr]
+    return scale.mean + 0.3 * noise / scale.gain

@@ -1,0 +1,143 @@
+"""Turns bags, tables and stores into what a robot would push, and the times at which it would ask."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.basics.windows import Grid
+from fusion_engine.components.importing import choose_reader, open_data
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.layout import is_store
+from fusion_engine.data.views import ViewSpec
+from fusion_engine.runtime.manifest import Manifest, SensorEntry
+
+_ROWS_AT_ONCE = 64
+_LONGEST_SILENCE_ROWS = 1000
+
+
+class Event(NamedTuple):
+    """A sensor's reading, which is None where it has nothing. Without a sensor, a time to estimate at."""
+
+    stamp_ns: int
+    sensor: str | None = None
+    reading: np.ndarray | None = None
+
+
+Recording = tuple[str, Iterable[Event]]
+
+
+def sensor_spec(entry: SensorEntry, manifest: Manifest) -> ViewSpec:
+    known = {key: value for key, value in asdict(entry).items() if key in ViewSpec.model_fields}
+    return ViewSpec.parse({**known, "window": manifest.window})
+
+
+def open_recordings(
+    paths: Sequence[Path], manifest: Manifest, cache: Path | None = None
+) -> Iterator[Recording]:
+    """Give each recording's name and its readings in time order, read as the training data was."""
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path} does not exist. Check the path.")
+    if manifest.window is None or any(map(is_store, paths)):
+        yield from stored_recordings(open_data(paths, manifest.reader, cache=cache), manifest)
+        return
+    reader = choose_reader(paths) or choose_reader(paths, manifest.reader)
+    if reader is None:
+        raise DataError(f"{paths[0]} is no recording. Give a bag, tables of timed readings, or a store.")
+    if manifest.reader and manifest.reader["name"] == reader.name:
+        reader = choose_reader(paths, manifest.reader) or reader
+    for name, readings in reader.readings(
+        paths, [sensor_spec(entry, manifest) for entry in manifest.sensors]
+    ):
+        yield name, map(Event._make, readings)
+
+
+def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
+    """Give a data set's sequences. Without any, each row is one, since rows in no order aren't filtered."""
+    sensors = [entry for entry in manifest.sensors if entry.name in data.views]
+    if not sensors:
+        wanted = ", ".join(entry.name for entry in manifest.sensors)
+        raise DataError(f"The data has the views {', '.join(data.views)}, but the model reads {wanted}.")
+    for entry in sensors:
+        spec, trained = data.views[entry.name].spec, sensor_spec(entry, manifest)
+        if trained.window and (spec.window, spec.shape) != (trained.window, trained.shape):
+            raise DataError(
+                f'View "{entry.name}" was not cut into the model\'s windows ({trained.window}, '
+                f"shape {trained.shape}). Replay the recording itself."
+            )
+    sequence = np.arange(len(data)) if data.sequence is None else data.sequence
+    names, codes, lengths = np.unique(sequence, return_inverse=True, return_counts=True)
+    order = np.lexsort((np.arange(len(data)) if data.stamp_ns is None else data.stamp_ns, codes))
+    for name, rows in zip(names, np.split(order, np.cumsum(lengths)[:-1]), strict=True):
+        stamps_ns = np.arange(len(rows)) * NS_PER_S if data.stamp_ns is None else data.stamp_ns[rows]
+        events = _rows(data, rows, stamps_ns, [entry.name for entry in sensors])
+        yield str(name), events if manifest.window is None else _unrolled(events, manifest)
+
+
+def _rows(data: Dataset, rows: np.ndarray, stamps_ns: np.ndarray, names: list[str]) -> Iterator[Event]:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = rows[start : start + _ROWS_AT_ONCE]
+        values = {name: data.views[name].read(part) for name in names}
+        for index, row in enumerate(part):
+            for name in names:
+                reading = values[name][index] if data.views[name].present[row] else None
+                yield Event(int(stamps_ns[start + index]), name, reading)
+
+
+def _unrolled(rows: Iterable[Event], manifest: Manifest) -> Iterator[Event]:
+    """Give stored windows as readings again, each stretch of time once."""
+    length_ns = Grid.starting(0, **manifest.window or {}).length_ns
+    kinds = {entry.name: entry.kind for entry in manifest.sensors}
+    reached_ns: dict[str | None, int] = {}
+    waiting: list[Event] = []
+    first_end_ns = None
+    for end_ns, name, row in rows:
+        first_end_ns = end_ns if first_end_ns is None else first_end_ns
+        start_ns = end_ns - length_ns
+        waiting.sort(key=lambda event: event.stamp_ns)
+        yield from (event for event in waiting if event.stamp_ns < start_ns)
+        waiting = [event for event in waiting if event.stamp_ns >= start_ns]
+        if row is None:
+            continue
+        if kinds[str(name)] == "series":
+            stamps_ns = start_ns + np.arange(len(row)) * length_ns // len(row)
+            fresh = np.flatnonzero(stamps_ns >= reached_ns.get(name, start_ns))
+            waiting += [Event(int(stamps_ns[step]), name, row[step]) for step in fresh]
+        else:
+            # The first reading sets the grid. Later ones are stamped where only their own window ends.
+            waiting.append(Event(start_ns if end_ns == first_end_ns else end_ns - 1, name, row))
+        reached_ns[name] = end_ns
+    yield from sorted(waiting, key=lambda event: event.stamp_ns)
+
+
+def with_estimates(events: Iterable[Event], manifest: Manifest) -> Iterator[Event]:
+    """Add an estimate at each row's stamp: after each distinct stamp, or at the end of each window."""
+    if manifest.window is None:
+        last_ns = None
+        for event in events:
+            if last_ns is not None and event.stamp_ns != last_ns:
+                yield Event(last_ns)
+            last_ns = event.stamp_ns
+            yield event
+        if last_ns is not None:
+            yield Event(last_ns)
+        return
+    rates_hz = {entry.name: entry.origin.get("rate_hz") for entry in manifest.sensors}
+    grid, row, covered_ns = None, 0, 0
+    for event in events:
+        if grid is None:
+            grid, covered_ns = Grid.starting(event.stamp_ns, **manifest.window), event.stamp_ns
+        if event.stamp_ns >= grid.end(row):
+            closed = int(grid.closed(event.stamp_ns))
+            yield from (Event(grid.end(k)) for k in range(row, min(closed, row + _LONGEST_SILENCE_ROWS)))
+            row = closed
+        rate_hz = rates_hz[str(event.sensor)]
+        covered_ns = max(covered_ns, event.stamp_ns + (round(NS_PER_S / rate_hz) if rate_hz else 1))
+        yield event
+    if grid is not None:
+        yield from (Event(grid.end(k)) for k in range(row, max(int(grid.closed(covered_ns)), 1)))

@@ -1,0 +1,107 @@
+"""Traces torch modules to ONNX, and proves that the graph gives what the module gives."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fusion_engine.runtime.graphs import open_graph
+
+# Old enough for the onnxruntime builds that robots' vendors ship.
+_OPSET, _IR_VERSION = 18, 8
+TOLERANCE = 1e-3
+
+
+class TracingError(Exception):
+    """A module doesn't trace, or its graph gives other results."""
+
+
+class Traced(nn.Module):
+    """Lets a function be traced. `owner` is the module whose weights it uses."""
+
+    def __init__(self, function: Callable[..., Any], owner: nn.Module | None = None) -> None:
+        super().__init__()
+        self.function, self.owner = function, owner
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def trace(module: nn.Module, example: Sequence[Tensor], inputs: list[str], outputs: list[str]) -> bytes:
+    """Return the module's graph for inputs shaped like `example`."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    try:
+        with quiet(), torch.no_grad():
+            program = torch.export.export(module.eval(), tuple(example), strict=False)
+            _match_clamp_bounds(program.graph)
+            exported = torch.onnx.export(
+                program, input_names=inputs, output_names=outputs, opset_version=_OPSET, verbose=False
+            )
+            assert exported is not None
+            # The metadata holds stack traces, with this computer's paths.
+            ClearMetadataAndDocStringPass()(exported.model)
+            exported.model.ir_version = _IR_VERSION
+            return exported.model_proto.SerializeToString()
+    except Exception as error:  # a plugin's code runs here, and may raise anything
+        raise TracingError(_root_cause(error)) from error
+
+
+@torch.no_grad()
+def largest_difference(
+    graph: bytes,
+    module: nn.Module,
+    probes: Sequence[Sequence[Tensor]],
+    compared: Callable[[list[np.ndarray]], np.ndarray] = lambda outputs: outputs[0],
+) -> float:
+    """Return how far the graph is from the module, as a share of the largest value or of 1 if that's more."""
+    try:
+        session = open_graph(graph, torch.get_num_threads())
+        names = [given.name for given in session.get_inputs()]
+        found = [
+            session.run(None, dict(zip(names, (x.numpy() for x in probe), strict=True))) for probe in probes
+        ]
+    except Exception as error:  # onnxruntime's exceptions share no base class
+        raise TracingError(_root_cause(error)) from error
+    differences = []
+    for probe, outputs in zip(probes, found, strict=True):
+        wanted = module(*probe)
+        wanted = compared([x.numpy() for x in (wanted if isinstance(wanted, tuple) else (wanted,))])
+        differences.append(np.abs(compared(outputs) - wanted).max() / max(1, np.abs(wanted).max()))
+    largest = float(np.max(differences))
+    if not largest <= TOLERANCE:
+        raise TracingError(f"its graph's results differ from torch's by {largest:.2g}")
+    return largest
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """The exporter and the quantiser write pages of advice that is meant for their own developers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _match_clamp_bounds(graph: torch.fx.Graph) -> None:
+    """The exporter fails on `clamp(0.5, 1)`, whose bounds differ in type."""
+    for node in graph.nodes:
+        if node.target in (torch.ops.aten.clamp.default, torch.ops.aten.clamp_.default):
+            tensor, *bounds = node.args
+            if {type(bound) for bound in bounds} == {int, float}:
+                node.args = (tensor, *map(float, bounds))
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")

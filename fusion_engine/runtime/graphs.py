@@ -1,0 +1,105 @@
+"""Runs an export's ONNX graphs."""
+
+from __future__ import annotations
+
+import struct
+import time
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+
+from ..basics.errors import DataError
+from .manifest import STEP_GRAPH, Manifest, ViewEntry
+from .sensors import Reading
+
+_STEP_OUTPUTS = ["answer", "next_state"]
+
+
+class Outcome(NamedTuple):
+    """A step's result, and the filter's state after it.
+
+    answer: K probabilities, K marks of the prediction set, V statuses, uncertainty, conflict, abstain.
+    """
+
+    answer: np.ndarray
+    state: np.ndarray
+
+
+def open_graph(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 3
+    # Idle workers would otherwise keep a robot's cores busy between frames.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class Graphs:
+    """One graph for each costly encoder, and the step graph for all the rest.
+
+    The step graph takes one vector, since every further input costs time: each view's floats, V marks
+    of presence, the seconds since the last step, and 1 for a reading or 0 for a forecast.
+
+    encoded: view name to how often its own graph has run, and the seconds that took in all.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
+        sessions = {
+            # The step's operators are too small to share between threads.
+            name: open_graph(_verified(folder / name, checksum), 1 if name == STEP_GRAPH else threads)
+            for name, checksum in manifest.checksums.items()
+        }
+        sensors = {entry.name: (index, entry) for index, entry in enumerate(manifest.sensors)}
+        self._step = sessions[STEP_GRAPH].run
+        self._sessions = sessions
+        self._sensors = [entry for _, entry in sensors.values()]
+        self._views = [(view, sensors[view.sensor][0], bytes(4 * view.width)) for view in manifest.views]
+        self._pack_tail = struct.Struct(f"{len(manifest.views) + 2}f").pack
+        self._shape = 1, sum(view.width for view in manifest.views) + len(manifest.views) + 2
+        self._last: tuple[bytes, np.ndarray, Outcome] | None = None
+        self.start = np.array(manifest.start["values"], manifest.start["dtype"])
+        self.encoded = {view.name: (0, 0.0) for view in manifest.views if view.graph}
+
+    def step(
+        self, state: np.ndarray, readings: Sequence[Reading | None], dt_s: float, counts: bool = True
+    ) -> Outcome:
+        """Return the outcome of one reading, or None, from each sensor. A forecast `counts` none of them."""
+        parts, present = [], []
+        for view, sensor, zeros in self._views:
+            reading = readings[sensor]
+            if reading is None:
+                parts.append(zeros)
+            else:
+                parts.append(self._encode(view, sensor, reading) if view.graph else reading.values)
+            present.append(reading is not None)
+        parts.append(self._pack_tail(*present, dt_s, counts))
+        packed = b"".join(parts)
+        last = self._last
+        if last is not None and state is last[1] and packed == last[0]:
+            return last[2]
+        feed = {"readings": np.ndarray(self._shape, np.float32, packed), "state": state}
+        outcome = Outcome(*self._step(_STEP_OUTPUTS, feed))
+        self._last = packed, state, outcome
+        return outcome
+
+    def _encode(self, view: ViewEntry, sensor: int, reading: Reading) -> bytes:
+        if reading.features is None:
+            reading.features = {}
+        if view.name not in reading.features:
+            began, entry = time.perf_counter(), self._sensors[sensor]
+            row = np.frombuffer(reading.values, entry.dtype).reshape(1, *entry.shape)
+            reading.features[view.name] = self._sessions[str(view.graph)].run(None, {"row": row})[0].tobytes()
+            runs, seconds = self.encoded[view.name]
+            self.encoded[view.name] = runs + 1, seconds + time.perf_counter() - began
+        return reading.features[view.name]
+
+
+def _verified(path: Path, checksum: int) -> bytes:
+    graph = path.read_bytes() if path.is_file() else b""
+    if zlib.crc32(graph) != checksum:
+        raise DataError(f"{path} is missing or damaged. Copy the whole export folder again.")
+    return graph
