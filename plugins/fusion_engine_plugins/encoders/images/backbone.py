@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -45,7 +46,7 @@ class PretrainedEncoder(ImageEncoder):
 
     model: str = Field("resnet50", description="The library's name for the architecture.")
     pretrained: bool = Field(True, description="Start from published weights, downloaded on first use.")
-    weights: str | None = Field(None, description="A file to read those weights from, in place of the hub.")
+    weights: Path | None = Field(None, description="A file to read those weights from, in place of the hub.")
 
     @abstractmethod
     def fetch(self) -> nn.Module:

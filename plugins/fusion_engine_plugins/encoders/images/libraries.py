@@ -18,7 +18,7 @@ class Timm(PretrainedEncoder):
         return self._create()
 
     def fetch(self) -> nn.Module:
-        local = {"file": self.weights, "custom_load": False} if self.weights else None
+        local = {"file": str(self.weights), "custom_load": False} if self.weights else None
         return self._create(pretrained=True, pretrained_cfg_overlay=local)
 
     def statistics(self) -> tuple[Sequence[float], Sequence[float]]:
@@ -64,7 +64,7 @@ class Torchvision(PretrainedEncoder):
 
         network = models.get_model(self.model, weights=None if self.weights else "DEFAULT", progress=False)
         if self.weights:
-            network.load_state_dict(load_state_dict(self.weights))
+            network.load_state_dict(load_state_dict(str(self.weights)))
         return _without_last_layer(network)
 
 

@@ -1,0 +1,129 @@
+"""The clusterer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import ClusterMixin
+
+from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.batches import Batches
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.estimators.base import FusionEstimator, defaults
+from fusion_engine.learning.clustering.fitting import fit_clusterer
+from fusion_engine.learning.features import network_inputs
+from fusion_engine.learning.inference import examine
+from fusion_engine.learning.outputs import OUTPUT_KINDS
+from fusion_engine.learning.training import Job, batch_size_for
+from fusion_engine.settings.clustering import PLAIN_IMAGE_ENCODERS, ClustererSettings
+
+_DEFAULT = defaults(ClustererSettings)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FusionClusterer(ClusterMixin, FusionEstimator):
+    """Groups samples by all their views, without labels, and says how sure it is of each.
+
+    The parameters are a pipeline's keys, with `n_clusters` for `clusters`; left out, the number is chosen.
+    After `fit`: `labels_` (N,), `n_clusters_`, and in `summary_["clusters"]` the reason for that number.
+    """
+
+    task = "cluster"
+    settings_class = ClustererSettings
+
+    n_clusters: int | None = field(default=_DEFAULT["clusters"], kw_only=False)
+    max_clusters: int = _DEFAULT["max_clusters"]
+    neighbours: int | None = _DEFAULT["neighbours"]
+    restarts: int = _DEFAULT["restarts"]
+    graph_samples: int = _DEFAULT["graph_samples"]
+    filter: Any = _DEFAULT["filter"]
+    weigh_views: bool = _DEFAULT["weigh_views"]
+    calibrate: bool = _DEFAULT["calibrate"]
+    folds: int = _DEFAULT["folds"]
+    coverage: float = _DEFAULT["coverage"]
+    max_error: float | None = _DEFAULT["max_error"]
+
+    @property
+    def clusters(self) -> int | None:
+        """`n_clusters` under the name that it has in a pipeline."""
+        return self.n_clusters
+
+    @property
+    def n_clusters_(self) -> int:
+        return len(self.classes_)
+
+    def fit(
+        self,
+        views: Any,
+        y: Any = None,
+        *,
+        sequence: Any = None,
+        stamp: Any = None,
+        progress: Progress = silent,
+        checkpoint: str | Path | None = None,
+    ) -> Self:
+        """Cluster every row of `views`: a dict of name to array, a list of arrays, or a store.
+
+        `y` is ignored, as are a store's labels, groups and split. `sequence` and `stamp` serve only a `filter`.
+        """
+        settings = self._settings()
+        data = _unlabelled(self._to_fit(views, sequence=sequence, stamp=stamp), settings)
+        settings = _with_default_views(settings, data)
+        with _features_kept(data, self._job(None, progress, checkpoint)) as (data, job):
+            model, summary = fit_clusterer(settings, data, job)
+            classes = np.arange(model.classes)
+            self.labels_ = examine(model.eval(), classes, data, job).assessment.label
+        self._keep(model, classes, summary)
+        return self
+
+    @torch.no_grad()
+    def embed(self, views: Any) -> np.ndarray:
+        """Return (N, d): the features that the heads see, side by side, and zero for a missing view."""
+        data, job, pieces = self._to_predict(views, None, None), self._job(0, silent), []
+        with self.model_.placed(job.device):
+            inputs = network_inputs(self.model_, data, job)
+            for batch in Batches(inputs, job.device).in_order(batch_size_for(inputs), np.arange(len(data))):
+                features = self.model_.features([self.model_.vectors(*x) for x in enumerate(batch.inputs)])
+                shown = [torch.where(batch.present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
+                pieces.append(torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu())
+        return torch.cat(pieces).numpy()
+
+    def _settings(self) -> ClustererSettings:
+        return ClustererSettings.parse({key: getattr(self, key) for key in ClustererSettings.model_fields})
+
+
+def _unlabelled(data: Dataset, settings: ClustererSettings) -> Dataset:
+    """Return the views alone. Groups, splits, sequences and file names can all give the classes away."""
+    views = {
+        name: replace(view, spec=view.spec.model_copy(update={"kind": "vector"}))
+        if view.spec.kind in OUTPUT_KINDS
+        else view
+        for name, view in data.views.items()
+    }
+    if settings.filter is None:
+        return Dataset(views)
+    return Dataset(views, sequence=data.sequence, stamp_ns=data.stamp_ns)
+
+
+def _with_default_views(settings: ClustererSettings, data: Dataset) -> ClustererSettings:
+    (source, first), *others = data.views.items()
+    if settings.views or others or first.spec.kind not in ("colour", "grey"):
+        return settings
+    views = {name: {"source": source, "encoder": encoder} for name, encoder in PLAIN_IMAGE_ENCODERS.items()}
+    return ClustererSettings.parse({**dict(settings), "views": views})
+
+
+@contextmanager
+def _features_kept(data: Dataset, job: Job) -> Iterator[tuple[Dataset, Job]]:
+    """Give arrays in memory a cache for the length of the block, so that a frozen encoder sees them once."""
+    if any(view.fingerprint for view in data.views.values()):
+        yield data, job
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        views = {name: replace(view, fingerprint=name) for name, view in data.views.items()}
+        yield replace(data, views=views), replace(job, cache=Path(folder))

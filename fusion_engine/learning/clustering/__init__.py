@@ -1,0 +1,1 @@
+"""First assignments without labels: a neighbour graph, fused over the views present, cut into clusters."""

@@ -1,0 +1,106 @@
+"""Fit a clusterer: first assignments from the graph, then a classifier that learns and refines them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.random_projection import SparseRandomProjection
+from torch import Tensor
+
+from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.data.batches import Batches
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.views import View
+from fusion_engine.learning import ranks
+from fusion_engine.learning.clustering.assignments import Assignments, first_assignments
+from fusion_engine.learning.features import network_inputs
+from fusion_engine.learning.fitting import fit_classifier, start_model, start_network
+from fusion_engine.learning.model import FusionModel, with_views
+from fusion_engine.learning.training import Job, batch_size_for
+from fusion_engine.settings.clustering import ClustererSettings
+from fusion_engine.settings.model import VALIDATION_SHARE
+
+# Wider views are projected as they are read, so that a large vocabulary never has to be dense.
+_WIDEST = 4096
+# A sample with less of its links inside its cluster teaches nothing: the network decides where it goes.
+_TRUSTED_SUPPORT = 0.8
+_LITTLE_WEIGHT = 0.2
+
+
+def fit_clusterer(settings: ClustererSettings, data: Dataset, job: Job) -> tuple[FusionModel, dict[str, Any]]:
+    """Return a model that assigns clusters, and the classifier's summary with "clusters" added."""
+    rows, notes = _graph_rows(settings, data, job.seed)
+    data = data.take(rows)
+    names, first = _assign(settings, data, job)
+    count = int(first.labels.max()) + 1
+    taught = replace(data, classes=np.arange(count), targets=first.labels).take(_trusted(first))
+    model, summary = fit_classifier(settings, taught, VALIDATION_SHARE, job)
+    weights = dict(zip(names, first.view_weights.round(3).tolist(), strict=True))
+    notes += [
+        f'View "{name}" shows little that the others bear out, so it barely counted in the clustering.'
+        for name, weight in weights.items()
+        if weight < _LITTLE_WEIGHT
+    ]
+    chosen = settings.clusters is None
+    clusters = {"count": count, "chosen": chosen, "reason": first.reason, "view_weights": weights}
+    notes += [first.reason] if chosen else []
+    return model, {**summary, "clusters": clusters, "notes": notes + summary["notes"]}
+
+
+def _graph_rows(settings: ClustererSettings, data: Dataset, seed: int) -> tuple[np.ndarray, list[str]]:
+    """Return the rows that the graph is built on, and notes."""
+    views = with_views(settings, {name: view.spec for name, view in data.views.items()})
+    for name in (name for name, view in views.items() if view.kind):
+        message = f"views.{name}.kind ties columns to classes, and clustering has none. Leave it out."
+        raise SettingsError(message, ("views", name, "kind"))
+    present = {view.source or name: data.views[view.source or name].present for name, view in views.items()}
+    for name in (name for name, has in present.items() if not has.any()):
+        raise DataError(f'View "{name}" is missing in every row. Leave it out, or supply it.')
+    rows, notes = np.flatnonzero(np.any(list(present.values()), axis=0)), []
+    if blank := len(data) - len(rows):
+        notes.append(f"{blank} samples have no view at all. They get uncertainty 1, and the model abstains.")
+    if (settings.clusters or 2) > settings.graph_samples:
+        raise SettingsError("graph_samples must be well above clusters. Raise it.", ("graph_samples",))
+    if len(rows) > settings.graph_samples:
+        rows = np.sort(np.random.default_rng(seed).choice(rows, settings.graph_samples, replace=False))
+    return rows, notes
+
+
+def _assign(settings: ClustererSettings, data: Dataset, job: Job) -> tuple[list[str], Assignments]:
+    """Return the views' names and the first assignments, which are the same on every rank."""
+    model = start_model(settings, data, 2, job)
+    if any(spec.is_image for spec in model.network.specs):
+        model.network = start_network(model, job).eval()
+    with model.placed(job.device):
+        views = network_inputs(model, data, job)
+        values = [_read(view, _describer(model, index), job) for index, view in enumerate(views)]
+    present = np.stack([view.present for view in views])
+    first = first_assignments(values, present, settings, job.seed, job.progress)
+    return list(model.specs), ranks.from_first(first)
+
+
+def _describer(model: FusionModel, index: int) -> Callable[[Tensor], Tensor]:
+    """Return what turns a view's rows into vectors before anything has been learned."""
+    if model.network.specs[index].kind == "series":
+        # Like windows seldom start in phase, so their level and spectrum are compared.
+        return lambda rows: torch.cat([rows.mean(1), torch.fft.rfft(rows, dim=1)[:, 1:].abs().flatten(1)], 1)
+    return lambda rows: model.vectors(index, rows)
+
+
+@torch.no_grad()
+def _read(view: View, describe: Callable[[Tensor], Tensor], job: Job) -> np.ndarray:
+    pieces, projection = [], SparseRandomProjection(_WIDEST, dense_output=True, random_state=0)
+    for batch in Batches([view], job.device).in_order(batch_size_for([view]), np.arange(len(view))):
+        piece = describe(batch.inputs[0]).cpu().numpy()
+        if piece.shape[1] > _WIDEST:
+            piece = (projection if pieces else projection.fit(piece)).transform(np.cbrt(piece))
+        pieces.append(piece)
+    return np.where(view.present[:, None], np.concatenate(pieces), 0)
+
+
+def _trusted(first: Assignments) -> np.ndarray:
+    """Return the rows to learn from: the well supported, and at least the better half of each cluster."""
+    middles = np.array([np.median(first.support[first.labels == k]) for k in range(first.labels.max() + 1)])
+    return np.flatnonzero(first.support >= np.minimum(middles, _TRUSTED_SUPPORT)[first.labels])
