@@ -20,17 +20,17 @@ def _speaks() -> bool:
     return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
 
 
-def _plain(text: object) -> str:
+def plain(text: object) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(text: object = "") -> None:
     if _speaks():
-        print(_plain(text))
+        print(plain(text))
 
 
 def note(text: object) -> None:
-    print(_plain(text), file=sys.stderr)
+    print(plain(text), file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
@@ -48,11 +48,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.table import Table
     from rich.text import Text
 
-    cells = [[_plain(cell) for cell in row] for row in rows]
+    cells = [[plain(cell) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
         numeric = index and all(re.fullmatch(r"[-+\d.,% ±]*", row[index]) for row in cells)
-        table.add_column(Text(_plain(title)), justify="right" if numeric else "left", overflow="fold")
+        table.add_column(Text(plain(title)), justify="right" if numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))
     Console(quiet=not _speaks(), width=None if sys.stdout.isatty() else 1000).print(table)
@@ -74,7 +74,7 @@ def progress_bars() -> Iterator[Progress]:
 
         def draw(task: str, done: int, total: int) -> None:
             if task not in tasks:
-                tasks[task] = bars.add_task(_plain(task))
+                tasks[task] = bars.add_task(plain(task))
             bars.update(tasks[task], completed=done, total=total, visible=done < total)
 
         yield draw

@@ -11,8 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fusion_engine.basics.assessment import Assessment
-from fusion_engine.cli.console import _plain as plain
-from fusion_engine.cli.console import percent
+from fusion_engine.cli.console import percent, plain
 from fusion_engine.export.replay import Watcher
 
 _COLOURS = {"ok": "green", "outvoted": "yellow", "unfamiliar": "yellow", "missing": "red", "stale": "red"}

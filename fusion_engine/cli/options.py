@@ -9,7 +9,8 @@ PipelineFile = Annotated[Path, Argument(metavar="PIPELINE", help="A pipeline's Y
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a trained model.")]
 Sources = Annotated[list[Path], Argument(metavar="DATA...", help="Files, folders or a store.")]
 Data = Annotated[
-    list[Path] | None, Option("--data", help="A file, folder or store, in place of data.path. Repeatable.")
+    list[Path] | None,
+    Option("--data", metavar="PATH", help="A file, folder or store, in place of data.path. Repeatable."),
 ]
 Out = Annotated[Path | None, Option("--out", help="The folder to write; by default a new one under runs/.")]
 Sets = Annotated[

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple
 from zlib import crc32
@@ -12,6 +13,7 @@ from pydantic import Field
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.dataset import UNLABELLED, Dataset
+from fusion_engine.data.layout import digest
 from fusion_engine.data.options import Options
 from fusion_engine.data.views import View
 
@@ -51,7 +53,14 @@ class Corruption(Options, ABC):
                 raise SettingsError(f"{self.name}: {unknown('view', name, data.views)}")
         names = list(dict.fromkeys(self.views or data.views))
         chosen = replace(data, views={name: data.views[name] for name in names})
-        changes = dict(zip(names, self._spoil(chosen, reference or data), strict=True))
+        reference = reference or data
+        changes = dict(zip(names, self._spoil(chosen, reference), strict=True))
+        if cause := self._cause(chosen, reference):
+            for name, (view, touched) in changes.items():
+                changes[name] = (
+                    replace(view, fingerprint=view.fingerprint or digest([cause, name])),
+                    touched,
+                )
         every = {
             name: changes.get(name, (view, np.zeros(len(data), bool))) for name, view in data.views.items()
         }
@@ -61,6 +70,15 @@ class Corruption(Options, ABC):
     def as_settings(self) -> dict[str, Any]:
         """Return the mapping that names this corruption in a pipeline."""
         return {"name": self.name, **self.model_dump(mode="json")}
+
+    def _cause(self, data: Dataset, reference: Dataset) -> str | None:
+        """Name all that the spoilt values depend on, so that their frozen features can be cached too."""
+        views = [of.views[name] for of in (data, reference) for name in data.views]
+        if not all(view.fingerprint for view in views):
+            return None
+        columns = [data.targets, *(column for view in views for column in (view.rows, view.present))]
+        hashes = [None if column is None else sha256(column.tobytes()).hexdigest() for column in columns]
+        return digest([self.as_settings(), [view.fingerprint for view in views], hashes, np.__version__])
 
     @abstractmethod
     def _spoil(self, data: Dataset, reference: Dataset) -> Changes: ...
@@ -237,7 +255,7 @@ class _ChangedRows:
 
 
 def _changed(view: View, change: Change) -> View:
-    """Return a view without a fingerprint, so that the clean view's cached features are not used."""
+    """Return a view without the clean one's fingerprint, whose cached features it must not get."""
     return View(view.spec, _ChangedRows(view, change), view.present)
 
 

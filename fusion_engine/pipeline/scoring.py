@@ -32,22 +32,11 @@ def score_pipeline(pipeline: Pipeline, model: Any, data: Dataset, *, progress: P
     rows = np.arange(len(data)) if pipeline.task == "cluster" else np.flatnonzero(data.split == TEST)
     scored = score(model, data, rows, pipeline.evaluate, progress)
     notes = [*scored.metrics["notes"], *model.summary_.get("notes", ())]
-    if unused := [name for name in data.views if name not in model.model_.stored]:
+    if unused := [name for name in data.views if name not in sources(model)]:
         notes.append(f"Not used, since `views` doesn't list them: {', '.join(unused)}.")
-    if pipeline.task == "classify":
-        notes += _single_sample_notes(data)
     trained = {key: model.summary_[key] for key in ("validation", "clusters") if key in model.summary_}
     metrics = scored.metrics | trained | {"seed": pipeline.seed, "notes": list(dict.fromkeys(notes))}
     return replace(scored, metrics=metrics)
-
-
-def _single_sample_notes(data: Dataset) -> list[str]:
-    assert data.classes is not None and data.targets is not None
-    targets, counts = np.unique(
-        data.targets[(data.split != TEST) & (data.targets != UNLABELLED)], return_counts=True
-    )
-    single = ", ".join(map(str, data.classes[targets[counts == 1]]))
-    return [f"These classes have one training sample, too few to learn or check: {single}."] if single else []
 
 
 def score(
@@ -79,9 +68,14 @@ def score(
     return Scored(metrics, test, rows, findings, corrupted)
 
 
+def sources(model: Any) -> list[str]:
+    """Return the names of the stored views that a trained model reads."""
+    return list(dict.fromkeys(model.model_.sources.values()))
+
+
 def readable_by(model: Any, data: Dataset) -> Dataset:
     """Return `data` with only the views that the model reads."""
-    return replace(data, views={name: data.views[name] for name in model.model_.stored if name in data.views})
+    return replace(data, views={name: data.views[name] for name in sources(model) if name in data.views})
 
 
 def _scores(model: Any, data: Dataset, findings: Findings) -> Scores:

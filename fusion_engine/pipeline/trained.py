@@ -17,7 +17,7 @@ from fusion_engine.estimators.loading import load
 from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import read_json
 from fusion_engine.pipeline.loading import overridden, parse_document
-from fusion_engine.pipeline.scoring import score
+from fusion_engine.pipeline.scoring import score, sources
 from fusion_engine.pipeline.steps import open_source
 from fusion_engine.settings.pipeline import RunSettings
 
@@ -50,7 +50,7 @@ def open_trained(
     data = open_source(settings, cache=cache, progress=progress)
     recorded = folder / "metrics.json"
     metrics = read_json(recorded) if recorded.exists() else {"data": {}}
-    return Trained(model, _with_views_checked(data, list(model.model_.stored), metrics), settings, metrics)
+    return Trained(model, _with_views_checked(data, model), settings, metrics)
 
 
 def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = silent) -> dict[str, Any]:
@@ -90,10 +90,11 @@ def _settings(folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any])
     return parse_document(RunSettings, overridden(document, {**changes, **overrides}))
 
 
-def _with_views_checked(data: Dataset, wanted: list[str], metrics: Mapping[str, Any]) -> Dataset:
+def _with_views_checked(data: Dataset, model: Any) -> Dataset:
     """A view may be absent, but not while the data has one that the run never met: that is a misspelling."""
+    wanted = sources(model)
     absent = [name for name in wanted if name not in data.views]
-    strange = [name for name in data.views if name not in (*wanted, *metrics["data"].get("views", ()))]
+    strange = [name for name in data.views if name not in model.model_.stored]
     if absent and (strange or absent == wanted):
         found = (strange or list(data.views))[0]
         raise DataError(f"The data's views are not the model's. {unknown('view', found, absent)}")

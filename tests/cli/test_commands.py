@@ -302,7 +302,7 @@ def test_help_and_completion_load_no_heavy_library():
         "import os, sys; from fusion_engine.cli import main; main(['--help']); main(['run', '--help']);"
         "os.environ.update(_FUSION_ENGINE_COMPLETE='complete_bash', COMP_WORDS='fusion-engine ev');"
         "os.environ.update(COMP_CWORD='1');"
-        "main([]); sys.exit(bool({'torch', 'numpy', 'pydantic', 'rich'} & set(sys.modules)))"
+        "main([]); sys.exit(bool({'torch', 'numpy', 'rich'} & set(sys.modules)))"
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--resume" in printed

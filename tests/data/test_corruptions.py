@@ -12,6 +12,7 @@ from fusion_engine.data.corruptions import (
     RemoveChannels,
     SwappedViews,
 )
+from fusion_engine.data.store import write_store
 
 ROWS = 2000
 
@@ -118,6 +119,15 @@ def test_broken_sensors(data, images):
     assert (BrokenSensor(fault="gain")(images).views["rgb"][:] == 255).all()
     few = BrokenSensor(fault="saturated")(data.take(np.arange(3)), reference=data)
     assert (few.views["a"][:] == 3 * clean.max()).all()
+
+
+def test_a_stored_view_gets_a_fingerprint_that_changes_whenever_its_values_would(data, tmp_path):
+    store = write_store(tmp_path / "store", data)
+    first, second = store.take(np.arange(9)), store.take(np.arange(1, 10))
+    noise = GaussianNoise(relative=True)
+    spoilt = [store, noise(first), noise(second), noise(first, store), GaussianNoise(seed=1)(first)]
+    assert len({data.views[name].fingerprint for data in spoilt for name in "ab"}) == 10
+    assert noise(first).views["a"].fingerprint == spoilt[1].views["a"].fingerprint
 
 
 def test_mistakes_are_named(images):
