@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 
-def _log1p(x: Tensor, scale: float = 1.0) -> Tensor:
+def log1p(x: Tensor, scale: float = 1.0) -> Tensor:
     """Return ln(1 + scale * x), putting back what rounding the sum lost.
 
     It is as exact as `torch.log1p`, several times faster on CPUs, and stays exact in ONNX, which has none.
     """
     total = (x * scale).add_(1)  # in place: for large batches, allocating costs more than the arithmetic
-    return total.log().addcdiv_((1 - total).add_(x, alpha=scale), total)
+    rounded = total.detach()
+    return total.log().addcdiv_((rounded - 1).sub_(x.detach(), alpha=scale), rounded, value=-1)
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ class Opinion:
         """Return the opinion with this evidence, shape (..., K), all finite and >= 0."""
         evidence = torch.as_tensor(evidence)
         exact = evidence.to(torch.promote_types(evidence.dtype, torch.float32))
-        return cls(_log1p(exact, 1 / evidence.shape[-1]))
+        return cls(log1p(exact, 1 / evidence.shape[-1]))
 
     @classmethod
     def from_belief(cls, belief: Tensor, uncertainty: Tensor) -> Opinion:
         """Return the opinion with `belief` (..., K) and `uncertainty` (...), which sum to 1."""
-        return cls(_log1p(belief / uncertainty.clamp_min(1e-30).unsqueeze(-1)))
+        return cls(log1p(belief / uncertainty.clamp_min(1e-30).unsqueeze(-1)))
 
     def __getitem__(self, index: Any) -> Opinion:
         """Index the leading axes."""

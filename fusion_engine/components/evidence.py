@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fusion_engine.components.base import Component
@@ -34,6 +35,17 @@ class Divergence(Component):
         Override it where `__call__` checks its arguments, since a check makes a GPU wait.
         """
         return self(p, q)
+
+    def with_gradient(self, p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `unchecked` (N,) and its gradient (N, K) by p, for p (N, K) and one prior q (K,).
+
+        The loss calls this, with p in the network's precision. Override it only where a formula for the
+        gradient is quicker than autograd.
+        """
+        with torch.inference_mode(False), torch.enable_grad():
+            p = p.detach().to(torch.float64, copy=True).requires_grad_()
+            value = self.unchecked(p, q.to(torch.float64, copy=True))
+            return value.detach(), torch.autograd.grad(value.sum(), p)[0]
 
 
 class Rule(Component):

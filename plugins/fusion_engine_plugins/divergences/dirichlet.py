@@ -1,6 +1,7 @@
 """Divergences between Dirichlets. They work in float64, since their log-gamma terms nearly cancel."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Divergence
+from fusion_engine_plugins.divergences.stirling import holder_terms, kl_terms, summed
 
 
 def log_beta(concentration: Tensor) -> Tensor:
@@ -55,6 +57,9 @@ class KullbackLeibler(CheckedDivergence):
         mean_log = p.digamma() - p.sum(-1, keepdim=True).digamma()
         return (log_beta(q) - log_beta(p) + ((p - q) * mean_log).sum(-1)).clamp_min(0)
 
+    def with_gradient(self, p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+        return summed(kl_terms, p, q)
+
 
 class ProperHolder(CheckedDivergence):
     """Proper Hölder divergence between Dirichlets (KPHD-Net, Eq. 10 and 12).
@@ -68,15 +73,25 @@ class ProperHolder(CheckedDivergence):
     gamma: float = Field(1.0, gt=0, description="Power applied to both densities.")
 
     def unchecked(self, p: Tensor, q: Tensor) -> Tensor:
-        if self.gamma != 1:
-            p, q = (self.gamma * (c - 1) + 1 for c in (p, q))
+        p, q = self._powered(p), self._powered(q)
         at_p, at_q = log_beta(p), log_beta(q)
         # Jensen's gap, with lerp on both sides so that it is exactly zero where p equals q.
         gaps = [torch.lerp(at_q, at_p, share) - log_beta(torch.lerp(q, p, share)) for share in self._shares()]
         return torch.stack(gaps).mean(0).clamp_min(0)
 
+    def with_gradient(self, p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+        p, q = self._powered(p), self._powered(q)
+        (value, gradient), *others = (summed(partial(holder_terms, share=s), p, q) for s in self._shares())
+        for other_value, other_gradient in others:
+            value, gradient = value.lerp_(other_value, 0.5), gradient.lerp_(other_gradient, 0.5)
+        return value, gradient if self.gamma == 1 else gradient.mul_(self.gamma)
+
+    def _powered(self, concentration: Tensor) -> Tensor:
+        """Return the concentrations of the density raised to the power gamma."""
+        return concentration if self.gamma == 1 else self.gamma * (concentration - 1) + 1
+
     def _shares(self) -> set[float]:
-        """Return the weights of p to average over."""
+        """Return the one or two weights of p to average over."""
         return {1 / self.alpha}
 
     def _floor(self) -> float:
