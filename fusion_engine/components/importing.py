@@ -20,7 +20,7 @@ from fusion_engine.data.importer import import_plan
 from fusion_engine.data.layout import FORMAT_VERSION, digest, is_store
 from fusion_engine.data.plan import Plan
 from fusion_engine.data.sources import files_under, join_plans, natural_order, signature
-from fusion_engine.data.store import open_store, plan_of
+from fusion_engine.data.store import open_store, plan_of, require_every_shard
 from fusion_engine.data.views import Window
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -57,6 +57,7 @@ def open_data(
     with held:
         with suppress(DataError):
             if (data := open_store(store)).info["source_key"] == job.source_key:
+                require_every_shard(data)
                 return data
         return job.run(store, limit=limit, skip_bad=skip_bad, overwrite=True, progress=progress)
 

@@ -25,6 +25,13 @@ def row_bytes(spec: ViewSpec) -> int:
     return prod(spec.shape) * np.dtype(spec.dtype).itemsize
 
 
+def sharding_of(spec: ViewSpec) -> Sharding:
+    chunk_rows = 1 if spec.is_image else max(1, CHUNK_BYTES // row_bytes(spec))
+    shard_rows = chunk_rows * max(1, SHARD_BYTES // (row_bytes(spec) * chunk_rows))
+    # Photographs hardly shrink, and unpacking them would set the pace of shuffled reads.
+    return Sharding(shard_rows, chunk_rows, packed=not spec.is_image)
+
+
 @dataclass(frozen=True)
 class StoredRows:
     """A view's array on disk, indexed by an array of row numbers. It holds no open file, so it pickles."""
@@ -58,17 +65,14 @@ class RowWriter:
     """
 
     def __init__(self, folder: Path, spec: ViewSpec, rows: int = 0, digest: str = "", stray: int = 0) -> None:
-        size = row_bytes(spec)
-        if not 0 < size <= MAX_ROW_BYTES:
+        if not 0 < row_bytes(spec) <= MAX_ROW_BYTES:
             raise DataError(
                 f'A row of view "{spec.name}" has shape {spec.shape}. '
                 f"A row must hold at least one value and at most {MAX_ROW_BYTES >> 20} MB."
             )
         self.folder, self.spec, self.rows, self.digest, self.stray = folder, spec, rows, digest, stray
-        chunk_rows = 1 if spec.is_image else max(1, CHUNK_BYTES // size)
-        shard_rows = chunk_rows * max(1, SHARD_BYTES // (size * chunk_rows))
-        # Photographs hardly shrink, and unpacking them would set the pace of shuffled reads.
-        self._sharding = Sharding(shard_rows, chunk_rows, packed=not spec.is_image)
+        self._sharding = sharding_of(spec)
+        shard_rows = self._sharding.shard_rows
         self._shard = np.empty((shard_rows, *spec.shape), spec.dtype)
         self._filled = rows % shard_rows
         if self._filled:

@@ -22,12 +22,15 @@ def natural_order(name: object) -> list[Any]:
 
 
 def files_under(path: Path) -> Iterator[Path]:
-    """Give `path` if it is a file, else the files below it, through links. Hidden files are left out."""
+    """Give a file itself, or the files below a folder, through links. Stores and hidden files are left out."""
     if not path.is_dir():
         yield path
         return
     for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True):
         here = Path(folder)
+        if "zarr.json" in names:
+            subfolders.clear()
+            continue
         subfolders[:] = sorted(
             (name for name in subfolders if _is_shown(name) and not _leads_back(here / name)),
             key=natural_order,

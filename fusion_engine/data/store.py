@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fusion_engine.basics.errors import DataError, FusionWarning, unknown
 from fusion_engine.data.arrays import as_dataset
 from fusion_engine.data.building import StoreBuilder, workshop
-from fusion_engine.data.chunks import StoredRows
+from fusion_engine.data.chunks import StoredRows, sharding_of
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.layout import is_store, read_column, read_manifest
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.views import Kind, View, ViewSpec
 
-__all__ = ["is_store", "open_store", "plan_of", "write_store"]
+__all__ = ["is_store", "open_store", "plan_of", "require_every_shard", "write_store"]
 
 # What a view of each kind must be: the number of axes of a row, and its type if that is fixed.
 _FORMS = {"series": (2, None), "colour": (3, "uint8"), "grey": (2, "uint8"), "depth": (2, "uint16")}
@@ -77,6 +79,13 @@ def write_store(
     return store
 
 
+def require_every_shard(store: Dataset) -> None:
+    """Read a row of each file of each view, so that a lost or cut file shows at once."""
+    for view in store.views.values():
+        for row in range(0, len(store), sharding_of(view.spec).shard_rows):
+            view.source[np.array([row])]
+
+
 def plan_of(data: Dataset, name: str = "data") -> Plan:
     """Return a plan that imports `data` as it is, reading its views a piece at a time."""
     return Plan(
@@ -85,6 +94,7 @@ def plan_of(data: Dataset, name: str = "data") -> Plan:
         classes=None if data.classes is None else list(data.classes),
         notes=tuple(data.info.get("notes", ())),
         generated=data.info.get("generated", False),
+        skipped=tuple(data.info.get("skipped", ())),
     )
 
 

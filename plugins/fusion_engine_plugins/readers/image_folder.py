@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -93,7 +94,7 @@ class ImageFolder(PictureReader):
         kinds = {view: self.kinds.get(view) or _kind(found) for view, found in files.items() if found}
         halves = self.side_by_side
         if halves is None:
-            halves = kinds == {"image": "colour"} and all(map(_has_seam, _spread(files["image"])))
+            halves = kinds == {"image": "colour"} and fmean(map(_has_seam, _spread(files["image"]))) > 0.7
         if halves and len(kinds) > 1:
             raise DataError("side_by_side takes one file per sample. Remove `view` from the pattern.")
         stored: dict[str, ImageKind] = {"rgb": "colour", "hha": "colour"} if halves else kinds

@@ -14,14 +14,11 @@ from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.components import Reader
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import Part, Plan, Rows
-from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import ViewSpec, Window
 from fusion_engine_plugins.readers.matlab import structure
 from fusion_engine_plugins.readers.matlab.structure import as_vector, choose, is_matrix, is_wide
 from fusion_engine_plugins.readers.matlab.variables import load_variables
 from fusion_engine_plugins.readers.naming import LABEL_NAME, a_few, by_split, scored_split, without_split
-
-_VIEWS_NAME = re.compile(r"(.*\.)?(xs?|data|fea(ture)?s?|views?)", re.I)
 
 
 @dataclass
@@ -33,6 +30,7 @@ class _Block:
     present: np.ndarray | None
     split: np.ndarray | None
     used: set[str]
+    notes: list[str]
 
     def __len__(self) -> int:
         return next(iter(self.views.values())).shape[0]
@@ -78,7 +76,9 @@ class Mat(Reader):
                 block.split = np.full(len(block), scored_split(split, splits))
         unused = [name for name in variables if name not in used]
         part = Part(str(path), sum(map(len, blocks.values())), partial(_load, list(blocks.values())))
-        return Plan(specs, [part], notes=(f"Not read from {path.name}: {a_few(unused)}.",) if unused else ())
+        notes = [note for block in blocks.values() for note in block.notes]
+        notes += [f"Not read from {path.name}: {a_few(unused)}."] if unused else []
+        return Plan(specs, [part], notes=tuple(notes))
 
     def _block(self, variables: dict[str, Any]) -> _Block:
         for name in (*(self.views or ()), self.labels, self.mask):
@@ -101,11 +101,19 @@ class Mat(Reader):
             raise DataError(f"The shapes {shapes} don't tell how many samples there are. {advice}.")
         count = lengths.pop() if labels is None else len(labels)
         views = self._full_length(views, rest, count)
-        mask_name, present = self._presence(rest, views, count)
+        # With as many classes as views, the labels spelt one-hot would pass for a mask.
+        masks = {
+            name: value
+            for name, value in rest.items()
+            if name == self.mask or not structure.spells(value, labels)
+        }
+        mask_name, present = self._presence(masks, views, count)
         split, split_names = structure.split_by_index(rest, count)
-        return _Block(
-            views, labels, present, split, {*used, *filter(None, (labels_name, mask_name)), *split_names}
-        )
+        notes = [f"{mask_name} tells which views each sample has."] if mask_name else []
+        if labels_name and not (self.labels or LABEL_NAME.fullmatch(labels_name)):
+            notes.append(f"{labels_name} was taken as the labels; the option `labels` chooses otherwise.")
+        used += [*filter(None, (labels_name, mask_name)), *split_names]
+        return _Block(views, labels, present, split, set(used), notes)
 
     def _views(self, variables: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """Return the views by name, and the variables that gave them."""
@@ -119,12 +127,12 @@ class Mat(Reader):
             for name, value in free.items()
             if isinstance(value, list) and all(map(is_matrix, value)) and any(map(is_wide, value))
         }
-        names = self.views or _separate_views(free)
+        names = self.views or structure.separate_views(free)
         # Beside numbered views, a cell of 0 and 1 holds folds of masks.
         if not self.views and not (
             names and all(structure.is_binary(m) for cell in cells.values() for m in cell)
         ):
-            names = list(filter(None, [choose(cells, _VIEWS_NAME.fullmatch, "the views", "views")]))
+            names = list(filter(None, [choose(cells, structure.VIEWS_NAME.fullmatch, "the views", "views")]))
         if not names:
             raise DataError(
                 f"No variable is a matrix or a cell of matrices. It holds: {a_few(list(variables))}."
@@ -161,7 +169,11 @@ class Mat(Reader):
                     raise DataError(
                         f'{name} is not one label per sample. Set the option `labels`, perhaps to "none".'
                     )
-            elif not self.labels and without_split(name)[1] is None and _could_be_labels(vector, lengths):
+            elif (
+                not self.labels
+                and without_split(name)[1] is None
+                and structure.could_be_labels(vector, lengths)
+            ):
                 found[name] = vector
         found = {name: vector for name, vector in found.items() if len(vector) in lengths} or found
         chosen = choose(found, LABEL_NAME.fullmatch, "the labels", "labels")
@@ -176,7 +188,8 @@ class Mat(Reader):
                 if present is not None and all(counts[name] in view.shape for name, view in views.items()):
                     oriented = structure.orient(views, counts, self.samples)
                     return {
-                        name: _spread(oriented[name], present[v], value, v) for v, name in enumerate(views)
+                        name: structure.spread(oriented[name], present[v], value, v)
+                        for v, name in enumerate(views)
                     }
         return structure.orient(views, dict.fromkeys(views, count), self.samples)
 
@@ -225,37 +238,6 @@ def _blocks_of(variables: dict[str, Any]) -> dict[int | None, dict[str, str]]:
         is_wide(item) for value in values for item in (value if isinstance(value, list) else [value])
     )
     return splits if has_views and len(splits) > 1 else {None: {key: key for key in variables}}
-
-
-def _separate_views(variables: dict[str, Any]) -> list[str]:
-    """Return the numbered matrices, like X1 and X2, else all the matrices but masks."""
-    wide = [name for name, value in variables.items() if is_wide(value)]
-    families: dict[str, list[str]] = {}
-    for name in sorted(variables, key=natural_order):
-        if is_matrix(variables[name]) and re.search(r"\d", name):
-            families.setdefault(re.sub(r"\d+", "*", name), []).append(name)
-    families = {stem: names for stem, names in families.items() if len(names) > 1 and set(names) & set(wide)}
-    if families:
-        return families[
-            choose(families, lambda stem: _VIEWS_NAME.fullmatch(stem.strip("_*")), "the views", "views") or ""
-        ]
-    return [
-        n for n in wide if not (structure.is_binary(variables[n]) and min(variables[n].shape) < len(wide))
-    ]
-
-
-def _could_be_labels(vector: np.ndarray | None, lengths: set[int]) -> bool:
-    if vector is None or vector.dtype.kind == "f" or len(vector) not in lengths:
-        return False
-    return 1 < len(np.unique(vector)) < len(vector)
-
-
-def _spread(view: Any, present: np.ndarray, index: Any, place: int) -> np.ndarray:
-    numbers = as_vector(index[place]) if isinstance(index, list) else None
-    order = np.argsort(numbers) if numbers is not None and len(numbers) == view.shape[0] else slice(None)
-    full = np.full((len(present), view.shape[1]), np.nan, np.result_type(view.dtype, np.float32))
-    full[present] = structure.dense(view[:])[order]
-    return full
 
 
 def _load(blocks: list[_Block]) -> Iterator[Rows]:

@@ -10,7 +10,10 @@ from scipy import sparse
 from fusion_engine.basics.errors import DataError
 from fusion_engine.data.dataset import TRAIN, UNASSIGNED
 from fusion_engine.data.plan import PIECE_BYTES
+from fusion_engine.data.sources import natural_order
 from fusion_engine_plugins.readers.naming import a_few, scored_split, without_split
+
+VIEWS_NAME = re.compile(r"(.*\.)?(xs?|data|fea(ture)?s?|views?)", re.I)
 
 
 def is_matrix(value: Any) -> bool:
@@ -152,3 +155,40 @@ def split_by_index(variables: dict[str, Any], count: int) -> tuple[np.ndarray | 
             raise DataError(f"{name} names samples that don't exist, or that are in another split too.")
         column[mask] = scored_split(split, splits)
     return column if TRAIN in splits else np.where(column == UNASSIGNED, TRAIN, column), list(found)
+
+
+def separate_views(variables: dict[str, Any]) -> list[str]:
+    """Return the numbered matrices, like X1 and X2, else all the matrices but masks."""
+    wide = [name for name, value in variables.items() if is_wide(value)]
+    families: dict[str, list[str]] = {}
+    for name in sorted(variables, key=natural_order):
+        if is_matrix(variables[name]) and re.search(r"\d", name):
+            families.setdefault(re.sub(r"\d+", "*", name), []).append(name)
+    families = {stem: names for stem, names in families.items() if len(names) > 1 and set(names) & set(wide)}
+    if families:
+        return families[
+            choose(families, lambda stem: VIEWS_NAME.fullmatch(stem.strip("_*")), "the views", "views") or ""
+        ]
+    return [n for n in wide if not (is_binary(variables[n]) and min(variables[n].shape) < len(wide))]
+
+
+def could_be_labels(vector: np.ndarray | None, lengths: set[int]) -> bool:
+    if vector is None or vector.dtype.kind == "f" or len(vector) not in lengths:
+        return False
+    return 1 < len(np.unique(vector)) < len(vector)
+
+
+def spells(value: Any, labels: np.ndarray | None) -> bool:
+    """Return whether `value` is the labels again, one-hot."""
+    if labels is None or (classes := from_one_hot(value, {len(labels)})) is None:
+        return False
+    return np.array_equal(classes - 1, np.unique(labels, return_inverse=True)[1])
+
+
+def spread(view: Any, present: np.ndarray, index: Any, place: int) -> np.ndarray:
+    """Return a view that holds only its present samples, with a row of NaN for each of the others."""
+    numbers = as_vector(index[place]) if isinstance(index, list) else None
+    order = np.argsort(numbers) if numbers is not None and len(numbers) == view.shape[0] else slice(None)
+    full = np.full((len(present), view.shape[1]), np.nan, np.result_type(view.dtype, np.float32))
+    full[present] = dense(view[:])[order]
+    return full

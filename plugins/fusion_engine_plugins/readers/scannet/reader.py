@@ -1,6 +1,6 @@
 """ScanNet scans as sequences of colour and depth frames, labelled with their scene type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -53,11 +53,17 @@ class ScanNet(pictures.PictureReader):
         write_rooms(path)
 
     def plan(self, path: Path, window: Window | None = None) -> Plan:
-        found = scans.find_scans(path, self.descriptions)
-        if not found:
-            raise DataError(
-                f"{path} holds no scans. Give the folder that has scans/scene0000_00/scene0000_00.sens."
-            )
+        return self.plan_all([path])
+
+    def plan_all(self, paths: Sequence[Path], window: Window | None = None) -> Plan:
+        by_name: dict[str, Scan] = {}
+        for path in paths:
+            if not (found := scans.find_scans(path, self.descriptions)):
+                raise DataError(f"{path} holds no scans. Give the folder that has scans/scene0000_00/.")
+            for scan in found:
+                if by_name.setdefault(scan.name, scan) is not scan:
+                    raise DataError(f"{scan.name} is in {path} and in another source. Give each scan once.")
+        found = list(by_name.values())
         classes = scans.SCENE_TYPES if self.scene_types == 21 else scans.BENCHMARK_TYPES
         labels = {scan.name: scan.scene_type() for scan in found}
         notes, skipped = [], []
@@ -75,7 +81,7 @@ class ScanNet(pictures.PictureReader):
             notes.append(
                 "No scan has a scene type. For labels, add the <scan>.txt files, or set `descriptions`."
             )
-        split_of = self._official_split(path, found)
+        split_of = self._official_split(paths[0], found)
         if not split_of and any(labels.values()):
             notes.append(
                 "No official lists divide these scans (see `splits`), so spaces are split at random."

@@ -31,7 +31,7 @@ class Scan:
     def scene_type(self) -> str | None:
         """Return the type in its official spelling if it has one, else as written."""
         text = self.description.read_text("utf-8-sig", "replace") if self.description else ""
-        if not (found := re.search(r"^sceneType\s*=[ \t]*(\S.*)", text, re.M)):
+        if not (found := re.search(r"^\s*sceneType\s*=[ \t]*(\S.*)", text, re.M | re.I)):
             return None
         return next((name for name in SCENE_TYPES if _letters(name) == _letters(found[1])), found[1].strip())
 

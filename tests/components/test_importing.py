@@ -1,0 +1,113 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import savemat
+
+from fusion_engine import create, write_store
+from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.components import importing
+from fusion_engine.components.importing import choose_reader, import_data, open_data
+from fusion_engine.data.sources import files_under
+
+
+def save(path, value=0.0, width=2, **more):
+    np.savez(path, view_a=np.full((2, width), value), y=[0, 1], **more)
+    return path
+
+
+@pytest.fixture
+def imports(monkeypatch):
+    """The stores that were really built."""
+    built, build = [], importing.import_plan
+    monkeypatch.setattr(importing, "import_plan", lambda *a, **k: built.append(a[1]) or build(*a, **k))
+    return built
+
+
+def test_an_import_is_reused_until_the_source_or_an_option_changes(tmp_path, imports):
+    source, cache = save(tmp_path / "d.npz"), tmp_path / "cache"
+    assert Path(open_data(source, cache=cache).info["path"]).is_relative_to(cache)
+    open_data(str(source), "npz", cache=cache)
+    assert len(imports) == 1
+    open_data(source, {"labels": "y"}, cache=cache)
+    assert len(open_data(source, cache=cache, limit=1)) == 1
+    assert len(imports) == 3
+    before = source.stat()
+    os.utime(save(source, 5.0), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert open_data(source, cache=cache).views["a"][0, 0] == 5
+    assert len(list(cache.glob("imports/*.zarr"))) == 3
+
+
+def test_a_cached_import_that_lost_a_file_is_made_again(tmp_path):
+    source = save(tmp_path / "d.npz", 3.0)
+    for lost in ("targets/c/0", "views/a/c/0/0"):
+        Path(open_data(source).info["path"], lost).unlink()
+        assert open_data(source).views["a"][0, 0] == 3
+
+
+def test_a_cache_inside_the_source_is_no_change_to_it(tmp_path, imports):
+    Image.new("L", (8, 8)).save(tmp_path / "a.png")
+    for _ in range(2):
+        assert len(open_data(tmp_path, {"name": "image_folder", "size": 8}, cache=tmp_path / "cache")) == 1
+    assert len(imports) == 1
+
+
+def test_a_store_is_opened_where_it_lies(tmp_path, imports):
+    write_store(tmp_path / "s", {"a": np.eye(3)}, ["x", "y", "z"])
+    assert open_data(tmp_path / "s", "mat").info["path"] == str(tmp_path / "s")
+    assert not imports
+    assert open_data(tmp_path / "s", limit=2).labels.tolist() == ["x", "y"]
+
+
+def test_several_sources_keep_their_sequences_apart_and_share_groups(tmp_path):
+    sources = [save(tmp_path / f"{n}.npz", n, sequence=[0, 0], group=[7, 7]) for n in (2, 10)]
+    (tmp_path / "notes.md").write_text("notes")
+    for source in (sources, tmp_path):
+        store = open_data(source)
+        assert store.views["a"][:, 0].tolist() == [2, 2, 10, 10]
+        assert store.sequence.tolist() == ["2.npz:0"] * 2 + ["10.npz:0"] * 2
+        assert store.group.tolist() == [7] * 4
+    assert "notes.md" in store.info["notes"][0]
+
+
+def test_formats_and_stores_join_by_view_name(tmp_path):
+    savemat(tmp_path / "b.mat", {"a": np.ones((3, 2)), "b": np.ones((3, 4)), "y": [1, 1, 2]})
+    write_store(tmp_path / "c", {"b": np.ones((1, 4), np.float32)}, stamp=[0])
+    store = import_data([save(tmp_path / "a.npz"), tmp_path / "b.mat", tmp_path / "c"], tmp_path / "s")
+    assert store.present.astype(int).tolist() == [[1, 1, 1, 1, 1, 0], [0, 0, 1, 1, 1, 1]]
+    assert store.labels.tolist() == [0, 1, 1, 1, 2, None]
+    assert [reader["name"] for reader in store.info["readers"]] == ["npz", "mat"]
+
+
+def test_mistakes_name_their_cause(tmp_path):
+    source = save(tmp_path / "a.npz")
+    (tmp_path / "a.xyz").write_bytes(b"\0")
+    for given, message in [
+        (tmp_path / "absent", "does not exist"),
+        (tmp_path / "a.xyz", "no format that a reader recognises"),
+        ([source, source], "named twice"),
+        ([source, save(tmp_path / "wide.npz", width=3)], r'View "a" is vector \(3,\) in .*wide.npz'),
+    ]:
+        with pytest.raises(DataError, match=message):
+            open_data(given)
+    with pytest.raises(DataError, match="--cache"):
+        open_data(source, cache=source)
+    with pytest.raises(SettingsError, match="No data"):
+        open_data([])
+
+
+def test_the_reader_is_chosen_by_form_unless_named(tmp_path):
+    source = save(tmp_path / "a.NPZ.npz")
+    assert choose_reader(source, {"labels": "y"}) == create("reader", "npz", labels="y")
+    assert choose_reader([source], "mat").name == "mat"
+
+
+def test_listing_follows_links_but_not_in_circles(tmp_path):
+    for name in ("data/10.txt", "data/9.txt", "data/.hidden", "data/__MACOSX/9.txt", "other/a.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "data/linked").symlink_to(tmp_path / "other")
+    (tmp_path / "other/back").symlink_to(tmp_path / "data")
+    assert [file.name for file in files_under(tmp_path / "data")] == ["9.txt", "10.txt", "a.txt"]

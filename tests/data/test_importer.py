@@ -1,0 +1,228 @@
+import errno
+import os
+import shutil
+import signal
+import threading
+import tracemalloc
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+from fusion_engine import open_store
+from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.data import chunks, importer
+from fusion_engine.data.dataset import TEST, UNASSIGNED
+from fusion_engine.data.importer import import_plan
+from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.views import ViewSpec
+
+SPEC = ViewSpec(name="x", kind="vector", shape=(2,))
+VALUES = np.arange(36, dtype=np.float32).reshape(18, 2)
+
+
+@pytest.fixture(autouse=True)
+def small_shards_and_every_checkpoint(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 16)
+    monkeypatch.setattr(chunks, "SHARD_BYTES", 64)
+    monkeypatch.setattr(importer, "CHECKPOINT_S", 0)
+
+
+def files(loaded=None, failures=None, signatures=None):
+    """Six parts of three rows. A failure strikes after its part gave some rows."""
+
+    def load(part):
+        if loaded is not None:
+            loaded.append(part)
+        for row in range(3 * part, 3 * part + 3):
+            yield Rows(
+                {"x": VALUES[row : row + 1]}, labels=np.array([f"class{part}"]), notes=(f"note {part}",)
+            )
+            if part in (failures or {}):
+                raise failures[part]
+
+    return Plan(
+        [SPEC], [Part(f"file{n}", 3, partial(load, n), (signatures or {}).get(n, "same")) for n in range(6)]
+    )
+
+
+def of_rows(*pieces, **fields):
+    return Plan(
+        [SPEC], [Part(f"file{n}", 1, lambda rows=rows: [rows]) for n, rows in enumerate(pieces)], **fields
+    )
+
+
+def test_parts_run_side_by_side_and_keep_their_order(tmp_path):
+    second_began = threading.Event()
+
+    def first():
+        assert second_began.wait(10)
+        yield Rows({"x": VALUES[:9]})
+
+    def second():
+        yield Rows({"x": VALUES[9:]})
+        second_began.set()
+
+    steps = []
+    plan = Plan([SPEC], [Part("a", 9, first), Part("b", 9, second)])
+    store = import_plan(plan, tmp_path / "s", workers=2, progress=lambda *step: steps.append(step[1:]))
+    np.testing.assert_array_equal(store.views["x"], VALUES)
+    assert steps[:3] == [(0, 18), (9, 18), (18, 18)]
+
+
+def test_a_bad_part_stops_the_import_or_is_skipped_whole(tmp_path):
+    plan = files(failures={0: DataError("It is cut."), 2: FileNotFoundError(errno.ENOENT, "No such file")})
+    with pytest.raises(DataError, match=r"file0: It is cut.*--skip-bad"):
+        import_plan(plan, tmp_path / "s")
+    assert not list(tmp_path.iterdir())
+    store = import_plan(plan, tmp_path / "s", skip_bad=True)
+    np.testing.assert_array_equal(store.views["x"], np.delete(VALUES, [0, 1, 2, 6, 7, 8], 0))
+    assert store.info["skipped"] == ["file0: It is cut.", "file2 can't be read: No such file."]
+
+
+def test_nothing_readable_is_an_error_with_the_cause(tmp_path):
+    with pytest.raises(DataError, match="no samples. file0: Cut"):
+        import_plan(files(failures=dict.fromkeys(range(6), DataError("Cut."))), tmp_path / "s", skip_bad=True)
+
+
+def test_a_limit_keeps_the_first_rows_and_ignores_later_faults(tmp_path):
+    loaded = []
+    store = import_plan(files(loaded, {2: DataError("Cut.")}), tmp_path / "s", limit=4, workers=1)
+    np.testing.assert_array_equal(store.views["x"], VALUES[:4])
+    assert "first 4 samples" in store.info["notes"][-1]
+    assert 5 not in loaded
+    with pytest.raises(SettingsError, match="at least 1"):
+        import_plan(files(), tmp_path / "t", limit=0)
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), DataError("Cut.")])
+def test_an_import_resumes_after_its_last_finished_part(tmp_path, failure):
+    with pytest.raises(type(failure)):
+        import_plan(files(failures={4: failure}), tmp_path / "s")
+    assert not (tmp_path / "s").exists()
+    loaded = []
+    resumed = import_plan(files(loaded, signatures={4: "mended"}), tmp_path / "s")
+    assert sorted(loaded) == [4, 5]
+    assert [path.name for path in tmp_path.iterdir()] == ["s"]
+    np.testing.assert_array_equal(resumed.views["x"], VALUES)
+    assert {**resumed.info, "path": ""} == {**import_plan(files(), tmp_path / "t").info, "path": ""}
+
+
+def test_parts_from_a_changed_one_on_are_read_again(tmp_path):
+    with pytest.raises(DataError):
+        import_plan(files(failures={5: DataError("Cut.")}), tmp_path / "s")
+    loaded = []
+    plan = files(loaded, signatures={1: "edited"})
+    store = import_plan(replace(plan, parts=plan.parts[:2]), tmp_path / "s")
+    assert loaded == [1]
+    np.testing.assert_array_equal(store.views["x"], VALUES[:6])
+    assert os.listdir(tmp_path / "s/views/x/c") == ["0"]  # noqa: PTH208
+
+
+def test_skips_of_an_earlier_try_are_not_inherited(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        import_plan(
+            files(failures={1: DataError("Busy."), 4: KeyboardInterrupt()}), tmp_path / "s", skip_bad=True
+        )
+    np.testing.assert_array_equal(import_plan(files(), tmp_path / "s").views["x"], VALUES)
+
+
+def test_damaged_work_of_an_earlier_try_is_done_again(tmp_path):
+    with pytest.raises(DataError):
+        import_plan(files(failures={4: DataError("Cut.")}), tmp_path / "s")
+    shutil.rmtree(tmp_path / ".s.partial/store")
+    np.testing.assert_array_equal(import_plan(files(), tmp_path / "s").views["x"], VALUES)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_kill_harms_no_earlier_store_and_loses_little(tmp_path):
+    import_plan(files(), tmp_path / "s", limit=2)
+
+    def die(task, done, total):
+        if done == 11:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if not (child := os.fork()):
+        try:
+            import_plan(files(), tmp_path / "s", overwrite=True, progress=die)
+        finally:
+            os._exit(0)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    np.testing.assert_array_equal(open_store(tmp_path / "s").views["x"], VALUES[:2])
+    loaded = []
+    np.testing.assert_array_equal(
+        import_plan(files(loaded), tmp_path / "s", overwrite=True).views["x"], VALUES
+    )
+    assert sorted(loaded) == [3, 4, 5]
+
+
+def test_a_store_moved_aside_at_the_moment_of_a_kill_comes_back(tmp_path):
+    import_plan(files(), tmp_path / ".s.partial/replaced", limit=2)
+    with pytest.raises(DataError, match="exists"):
+        import_plan(files(), tmp_path / "s")
+    assert len(open_store(tmp_path / "s")) == 2
+
+
+def test_two_imports_never_write_one_store(tmp_path):
+    (tmp_path / ".s.partial").mkdir()
+    with FileLock(tmp_path / ".s.partial/lock"), pytest.raises(DataError, match="Another process"):
+        import_plan(files(), tmp_path / "s")
+
+
+def test_too_little_space_is_refused_before_any_decoding(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=3e9))
+    plan = Plan([SPEC], [Part("huge", 10**9, pytest.fail)])
+    with pytest.raises(DataError, match=r"needs about 8.0 GB, but its disk has 3.0 GB free"):
+        import_plan(plan, tmp_path / "s")
+
+
+def test_a_disk_that_fills_up_is_named(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(DataError, match=r"s can't be written \(No space left"):
+        import_plan(files(), tmp_path / "s")
+    assert not list(tmp_path.iterdir())
+
+
+def test_columns_and_views_that_some_parts_lack_are_filled(tmp_path):
+    full = Rows({"x": VALUES[:1]}, labels=np.array(["b"]), group=np.array([7]), split=np.array([TEST]))
+    store = import_plan(of_rows(full, Rows({}, ids=np.array(["p", "q"])), classes=["b", "a"]), tmp_path / "s")
+    assert store.present.tolist() == [[True, False, False]]
+    assert (store.labels.tolist(), store.classes.tolist()) == (["b", None, None], ["b", "a"])
+    assert (store.split.tolist(), store.ids.tolist()) == ([TEST, UNASSIGNED, UNASSIGNED], ["", "p", "q"])
+    assert len(set(store.group)) == 3
+
+
+@pytest.mark.parametrize(
+    ("plan", "message"),
+    [
+        (of_rows(Rows({"x": VALUES[:, :1]})), r"shape \(1,\), not \(2,\)"),
+        (of_rows(Rows({"xx": VALUES})), 'Did you mean "x"'),
+        (of_rows(Rows({"x": VALUES}, labels=np.ones(3))), 'labels has 3, view "x" has 18'),
+        (of_rows(Rows({"x": VALUES[:1]}, labels=np.array(["c"])), classes=["a"]), 'Unknown label "c"'),
+        (Plan([SPEC, SPEC], []), "different names"),
+        (Plan([SPEC.model_copy(update={"shape": (1 << 40,)})], []), "at most 256 MB"),
+    ],
+)
+def test_rows_that_break_the_plan_are_refused(tmp_path, plan, message):
+    with pytest.raises(DataError, match=message):
+        import_plan(plan, tmp_path / "s")
+
+
+def test_memory_does_not_grow_with_the_size_of_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "SHARD_BYTES", 1 << 20)
+    monkeypatch.setattr(importer, "_SPOOL_BYTES", 1 << 18)
+    spec = ViewSpec(name="x", kind="grey", shape=(256, 256), dtype="uint8")
+    part = Part("video", 150, lambda: (Rows({"x": np.ones((1, 256, 256), np.uint8)}) for _ in range(150)))
+    import_plan(files(), tmp_path / "loads the libraries")
+    tracemalloc.start()
+    store = import_plan(Plan([spec], [part, part]), tmp_path / "s", workers=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(store) == 300
+    assert peak < 4 << 20
