@@ -11,6 +11,7 @@ _HOMES = {
     "FusionError": "basics.errors",
     "Opinion": "opinion",
     "create": "components",
+    "export_model": "export",
     "load": "estimators.loading",
     "open_store": "data.store",
     "register": "components",

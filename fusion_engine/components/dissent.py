@@ -5,10 +5,10 @@ from torch import Tensor
 from fusion_engine.opinion import Opinion
 
 
-def dissent(opinions: Opinion, prior: float) -> Tensor:
+def dissent(opinions: Opinion, prior: float | Tensor) -> Tensor:
     """Return for opinions (V, ..., K) the chance (V, ...) that each is the one at odds with the others.
 
-    Either all views see one class, or one view, with odds `prior` beforehand, sees another. Each is
+    Either all views see one class, or one view, with odds `prior` (V, ...) beforehand, sees another. Each is
     held against the others' joint opinion. The chances sum to at most 1, and are 0 for a vacuous
     opinion and for one that stands alone.
     """

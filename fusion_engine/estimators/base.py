@@ -45,12 +45,14 @@ class FusionEstimator(BaseEstimator):
     settings_class: ClassVar[type[ModelSettings]]
 
     views: Any = _DEFAULT["views"]
+    encoders: Any = _DEFAULT["encoders"]
     head: Any = _DEFAULT["head"]
     pseudo_view: bool = _DEFAULT["pseudo_view"]
     divergence: Any = _DEFAULT["divergence"]
     prior: str = _DEFAULT["prior"]
     rule: Any = _DEFAULT["rule"]
     gate: bool = _DEFAULT["gate"]
+    cross_check: bool = _DEFAULT["cross_check"]
     train: Any = _DEFAULT["train"]
     device: str = _DEFAULT["device"]
     random_state: Any = None
@@ -135,6 +137,8 @@ class FusionEstimator(BaseEstimator):
                 )
             views = dict(zip(names, views, strict=True))
         data = as_dataset(views, sequence=sequence, stamp=stamp)
+        if not len(data):
+            raise DataError("There are no samples to predict.")
         if data.sequence is None and stamp is not None:
             data = replace(data, sequence=np.zeros(len(data), np.int64))
         return data

@@ -10,7 +10,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.habits import with_habits
 from fusion_engine.data.splits import validation_folds
 from fusion_engine.learning.features import network_inputs
-from fusion_engine.learning.heldout import HeldOut, fit_answers, fit_gates, fit_weighing
+from fusion_engine.learning.heldout import HeldOut, fit_answers, fit_familiarity, fit_weighing
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.learning.network import EvidenceNetwork
 from fusion_engine.learning.schedule import Schedule
@@ -82,8 +82,8 @@ def fit_classifier(
             notes.append("No row could be held out, so nothing is calibrated, and sets hold every class.")
             model.filter, model.calibrations = None, model.calibrations[:1]
             return model, {"history": histories[0], "validation": {"samples": 0}, "notes": notes}
-        if settings.gate:
-            fit_gates(model, examples, trained[0][1], job)
+        if settings.gate or settings.cross_check:
+            fit_familiarity(model, examples, trained[0][1], job)
         held = HeldOut.of(model, trained, examples, job)
         if float(model.network.rule(held.voices(held.present)).uncertainty.detach().min()) > 0.9:
             notes.append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")

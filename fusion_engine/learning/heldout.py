@@ -14,6 +14,7 @@ from fusion_engine.learning import ranks
 from fusion_engine.learning.calibration import Calibration, patterns_of
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.learning.network import EvidenceNetwork
+from fusion_engine.learning.outputs import OUTPUT_KINDS
 from fusion_engine.learning.training import Examples, Job, batch_size_for, sample_rows
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ClassifierSettings
@@ -31,27 +32,36 @@ def read_vectors(model: FusionModel, network: EvidenceNetwork, examples: Example
     return [torch.cat(view).to(job.device) for view in zip(*everyones, strict=True)]
 
 
-def fit_gates(model: FusionModel, examples: Examples, held_out: np.ndarray, job: Job) -> None:
-    """Fit each view's gate, with its threshold from the rows `held_out`."""
+def fit_familiarity(model: FusionModel, examples: Examples, held_out: np.ndarray, job: Job) -> None:
+    """Fit the gates and the views' coherence, with their thresholds from the rows `held_out`."""
     parts = []
     for rows in (np.delete(np.arange(len(examples.targets)), held_out), held_out):
         # Images shrink to vectors as they are read, so it is time that limits them.
         costly = any(view.spec.is_image for view in examples.views)
         rows = rows[:: -(-len(rows) // 2048)] if costly else sample_rows(examples.views, rows, job.seed)
         sample = examples.take(rows)
-        vectors = read_vectors(model, model.network, sample, job)
-        parts.append([model.gated(v, vectors[v][view.present]) for v, view in enumerate(sample.views)])
-    for gate, training, unseen in zip(model.gates, *parts, strict=True):
-        gate.fit(training, unseen)  # type: ignore[operator]
+        parts.append((read_vectors(model, model.network, sample, job), _presence(sample, job)))
+    for v, gate in enumerate(model.gates if model.settings.gate else ()):
+        gate.fit(*(model.gated(v, vectors[v][present[v] > 0]) for vectors, present in parts))  # type: ignore[operator]
+    if model.settings.cross_check:
+        # Other classifiers' outputs hold nothing but the class, which dissent weighs already.
+        rich = torch.tensor([[spec.kind not in OUTPUT_KINDS] for spec in model.network.specs]).to(job.device)
+        model.coherence.fit(*((vectors, present * rich) for vectors, present in parts))
+
+
+def _presence(examples: Examples, job: Job) -> Tensor:
+    return torch.from_numpy(np.stack([view.present for view in examples.views])).float().to(job.device)
 
 
 @dataclass(frozen=True)
 class HeldOut:
     """The N held-out rows of all folds, fold after fold. views: (V, N, K). present: (V, N)."""
 
+    model: FusionModel
     networks: list[EvidenceNetwork]
     features: list[list[Tensor]]
     views: Opinion
+    coherence: Tensor
     present: Tensor
     targets: Tensor
     rows: np.ndarray
@@ -62,15 +72,21 @@ class HeldOut:
         cls, model: FusionModel, folds: list[tuple[EvidenceNetwork, np.ndarray]], examples: Examples, job: Job
     ) -> "HeldOut":
         networks = [network for network, _ in folds]
-        features = [model.features(read_vectors(model, n, examples.take(r), job), n) for n, r in folds]
+        vectors = [read_vectors(model, network, examples.take(rows), job) for network, rows in folds]
+        features = [model.features(fold, network) for fold, network in zip(vectors, networks, strict=True)]
+        if any(len(spec.shape) > 1 for spec in model.network.specs) and networks != [model.network]:
+            # Coherence knows only the final network's features.
+            vectors = [read_vectors(model, model.network, examples.take(rows), job) for _, rows in folds]
+        coherence = torch.cat([model.coherence(fold) for fold in vectors], 1)
         views = torch.cat([n.view_opinions(f).weight for n, f in zip(networks, features, strict=True)], 1)
         rows = np.concatenate([rows for _, rows in folds])
-        present = torch.from_numpy(np.stack([view.present[rows] for view in examples.views])).to(views)
+        present = _presence(examples.take(rows), job)
         targets = torch.from_numpy(examples.targets[rows]).to(job.device)
-        return cls(networks, features, Opinion(views), present, targets, rows)
+        return cls(model, networks, features, Opinion(views), coherence, present, targets, rows)
 
     def voices(self, trust: Tensor) -> Opinion:
         """Return the voices when each view of each row has this trust (V, N)."""
+        trust = self.model.say(trust, self.model.weighing.dissent(self.views, trust, self.coherence))
         sizes = [len(features[0]) for features in self.features]
         folds = zip(
             self.networks,

@@ -12,12 +12,13 @@ from fusion_engine.basics.errors import FusionError, SettingsError, unknown
 from fusion_engine.components import EncoderModule, FilterModule
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.learning.calibration import Answer, Calibration
+from fusion_engine.learning.coherence import Coherence
 from fusion_engine.learning.gate import Gate
 from fusion_engine.learning.network import Branch, EvidenceNetwork, encode_images
 from fusion_engine.learning.outputs import OUTPUT_KINDS, log_probabilities
 from fusion_engine.learning.weighing import Weighing
 from fusion_engine.opinion import Opinion
-from fusion_engine.settings.model import DEFAULT_ENCODERS, ModelSettings, ViewSettings
+from fusion_engine.settings.model import ModelSettings, ViewSettings
 
 _OK, _MISSING, _UNFAMILIAR, _OUTVOTED = map(STATUSES.index, ("ok", "missing", "unfamiliar", "outvoted"))
 
@@ -43,7 +44,7 @@ def with_views(settings: ModelSettings, stored: Mapping[str, ViewSpec]) -> dict[
         kind = view.kind or stored[source].kind
         chosen = {"source": source, "head": view.head or settings.head}
         if kind not in OUTPUT_KINDS:
-            chosen["encoder"] = view.encoder or DEFAULT_ENCODERS[kind]
+            chosen["encoder"] = view.encoder or settings.encoder_for(kind)
         views[name] = ViewSettings.parse({**dict(view), **chosen})
     return views
 
@@ -66,7 +67,9 @@ class FusionModel(nn.Module):
         self.backbones = nn.ModuleDict()
         self.branches = [self._branch(name, view) for name, view in views.items()]
         self.network = self.new_network()
-        self.gates = nn.ModuleList(Gate(self._vector_width(index)) for index in range(len(views)))
+        widths = [self._vector_width(index) for index in range(len(views))]
+        self.gates = nn.ModuleList(map(Gate, widths))
+        self.coherence = Coherence(widths)
         self.weighing = Weighing(len(views), len(views) + bool(self.network.joined))
         chosen = getattr(settings, "filter", None) if filtered else None
         self.filter: FilterModule | None = chosen.build(classes) if chosen else None
@@ -120,16 +123,23 @@ class FusionModel(nn.Module):
         present = present.to(vectors[0].dtype)
         trust = present * torch.stack([gate(self.gated(v, vectors[v])) for v, gate in enumerate(self.gates)])
         # What has no trust must not reach the network at all: NaN times zero is NaN.
-        features = self.features([torch.where(trust[v, :, None] > 0, x, 0) for v, x in enumerate(vectors)])
+        vectors = [torch.where(trust[v, :, None] > 0, x, 0) for v, x in enumerate(vectors)]
+        features = self.features(vectors)
         views = self.network.view_opinions(features)
-        dissent = self.weighing.dissent(views, trust)
-        voices = self.network.voices(features, views, trust)
+        dissent = self.weighing.dissent(views, trust, self.coherence(vectors))
+        voices = self.network.voices(features, views, self.say(trust, dissent))
         usable = trust >= 0.5
         status = torch.where(usable, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
         status = torch.where(present > 0, status, _MISSING)
         heard = usable.to(trust.dtype).amax(0).unsqueeze(-1)
         fused = Opinion(self.network.rule(self.weighing(voices)).weight * heard)
-        return Judgement(fused, voices[: len(vectors)], usable, status, dissent.sum(0).clamp_max(1))
+        return Judgement(
+            fused, Opinion(views.weight * trust.unsqueeze(-1)), usable, status, dissent.sum(0).clamp_max(1)
+        )
+
+    def say(self, trust: Tensor, dissent: Tensor) -> Tensor:
+        """Return each view's say (V, B) in the fusion."""
+        return trust * (1 - dissent) if self.settings.cross_check else trust
 
     def answer(self, opinion: Opinion, usable: Tensor, filtered: bool = False) -> Answer:
         """Return the calibrated answer for a fused opinion (B, K), which the filter has seen or not."""
@@ -143,7 +153,7 @@ class FusionModel(nn.Module):
             return
         try:
             with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, benchmark=True):
-                for stage in (self.backbones, self.network, self.gates, self.weighing):
+                for stage in (self.backbones, self.network, self.gates, self.coherence, self.weighing):
                     stage.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
                 yield
         except torch.OutOfMemoryError as error:
@@ -164,7 +174,7 @@ class FusionModel(nn.Module):
         if not module.frozen:
             return spec, view.encoder, head
         self.backbones[str(len(self.specs) - 1)] = module
-        neck = view.neck or ViewSettings.parse({"encoder": DEFAULT_ENCODERS["vector"]}).encoder
+        neck = view.neck or self.settings.encoder_for("vector")
         return ViewSpec(name=name, kind="vector", shape=(module.width,)), neck, head
 
     def _vector_width(self, index: int) -> int:

@@ -22,13 +22,13 @@ class Schedule:
 
     @classmethod
     def for_data(cls, settings: TrainSettings, specs: Sequence[ViewSpec], rows: int) -> "Schedule":
+        batch_size = min(max(rows // 5, 32), 200) if rows < 100_000 else 1024
         if any(spec.is_image for spec in specs):
             epochs, batch_size, lr = 30, 32, 3e-4
         else:
-            batch_size = min(max(rows // 8, 32), 256) if rows < 100_000 else 1024
-            least_steps = 100 if all(len(spec.shape) == 1 for spec in specs) else 300
-            epochs = max(ceil(least_steps / ceil(rows / batch_size)), min(20, 2_000_000 // rows), 3)
-            lr = 5e-3
+            # A line separates most wide data; it is few columns that need their curves learned.
+            width = sum(spec.shape[-1] for spec in specs)
+            epochs, lr = max(min(max(2400 // width, 10), 60, 1_000_000 // rows), 3), 6e-3
         steps = ceil(rows / (settings.batch_size or batch_size))
         # Batches of one size leave out fewer than `steps` rows an epoch, other ones each time.
         return cls(settings, settings.epochs or epochs, steps, rows // steps, settings.lr or lr)

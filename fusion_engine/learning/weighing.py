@@ -11,7 +11,7 @@ from fusion_engine.components.dissent import dissent
 from fusion_engine.opinion import Opinion
 
 # The odds, before looking, that one view of a sample sees something else.
-_SUSPICION = 0.1
+_SUSPICION = 0.2
 
 
 class Weighing(nn.Module):
@@ -29,9 +29,15 @@ class Weighing(nn.Module):
         self.register_buffer("alone", torch.ones(views, 1, 1))
         self.register_buffer("together", torch.ones(voices, 1, 1))
 
-    def dissent(self, views: Opinion, trust: Tensor) -> Tensor:
-        """Return the chance (V, B) that each view is the one at odds with the others."""
-        return dissent(Opinion(views.weight * (self.alone * trust.unsqueeze(-1))), _SUSPICION)
+    def dissent(self, views: Opinion, trust: Tensor, coherence: Tensor) -> Tensor:
+        """Return the chance (V, B) that each view is the one at odds with the others.
+
+        It weighs their classes, and the `coherence` (V, B, V) of their readings.
+        """
+        # A view's pairs largely repeat each other, so they add up to less than their sum.
+        belonging = (coherence * trust.T).sum(-1) * trust * (trust.sum(0) - 1).clamp_min(1).rsqrt()
+        honest = Opinion(views.weight * (self.alone * trust.unsqueeze(-1)))
+        return dissent(honest, _SUSPICION * (-belonging).clamp_max(30).exp())
 
     def forward(self, voices: Opinion) -> Opinion:
         return Opinion(voices.weight * self.together)

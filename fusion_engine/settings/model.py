@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
+from fusion_engine.components import Encoder
 from fusion_engine.data.options import Options
 from fusion_engine.data.views import Kind
 from fusion_engine.settings.choices import (
@@ -51,8 +52,8 @@ class TrainSettings(Options):
     batch_size: int | None = Field(None, ge=1, description="Samples a step; by default set by the data.")
     lr: float | None = Field(None, gt=0, description="Adam's peak learning rate; by default by encoder.")
     lr_decay: float = Field(0.01, gt=0, le=1, description="The share of the learning rate left at the end.")
-    weight_decay: float = Field(0.01, ge=0, description="Decoupled weight decay.")
-    divergence_weight: float = Field(0.01, ge=0, description="The divergence's final weight in the loss.")
+    weight_decay: float = Field(0.5, ge=0, description="Decoupled weight decay.")
+    divergence_weight: float = Field(0.001, ge=0, description="The divergence's final weight in the loss.")
     ramp: float = Field(0.5, ge=0, le=1, description="The share of training over which that weight rises.")
     drop_views: float = Field(0.2, ge=0, lt=1, description="Chance that a view is hidden in a step.")
     swap_views: float = Field(0.1, ge=0, lt=1, description="Chance that a sample gets another's view.")
@@ -69,14 +70,22 @@ class ModelSettings(Options):
     """What classifiers and clusterers share."""
 
     views: dict[str, ViewSettings] | None = Field(None, description="By default every view in the data.")
+    encoders: dict[Kind, EncoderChoice] | None = Field(
+        None, description="The encoder for each kind of view that names none, in place of the default."
+    )
     head: HeadChoice = _named("exp", "Turns features into evidence.")
     pseudo_view: bool = Field(True, description="Add an opinion from all views' features together.")
     divergence: DivergenceChoice = _named("phd", "Penalises evidence for wrong classes.")
     prior: Literal["uniform", "class_frequency"] = Field("uniform", description="The divergence's target.")
     rule: RuleChoice = _named("simplified_dst", "Fuses the views' opinions.")
     gate: bool = Field(True, description="Discount a reading that is far from the training data.")
+    cross_check: bool = Field(True, description="Discount a view that is at odds with the others.")
     train: TrainSettings = Field(TrainSettings(), description="The training loop.")
     device: str = Field("auto", description="cpu, cuda, cuda:1, ...; auto takes a GPU when there is one.")
+
+    def encoder_for(self, kind: Kind) -> Encoder:
+        """Return the encoder for a view of this kind that names none."""
+        return TypeAdapter(EncoderChoice).validate_python({**DEFAULT_ENCODERS, **(self.encoders or {})}[kind])
 
 
 class ClassifierSettings(ModelSettings):

@@ -20,7 +20,7 @@ class Mlp(Encoder):
 
     name: ClassVar[str] = "mlp"
     hidden: tuple[PositiveInt, ...] = Field((256,), min_length=1, description="The width of each layer.")
-    dropout: float = Field(0.2, ge=0, lt=1, description="The share of features hidden in training.")
+    dropout: float = Field(0.3, ge=0, lt=1, description="The share of features hidden in training.")
     whiten: bool = Field(True, description="Damp the directions in which a class varies.")
     compress: bool = Field(True, description="Take the square root of columns that are never negative.")
 
