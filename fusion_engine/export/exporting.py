@@ -89,6 +89,7 @@ def _sensor(spec: ViewSpec) -> SensorEntry:
         timeout_s = max(3 / rate_hz, gap_s, _LEAST_TIMEOUT_S)
     if spec.window:  # Whatever a window uses in batch, it must use live.
         timeout_s = max(timeout_s, spec.window.length_s)
+    # A healthy sensor soon beats its record: wheels that turn steadily give one value for minutes.
     repeat_s = spec.origin.get("longest_repeat_s")
     return SensorEntry(
         name=spec.name,
@@ -97,7 +98,7 @@ def _sensor(spec: ViewSpec) -> SensorEntry:
         dtype=spec.dtype if spec.is_image else "float32",
         channels=list(spec.channels) if spec.channels else None,
         timeout_s=round(timeout_s, 6),
-        frozen_after_s=None if repeat_s is None else round(repeat_s + timeout_s, 6),
+        frozen_after_s=None if repeat_s is None else round(2 * repeat_s + timeout_s, 6),
         origin=spec.origin,
     )
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fusion_engine.export.blame import blame, refusal
 from fusion_engine.export.probes import made_up_rows, step_probes
+from fusion_engine.export.shortening import shortened
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.opinion import Opinion
@@ -31,7 +32,7 @@ class Step(nn.Module):
             state, opinion = self.model.filter.step(state, Opinion(opinion.weight * counts), dt_s.reshape(1))
         answer = self.model.answer(opinion, judged.usable, self.model.filter is not None)
         marks = (answer.prediction_set, judged.status, answer.uncertainty, judged.conflict, answer.abstain)
-        return torch.cat([part.reshape(-1).float() for part in (answer.probability, *marks)]), state
+        return torch.cat([part.reshape(1, -1).float() for part in (answer.probability, *marks)], 1), state
 
 
 def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
@@ -58,11 +59,16 @@ def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, Tensor, fl
 
     def smooth(outputs: list[np.ndarray]) -> np.ndarray:
         """Sets, statuses and abstention come from thresholds, which rounding may tip either way."""
-        answer, state = outputs
+        (answer,), state = outputs
         return np.concatenate([answer[: model.classes], answer[-3:-1], np.arcsinh(state.ravel()) / 10])
 
     try:
         graph = trace(step, probes[0], ["readings", "state"], ["answer", "next_state"])
-        return graph, step.start, largest_difference(graph, step, probes, smooth)
+        difference = largest_difference(graph, step, probes, smooth)
     except TracingError as error:
         raise blame(model, error) from error
+    short = shortened(graph)
+    try:
+        return short, step.start, largest_difference(short, step, probes, smooth)
+    except TracingError:  # Shortening only saves time, so it is never a reason to refuse a plugin.
+        return graph, step.start, difference

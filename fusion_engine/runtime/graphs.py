@@ -29,10 +29,12 @@ class Outcome(NamedTuple):
     state: np.ndarray
 
 
-def open_graph(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+def open_graph(graph: bytes, threads: int, tiny: bool = False) -> onnxruntime.InferenceSession:
+    """Return a session. A `tiny` graph's operators gain nothing from threads or from sharing buffers."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.intra_op_num_threads, options.inter_op_num_threads = 1 if tiny else threads, 1
     options.log_severity_level = 3
+    options.enable_mem_reuse = not tiny
     # Idle workers would otherwise keep a robot's cores busy between frames.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
@@ -49,8 +51,7 @@ class Graphs:
 
     def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
         sessions = {
-            # The step's operators are too small to share between threads.
-            name: open_graph(_verified(folder / name, checksum), 1 if name == STEP_GRAPH else threads)
+            name: open_graph(_verified(folder / name, checksum), threads, name == STEP_GRAPH)
             for name, checksum in manifest.checksums.items()
         }
         sensors = {entry.name: (index, entry) for index, entry in enumerate(manifest.sensors)}
