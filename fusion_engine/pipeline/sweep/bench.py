@@ -27,26 +27,24 @@ class Bench:
         self._overrides = {**overrides, "sweep": None, "data.split.seed": self.base.split_seed}
         self._opened: dict[str, Dataset] = {}
 
-    def pipeline(self, trial: Trial) -> Pipeline:
-        changes = dict(trial.setting.changes)
+    def pipeline(self, setting: Setting, seed: int) -> Pipeline:
+        changes = dict(setting.changes)
         if isinstance(changes.get("data.path"), str):
             changes["data.path"] = str(self._path.parent / Path(changes["data.path"]).expanduser())
         # Overrides apply in order, and the setting's must come last.
         kept = {key: value for key, value in self._overrides.items() if key not in changes}
         try:
-            return load_pipeline(self._path, kept | changes | {"seed": trial.seed})
+            return load_pipeline(self._path, kept | changes | {"seed": seed})
         except SettingsError as error:
             cause = error.__cause__ or error
-            raise SettingsError(
-                f'{self._path}, in the sweep\'s setting "{trial.setting.name}": {cause}'
-            ) from error
+            raise SettingsError(f'{self._path}, in the sweep\'s setting "{setting.name}": {cause}') from error
 
     def basis(self, settings: Iterable[Setting]) -> dict[str, str]:
         """Check the settings and open their data. Return digests of all that a resumed sweep must share."""
         values = self.base.model_dump(mode="json", exclude={"sweep", "device", "seed"})
         basis = {f'"{key}"': digest(value) for key, value in values.items()}
         basis["the seed of the split"] = str(self.base.split_seed)
-        pipelines = (self.pipeline(Trial(setting, 0)) for setting in settings)
+        pipelines = (self.pipeline(setting, 0) for setting in settings)
         for key, pipeline in {_data_key(pipeline): pipeline for pipeline in pipelines}.items():
             basis[f"the content of its data ({key[:6]})"] = digest(
                 self._data(pipeline).info.get("fingerprint")
@@ -56,7 +54,7 @@ class Bench:
     def train(self, trial: Trial, checkpoint: Path) -> Outcome:
         """Return the trial's metrics. Whatever goes wrong in it, in a plugin too, is only its outcome."""
         try:
-            pipeline = self.pipeline(trial)
+            pipeline = self.pipeline(trial.setting, trial.seed)
             data = self._data(pipeline)
             # A trial on vectors is quicker to repeat than to save at every epoch.
             is_slow = any(view.spec.is_image for view in data.views.values())

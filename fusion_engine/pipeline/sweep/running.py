@@ -65,7 +65,7 @@ def run_sweep(
     if study.best is None:
         (out / "best.yaml").unlink(missing_ok=True)
     else:
-        best = bench.pipeline(Trial(rows[study.best].setting, design.seeds[0]))
+        best = bench.pipeline(rows[study.best].setting, design.seeds[0])
         write_whole(out / "best.yaml", dump_pipeline(best.model_copy(update={"device": "auto"})))
     write_sweep_report(out / "report.html", study, dump_pipeline(bench.base))
     return Sweep(out, study)
