@@ -9,6 +9,7 @@ from inspect import isabstract
 from typing import Any, TypeVar
 
 import pluggy
+from torch import nn
 
 from fusion_engine.basics.errors import FusionWarning, PluginError, SettingsError, unknown
 from fusion_engine.components.base import Component
@@ -54,30 +55,70 @@ class Registry:
             package = (point.dist.name, point.dist.version) if point.dist else (None, None)
             try:
                 self.add([Entry(component, *package) for component in _offered(point.load())])
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # a script that was packaged may exit on import
                 self.broken[point.name] = cause = f"{type(error).__name__}: {error}"
                 warnings.warn(f'The plugin "{point.name}" failed to load. {cause}', FusionWarning, 2)
 
     def add(self, entries: list[Entry]) -> None:
         """Add all of `entries`, or none. Only a component registered by hand may be replaced."""
+        offered: dict[tuple[str, str], type[Component]] = {}
         for component in (entry.component for entry in entries):
-            if not (isinstance(component, type) and issubclass(component, tuple(KINDS.values()))):
-                raise PluginError(f"{component!r} is no subclass of a component: {', '.join(KINDS)}.")
-            if not hasattr(component, "name") or isabstract(component):
-                lacking = ", ".join(sorted(component.__abstractmethods__)) or "name"
-                raise PluginError(f"{component.__name__} must define {lacking}.")
-            if (taken := self.entries[component.kind].get(component.name)) and taken.package:
-                raise PluginError(f'{taken.package} has a {component.kind} "{component.name}". Rename yours.')
+            self._refuse_if_unsound(component)
+            if offered.setdefault((component.kind, component.name), component) is not component:
+                raise PluginError(f'It offers two of the {component.kind} "{component.name}". Rename one.')
         for entry in entries:
-            self.entries[entry.component.kind][entry.component.name] = entry
+            taken = self.entries[entry.component.kind].get(entry.component.name)
+            if not (taken and taken.package):
+                self.entries[entry.component.kind][entry.component.name] = entry
 
     def find(self, kind: str, name: str) -> Entry:
         if kind not in KINDS:
             raise SettingsError(unknown("kind of component", kind, KINDS))
         if name not in self.entries[kind]:
-            causes = "".join(f' The plugin "{p}" failed to load. {why}' for p, why in self.broken.items())
-            raise SettingsError(unknown(kind, name, self.entries[kind]) + causes)
+            raise SettingsError(unknown(kind, name, self.entries[kind]) + self.failures())
         return self.entries[kind][name]
+
+    def choose(self, kind: str, given: Any) -> Component:
+        """Return the component for a name, a mapping with a name and options, a class or an object."""
+        if kind == "encoder" and isinstance(given, nn.Module):
+            given = {"name": "module", "module": given}
+        if isinstance(given, type) and issubclass(given, Component):
+            self._refuse_if_unsound(given)
+            given = given.model_validate({})
+        if isinstance(given, Component):
+            self._refuse_if_unsound(type(given))
+            if given.kind != kind:
+                raise SettingsError(f'"{given.name}" is a {given.kind}, but this key takes a {kind}.')
+            return given
+        options = dict(given) if isinstance(given, dict) else {"name": given}
+        name = options.pop("name", None)
+        if not isinstance(name, str):
+            raise SettingsError(
+                f"Name the {kind}, alone or as in {{name: ..., option: value}}; got {given!r}."
+            )
+        return self.find(kind, name).component.model_validate(options)
+
+    def failures(self) -> str:
+        """Return a sentence for each plugin that failed to load, to follow a message about an absent name."""
+        return "".join(f' The plugin "{name}" failed to load. {why}' for name, why in self.broken.items())
+
+    def _refuse_if_unsound(self, component: Any) -> None:
+        if not (isinstance(component, type) and issubclass(component, tuple(KINDS.values()))):
+            raise PluginError(f"{component!r} is no subclass of a component: {', '.join(KINDS)}.")
+        if isabstract(component):
+            lacking = ", ".join(sorted(component.__abstractmethods__))
+            raise PluginError(f"{component.__name__} must define {lacking}.")
+        if "name" in component.model_fields or not isinstance(getattr(component, "name", None), str):
+            raise PluginError(
+                f'{component.__name__} must define its name, as in name: ClassVar[str] = "mine".'
+            )
+        # A saved model knows a component only by its name, so it would come back as the other one.
+        taken = self.entries[component.kind].get(component.name)
+        if taken and taken.package and taken.component is not component:
+            raise PluginError(
+                f'{taken.package} has a {component.kind} "{component.name}". '
+                f"Give {component.__name__} another name."
+            )
 
 
 def _offered(plugin: object) -> list[type[Component]]:

@@ -1,71 +1,157 @@
-"""Read a saved estimator. Nothing in the folder is ever imported or run."""
+"""Read a saved estimator. Nothing that the folder holds or names is imported or run, unless allowed."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import nn
 
 import fusion_engine
-from fusion_engine.basics.errors import DataError, PluginError
+from fusion_engine.basics.errors import DataError, PluginError, SettingsError, unknown
 from fusion_engine.components import registry
+from fusion_engine.components.code import NamesCode
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.estimators.saving import DESCRIPTION, FORMAT_VERSION, WEIGHTS
+from fusion_engine.estimators.saving import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    WEIGHTS,
+    components_in,
+    probe_features,
+)
 from fusion_engine.learning.model import FusionModel
 
 _ESTIMATORS = {"classify": "FusionClassifier", "cluster": "FusionClusterer"}
+_SAME_CODE = "Restore the code, or pass the module as it was built then: load(..., modules={view: module})."
 
 
-def load(folder: str | Path) -> Any:
-    """Return the classifier or clusterer in a folder that `run` or `save` wrote."""
-    folder = Path(folder)
-    description = read_description(folder)
-    for plugin in description["plugins"]:
+class _Plugin(BaseModel):
+    kind: str
+    name: str
+    package: str | None
+    version: str | None
+
+
+class _Description(BaseModel):
+    """What loading needs of model.json. `parameters` are numbers, so they can't name a component."""
+
+    task: Literal["classify", "cluster"]
+    classes: list[Any]
+    class_dtype: str
+    views: dict[str, ViewSpec]
+    filtered: bool
+    settings: dict[str, Any]
+    parameters: dict[str, bool | int | float]
+    plugins: list[_Plugin]
+    probes: dict[str, list[float]] = {}
+    summary: dict[str, Any]
+
+
+def load(
+    folder: str | Path, *, allow_code: bool = False, modules: Mapping[str, nn.Module] | None = None
+) -> Any:
+    """Return the classifier or clusterer in a folder that `run` or `save` wrote.
+
+    A model with your own torch module as an encoder needs one of these, to rebuild it:
+    allow_code: import the factory or class that the folder names. Only for a folder that you trust.
+    modules: a view's name to a module built like the one that trained. A copy gets the saved weights.
+    """
+    folder = Path(folder).expanduser()
+    saved = _read_description(folder)
+    for plugin in saved.plugins:
         _require(plugin, folder)
-    estimator = getattr(fusion_engine, _ESTIMATORS[description["task"]])()
-    settings = estimator.settings_class.parse(description["settings"])
+    estimator = getattr(fusion_engine, _ESTIMATORS[saved.task])()
+    _supply(modules or {}, saved.settings)
+    settings = estimator.settings_class.parse(saved.settings)
+    if not allow_code:
+        _refuse_code(settings, folder)
     # The device that it was trained on says nothing of this machine.
-    given = {**description["settings"], **description["parameters"], "device": "auto"}
+    given = {**saved.settings, **saved.parameters, "device": "auto"}
     estimator.set_params(**{key: given[key] for key in estimator.get_params(deep=False) if key in given})
-    estimator.classes_ = np.array(description["classes"], dtype=description["class_dtype"])
-    stored = {name: ViewSpec.parse(spec) for name, spec in description["views"].items()}
+    estimator.classes_ = np.array(saved.classes, dtype=saved.class_dtype)
     with torch.random.fork_rng([]):
-        estimator.model_ = FusionModel(settings, stored, len(estimator.classes_), description["filtered"])
-    try:
-        estimator.model_.load_state_dict(load_file(folder / WEIGHTS))
-    except (OSError, SafetensorError, RuntimeError) as error:
-        raise DataError(f'"{folder / WEIGHTS}" is missing or damaged: {error}') from error
-    estimator.summary_ = description["summary"]
+        estimator.model_ = FusionModel(settings, saved.views, len(saved.classes), saved.filtered)
+    _restore(estimator.model_, saved, folder)
+    estimator.summary_ = saved.summary
     return estimator
 
 
-def read_description(folder: Path) -> dict[str, Any]:
-    """Return the content of a run's model.json."""
+def _read_description(folder: Path) -> _Description:
     try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
-        newer = description["format_version"] > FORMAT_VERSION
+        content = json.loads((folder / DESCRIPTION).read_bytes())
+        if content["format_version"] <= FORMAT_VERSION:
+            return _Description.model_validate(content)
     except OSError as error:
         raise DataError(f'"{folder}" holds no model: it has no {DESCRIPTION}. Give a run folder.') from error
     except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f'"{folder / DESCRIPTION}" is damaged: {error}') from error
-    if newer:
+        cause = f"see {error.errors()[0]['loc'][0]}" if isinstance(error, ValidationError) else error
         raise DataError(
-            f'"{folder}" has format version {description["format_version"]}, and this engine reads up to '
-            f"{FORMAT_VERSION}. Upgrade evidential-fusion-engine."
-        )
-    return description
+            f'"{folder / DESCRIPTION}" is damaged: {cause}. Restore it, or train again.'
+        ) from error
+    raise DataError(
+        f'"{folder}" has format version {content["format_version"]}, and this engine reads up to '
+        f"{FORMAT_VERSION}. Upgrade evidential-fusion-engine."
+    )
 
 
-def _require(plugin: dict[str, Any], folder: Path) -> None:
-    if plugin["name"] in registry().entries[plugin["kind"]]:
+def _require(plugin: _Plugin, folder: Path) -> None:
+    entry = registry().entries.get(plugin.kind, {}).get(plugin.name)
+    # A class that was registered by hand may stand for a package's; another package's namesake may not.
+    if entry and not (entry.package and plugin.package and entry.package != plugin.package):
         return
     fix = (
-        f"Install the package {plugin['package']} (it was trained with {plugin['version']})."
-        if plugin["package"]
+        f"Install the package {plugin.package} (it was trained with {plugin.version})."
+        if plugin.package
         else "Pass its class to fusion_engine.register before loading."
     )
-    causes = "".join(f' The plugin "{name}" failed to load. {why}' for name, why in registry().broken.items())
-    raise PluginError(f'The model in "{folder}" needs the {plugin["kind"]} "{plugin["name"]}". {fix}{causes}')
+    namesake = f" The one from {entry.package} only shares its name." if entry else ""
+    raise PluginError(
+        f'The model in "{folder}" needs the {plugin.kind} "{plugin.name}". {fix}{namesake}{registry().failures()}'
+    )
+
+
+def _supply(modules: Mapping[str, nn.Module], settings: dict[str, Any]) -> None:
+    """Put each module into its view's settings, and into the defaults that those came from."""
+    defaults = settings.get("encoders") or {}
+    own = {
+        name: encoder
+        for name, view in (settings.get("views") or {}).items()
+        for encoder in (defaults.get("vector"), view.get("neck"), view.get("encoder"))
+        if isinstance(encoder, dict) and encoder.get("name") == "module"
+    }
+    for name, module in modules.items():
+        if name not in own:
+            raise SettingsError(f"modules: {unknown('view with a module of its own', name, own)}")
+        for encoder in [own[name], *(default for default in defaults.values() if default == own[name])]:
+            encoder["module"] = module
+
+
+def _refuse_code(settings: Any, folder: Path) -> None:
+    named = {part.named_code() for part in components_in(settings) if isinstance(part, NamesCode)}
+    if code := ", ".join(sorted(filter(None, named))):
+        raise PluginError(
+            f'The model in "{folder}" would run Python code: {code}. If you trust that, add --allow-code, '
+            "or from Python allow_code=True. Or build the module yourself: load(..., modules={view: module})."
+        )
+
+
+def _restore(model: FusionModel, saved: _Description, folder: Path) -> None:
+    try:
+        model.load_state_dict(load_file(folder / WEIGHTS))
+    except (OSError, SafetensorError) as error:
+        raise DataError(f'"{folder / WEIGHTS}" is missing or damaged: {error}') from error
+    except RuntimeError as error:
+        fix = _SAME_CODE if saved.probes else "It is damaged, or a plugin has changed since training."
+        cause = " ".join(str(error).split())[:400]
+        raise DataError(f'"{folder / WEIGHTS}" does not fit the model: {cause} {fix}') from error
+    for name, features in probe_features(model).items():
+        then = saved.probes.get(name, features)
+        if not np.allclose(features, then, rtol=0, atol=1e-3 * np.abs(then).max() + 1e-6):
+            raise PluginError(
+                f'The encoder of view "{name}" no longer does what it did in training. {_SAME_CODE}'
+            )

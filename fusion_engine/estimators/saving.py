@@ -7,12 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 from safetensors.torch import save_file
 
 from fusion_engine.basics.errors import FusionError
 from fusion_engine.components import Component, registry
+from fusion_engine.components.code import NamesCode
+from fusion_engine.components.probes import probe_rows
+from fusion_engine.learning.model import FusionModel
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, PIPELINE = "model.json", "model.safetensors", "pipeline.yaml"
@@ -39,7 +43,8 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         "parameters": {
             k: v for k, v in parameters.items() if k not in settings and isinstance(v, int | float)
         },
-        "plugins": [dict(items) for items in dict.fromkeys(_plugins(model.settings))],
+        "plugins": _plugins(model.settings),
+        "probes": probe_features(model),
         "summary": estimator.summary_,
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -57,12 +62,40 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
             (staged / name).replace(folder / name)
 
 
-def _plugins(settings: Any) -> Iterator[tuple[tuple[str, str | None], ...]]:
-    """Yield the kind, name, package and version of every component in `settings`."""
+def components_in(settings: Any) -> Iterator[Component]:
+    """Yield every component in `settings`, however deep."""
     if isinstance(settings, Component):
-        entry = registry().entries[settings.kind].get(settings.name)
-        package, release = (entry.package, entry.version) if entry else (None, None)
-        yield (("kind", settings.kind), ("name", settings.name), ("package", package), ("version", release))
-    elif isinstance(settings, BaseModel | dict):
-        for value in dict(settings).values():
-            yield from _plugins(value)
+        yield settings
+    if isinstance(settings, BaseModel | dict):
+        settings = list(dict(settings).values())
+    for value in settings if isinstance(settings, list | tuple) else ():
+        yield from components_in(value)
+
+
+@torch.no_grad()
+def probe_features(model: FusionModel) -> dict[str, list[float]]:
+    """Return a few of each view's features for fixed rows, if a user's code computes any; else nothing.
+
+    Weights fit any code with the same layers, so only these tell that it is still the code that trained.
+    """
+    if not any(isinstance(component, NamesCode) for component in components_in(model.settings)):
+        return {}
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        vectors = [model.describe(name, probe_rows(spec, 4)) for name, spec in model.specs.items()]
+        features = [x.nan_to_num().flatten() for x in model.features(vectors)]
+    return {name: x[:: len(x) // 32 | 1].tolist() for name, x in zip(model.specs, features, strict=True)}
+
+
+def _plugins(settings: Any) -> list[dict[str, str | None]]:
+    """Return the kind, name, package and version of every component in `settings`."""
+    found = {}
+    for component in components_in(settings):
+        entry = registry().entries[component.kind].get(component.name)
+        found[component.kind, component.name] = {
+            "kind": component.kind,
+            "name": component.name,
+            "package": entry.package if entry else None,
+            "version": entry.version if entry else None,
+        }
+    return list(found.values())

@@ -1,11 +1,12 @@
-"""The built-in encoders of vectors and series."""
+"""The built-in encoders of vectors and series, and the one that wraps a user's module."""
 
 from fusion_engine.components import Component, hookimpl
 from fusion_engine_plugins.encoders.conv1d import Conv1d
 from fusion_engine_plugins.encoders.identity import Identity
 from fusion_engine_plugins.encoders.mlp import Mlp
+from fusion_engine_plugins.encoders.own_module import OwnModule
 
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return [Identity, Mlp, Conv1d]
+    return [Identity, Mlp, Conv1d, OwnModule]
