@@ -48,7 +48,7 @@ def run_step(step: str, folder: Path) -> None:
 
 
 def measure(step: str, folder: Path, scans: int) -> dict[str, float]:
-    """Return a step's seconds and peak megabytes. This process stays small, as a child's peak starts at it."""
+    """Return a step's seconds and peak megabytes. The parent stays small: a child's peak starts at it."""
     command = [
         sys.executable,
         "-m",

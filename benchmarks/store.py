@@ -1,10 +1,9 @@
 """Shuffled reads against zarr, and .sens import against a plain loop: python -m benchmarks.store"""
 
-import shutil
 import zlib
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 import zarr
@@ -65,10 +64,9 @@ def plain_loop(files: list[Path], every: int) -> None:
                 np.frombuffer(zlib.decompress(file.read(frame.depth_bytes)), "<u2").reshape(DEPTH_SIZE[::-1])
 
 
-def sens_import(title: str, source: Path, files: list[Path], every: int, store: Path) -> list[object]:
+def sens_import(title: str, source: Path, files: list[Path], every: int, folder: Path) -> list[object]:
     def imported() -> None:
-        import_data(source, store, {"every": every})
-        shutil.rmtree(store)
+        import_data(source, mkdtemp(dir=folder), {"every": every})
 
     times = side_by_side(lambda: plain_loop(files, every), imported, repeats=5)
     return row(f"{title}; a loop that only decodes", len(files) * SCAN_FRAMES // every, *times)
@@ -89,11 +87,11 @@ def main() -> None:
     depths = [np.asarray(Image.open(file)) for file in sorted(real.glob("*.depth.png"))]
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        files, store = write_scans(folder / "scans", photos, depths), folder / "scans.zarr"
+        files = write_scans(folder / "scans", photos, depths)
         rows = [
             shuffled_reads(folder, photos),
-            sens_import(f"Import of {SCANS} .sens files", folder / "scans", files, EVERY, store),
-            sens_import("Import of one .sens file", files[0], files[:1], 1, store),
+            sens_import(f"Import of {SCANS} .sens files", folder / "scans", files, EVERY, folder),
+            sens_import("Import of one .sens file", files[0], files[:1], 1, folder),
         ]
     print_table(["Work; baseline", "Baseline, frames/s", "Engine, frames/s", "Ratio"], rows)
 

@@ -160,7 +160,8 @@ class _Import:
             self.readers[path] = reader
             return
         members = [item for item in path.iterdir() if item.name[0] != "."] if path.is_dir() else []
-        found, passed_over = {}, []
+        found: dict[Path, Reader | None] = {}
+        passed_over = []
         for member in sorted(set(members) - {output}, key=natural_order):
             candidate = choose_reader(member, choice) if member.is_file() else None
             if candidate and _score(candidate, member) > 0:

@@ -217,9 +217,7 @@ class StoreBuilder:
             layout.write_group(self._store / group)
         for name, column in columns.items():
             layout.write_column(self._store / name, column)
-        content = {
-            name: hashlib.sha256(column.view(np.uint8)).hexdigest() for name, column in columns.items()
-        }
+        content = {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in columns.items()}
         info = {"generated": False, "reader": None, **info, "notes": list(dict.fromkeys(notes))}
         info |= {
             "skipped": [*info.get("skipped", ()), *self.skipped],

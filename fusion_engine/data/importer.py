@@ -163,7 +163,7 @@ def _pieces(part: Part, limit: int | None, stop: threading.Event) -> Iterator[Ro
 
 
 def _spool(pieces: Iterable[Rows], folder: Path) -> IO[bytes] | DataError:
-    file = SpooledTemporaryFile(_SPOOL_BYTES, dir=folder)  # noqa: SIM115 - whoever replays it closes it
+    file = SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))  # noqa: SIM115 - closed after its replay
     try:
         for rows in pieces:
             pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)

@@ -22,7 +22,7 @@ def natural_order(name: object) -> list[Any]:
 
 
 def files_under(path: Path) -> Iterator[Path]:
-    """Give a file itself, or the files below a folder, through links. Stores and hidden files are left out."""
+    """Give a file itself, or the files below a folder, through links, but no stores or hidden files."""
     if not path.is_dir():
         yield path
         return

@@ -84,7 +84,7 @@ def test_a_bad_part_stops_the_import_or_is_skipped_whole(tmp_path):
 
 
 def test_nothing_readable_is_an_error_with_the_cause(tmp_path):
-    with pytest.raises(DataError, match="no samples. file0: Cut"):
+    with pytest.raises(DataError, match=r"no samples\. file0: Cut"):
         import_plan(files(failures=dict.fromkeys(range(6), DataError("Cut."))), tmp_path / "s", skip_bad=True)
 
 

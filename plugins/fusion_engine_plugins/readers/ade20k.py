@@ -33,7 +33,7 @@ class Ade20k(pictures.PictureReader):
 
     def plan(self, path: Path, window: Window | None = None) -> Plan:
         root = _root(path)
-        labels = {}
+        labels: dict[str, str] = {}
         for number, line in enumerate((root / _CATEGORIES).read_text("utf-8-sig", "replace").splitlines(), 1):
             if len(words := line.split(maxsplit=1)) == 1:
                 raise DataError(

@@ -77,16 +77,18 @@ def kind_of(image: Image.Image) -> ImageKind:
     return "grey" if image.mode in ("1", "L", "LA") else "colour"
 
 
-def decode(source: Path | bytes, spec: ViewSpec, name: object = None) -> np.ndarray:
-    """Return an image file as one row of the view `spec`."""
+def decode(source: Path | bytes, spec: ViewSpec, name: object = None, least: float = 1.0) -> np.ndarray:
+    """Return an image file as one row of the view `spec`.
+
+    A JPEG is halved while it is decoded, which is nearly free, down to `least` times the stored size.
+    """
     with opened(source, name) as image:
         if (kind_of(image) == "depth") != (spec.kind == "depth"):
             raise DataError(
                 f'{name or source} is a {kind_of(image)} image, but view "{spec.name}" holds {spec.kind}. '
                 "Depth needs 16 bits and a view of its own; the reader's `pattern` tells views apart."
             )
-        # A JPEG shrinks by halves almost for free while it is decoded.
-        image.draft(None, (spec.shape[1], spec.shape[0]))
+        image.draft(None, (round(least * spec.shape[1]), round(least * spec.shape[0])))
         ImageOps.exif_transpose(image, in_place=True)
         pixels = resized(image, spec.kind, spec.shape)
         return to_millimetres(pixels, 1000 if image.mode == "F" else 1) if spec.kind == "depth" else pixels

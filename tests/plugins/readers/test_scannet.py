@@ -61,6 +61,11 @@ def test_frames_equal_what_pillow_decodes(scan, frames, read, shrunk, colour, de
     assert (store.labels.tolist(), store.info["generated"]) == (["Kitchen"] * 2, False)
 
 
+def test_decoding_at_a_smaller_scale_stays_close(scan, frames, read, shrunk):
+    found = read(scan("scene0001_00"), size=13).views["rgb"][0].astype(int)
+    assert np.abs(found - shrunk(BytesIO(coded(frames[0][0], "JPEG")), 13)).mean() < 4
+
+
 def test_frames_that_are_not_kept_are_not_decoded(scan, read):
     path = scan("scene0001_00", count=5, garbled=(1, 3))
     assert read(path, every=2, size=8).ids.tolist() == [f"scene0001_00/{n}" for n in (0, 2, 4)]

@@ -159,7 +159,7 @@ class Mat(Reader):
         return views, names
 
     def _labels(self, variables: dict[str, Any], lengths: set[int]) -> tuple[str | None, np.ndarray | None]:
-        found = {}
+        found: dict[str, Any] = {}
         for name, value in variables.items() if self.labels != "none" else ():
             is_named = name == self.labels if self.labels else bool(LABEL_NAME.fullmatch(name))
             vector = as_vector(value)

@@ -41,7 +41,7 @@ def as_vector(value: Any) -> np.ndarray | None:
     if is_text_list(value):
         return np.array(value)
     if isinstance(value, list) and value:
-        items = [as_vector(item) for item in value]
+        items: list[Any] = [as_vector(item) for item in value]
         if any(item is None for item in items):
             return None
         if all(np.size(item) == 1 for item in items):
@@ -122,7 +122,7 @@ def blank_rows(view: Any) -> np.ndarray:
 def presence_of(value: Any, count: int, views: int) -> np.ndarray | None:
     """Return (V, N) from a table of 0 and 1, or from a cell with each view's mask or sample numbers."""
     if isinstance(value, list) and len(value) == views:
-        vectors = [as_vector(item) for item in value]
+        vectors: list[Any] = [as_vector(item) for item in value]
         if all(is_binary(vector) and np.size(vector) == count for vector in vectors):
             return np.array(vectors, bool)
         masks = [as_mask(vector, count, first_number(vectors)) for vector in vectors]

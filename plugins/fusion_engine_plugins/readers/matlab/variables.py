@@ -62,7 +62,7 @@ def load_variables(path: Path, names: list[str] | None = None) -> dict[str, Any]
 
 
 def _flattened(variables: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in variables.items():
         if isinstance(value, dict):
             flat |= {f"{name}.{field}": inner for field, inner in _flattened(value).items()}

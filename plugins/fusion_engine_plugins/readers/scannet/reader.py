@@ -174,8 +174,9 @@ def _stamps(times_us: list[int]) -> list[int]:
 
 
 def _read_exported(files: dict[str, Path], specs: list[ViewSpec]) -> dict[str, np.ndarray]:
+    decode = partial(pictures.decode, least=sens.LEAST_DECODED)
     return {
-        spec.name: pictures.decode(files[spec.name], spec) if spec.is_image else _read_pose(files[spec.name])
+        spec.name: decode(files[spec.name], spec) if spec.is_image else _read_pose(files[spec.name])
         for spec in specs
         if spec.name in files
     }

@@ -21,6 +21,8 @@ MAX_NAME_BYTES = 4096
 MAX_IMAGE_BYTES = 256 << 20
 RAW, PNG, JPEG = 0, 1, 2
 ZLIB = 1
+# A quarter of ScanNet's 968 rows is 242. That is near enough to 256, and much faster than a half.
+LEAST_DECODED = 0.9
 _START = struct.Struct("<IQ")
 # Calibration; codings of colour and depth; their widths and heights; depth units a metre; frames.
 _FORMAT = struct.Struct("<256s2i4IfQ")
@@ -125,7 +127,7 @@ def decode_frame(path: Path, header: Header, frame: Frame, colour_spec: ViewSpec
     except (ValueError, zlib.error) as error:
         raise DataError(f"{where} can't be decoded: {error}. Download the scan again.") from error
     if colour and header.colour_coding != RAW:
-        views["rgb"] = pictures.decode(colour, colour_spec, where)
+        views["rgb"] = pictures.decode(colour, colour_spec, where, LEAST_DECODED)
     return views
 
 
