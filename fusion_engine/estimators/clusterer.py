@@ -69,7 +69,7 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
     ) -> Self:
         """Cluster every row of `views`: a dict of name to array, a list of arrays, or a store.
 
-        `y` is ignored, as are a store's labels, groups and split. `sequence` and `stamp` serve only a `filter`.
+        `y` is ignored, as are stored labels, groups and split. Only a `filter` uses `sequence` and `stamp`.
         """
         settings = self._settings()
         data = _unlabelled(self._to_fit(views, sequence=sequence, stamp=stamp), settings)

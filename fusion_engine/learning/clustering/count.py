@@ -35,7 +35,7 @@ def choose_count(
     (_, count, silhouette, kept), *others = sorted(tried, reverse=True)
     reason = (
         f"Chose {count} clusters, of 2 to {most}: they keep {kept:.0%} of the links between neighbours, "
-        f"their silhouette is {silhouette:.2f}, and one more cut would cost {jumps[count]:.1f} times the last."
+        f"their silhouette is {silhouette:.2f}, and a further cut costs {jumps[count]:.1f} times the last."
     )
     if others:
         reason += f" Next best: {', '.join(str(other[1]) for other in others[:2])}."
