@@ -49,9 +49,7 @@ def export(
     if loss := manifest.checks.get("int8"):
         say(f"int8 keeps {percent(loss['agreement'])} of the labels of {loss['samples']:,} samples.")
         if "accuracy" in loss:
-            say(
-                f"Accuracy: {percent(loss['accuracy'])} in int8, {percent(loss['float_accuracy'])} in float32."
-            )
+            say(f"Accuracy: {percent(loss['accuracy'])}, and {percent(loss['float_accuracy'])} in float32.")
     say(f"Wrote {folder}.")
 
 
@@ -81,7 +79,7 @@ def replay(
 
     from fusion_engine.cli.dashboard import dashboard
     from fusion_engine.data.dataset import Dataset
-    from fusion_engine.export.recordings import open_recordings
+    from fusion_engine.export.recordings import holds_rows, open_recordings
     from fusion_engine.export.replay import Drop, Replay
     from fusion_engine.pipeline.folder import new_folder
     from fusion_engine.pipeline.predictions import save_predictions
@@ -89,7 +87,7 @@ def replay(
 
     if out and (out.is_dir() or (out.exists() and not overwrite)):
         raise SettingsError(f"{out} exists. Give --out a new CSV file, or add --overwrite to replace one.")
-    live = LiveFusion(folder, threads=threads)
+    live = LiveFusion(folder, threads=threads, whole_rows=holds_rows(recording))
     drops = [Drop.parse(text, list(live.counts)) for text in drop or ()]
     with dashboard() as watch:
         played = Replay(live).play(open_recordings(recording, live.manifest, cache), drops, speed, watch)

@@ -13,7 +13,6 @@ from fusion_engine.data.views import ViewSpec
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.opinion import Opinion
-from fusion_engine.settings.model import DEFAULT_ENCODERS, ViewSettings
 
 # A module with the shape of its input.
 Trial = tuple[nn.Module, tuple[int, ...]]
@@ -23,7 +22,7 @@ def refusal(component: Any, cause: object, view: str | None = None) -> PluginErr
     where = f' of view "{view}"' if view else ""
     return PluginError(
         f'The {component.kind} "{component.name}"{where} can\'t be exported: {cause}. Train with another '
-        f"{component.kind}, or write this one with operators that ONNX has, and no branch on a tensor's value."
+        f"{component.kind}, or make this one use only ONNX's operators, and never branch on a value."
     )
 
 
@@ -54,9 +53,9 @@ def _trials(model: FusionModel) -> Iterator[tuple[Component, Callable[[], Trial]
         if view.head and view.head != settings.head:
             yield view.head, partial(_head, view.head, classes)
         if (backbone := model.backbone(name)) is not None:
-            neck = view.neck or ViewSettings.parse({"encoder": DEFAULT_ENCODERS["vector"]}).encoder
+            neck = view.neck or settings.encoder_for("vector")
             features = ViewSpec(name=name, kind="vector", shape=(backbone.width,))
-            yield neck, partial(_encoder, neck, features)  # type: ignore[misc,arg-type]
+            yield neck, partial(_encoder, neck, features)
         elif view.encoder and not model.is_costly(name):
             yield view.encoder, partial(_encoder, view.encoder, model.specs[name])
 

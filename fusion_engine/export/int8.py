@@ -79,7 +79,7 @@ def _before_the_network(model: Any) -> list[str]:
 
 @torch.no_grad()
 def measure(estimator: Any, graphs: Mapping[str, bytes], data: Dataset, progress: Progress) -> dict[str, Any]:
-    """Return the share of labels that int8 leaves unchanged and, given labels, both accuracies; unfiltered."""
+    """Return the share of unfiltered answers that int8 leaves alone and, given labels, both accuracies."""
     model, vectors = estimator.model_, []
     for name, source in model.sources.items():
         view = data.views[source]

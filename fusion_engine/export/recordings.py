@@ -14,6 +14,7 @@ from fusion_engine.components.importing import choose_reader, open_data
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.layout import is_store
 from fusion_engine.data.views import ViewSpec
+from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest, SensorEntry
 
 _ROWS_AT_ONCE = 64
@@ -36,6 +37,11 @@ def sensor_spec(entry: SensorEntry, manifest: Manifest) -> ViewSpec:
     return ViewSpec.parse({**known, "window": manifest.window})
 
 
+def holds_rows(paths: Sequence[Path]) -> bool:
+    """Tell whether these are stores, whose windows are already cut."""
+    return any(map(is_store, paths))
+
+
 def open_recordings(
     paths: Sequence[Path], manifest: Manifest, cache: Path | None = None
 ) -> Iterator[Recording]:
@@ -43,7 +49,7 @@ def open_recordings(
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")
-    if manifest.window is None or any(map(is_store, paths)):
+    if manifest.window is None or holds_rows(paths):
         yield from stored_recordings(open_data(paths, manifest.reader, cache=cache), manifest)
         return
     reader = choose_reader(paths) or choose_reader(paths, manifest.reader)
@@ -75,8 +81,7 @@ def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
     order = np.lexsort((np.arange(len(data)) if data.stamp_ns is None else data.stamp_ns, codes))
     for name, rows in zip(names, np.split(order, np.cumsum(lengths)[:-1]), strict=True):
         stamps_ns = np.arange(len(rows)) * NS_PER_S if data.stamp_ns is None else data.stamp_ns[rows]
-        events = _rows(data, rows, stamps_ns, [entry.name for entry in sensors])
-        yield str(name), events if manifest.window is None else _unrolled(events, manifest)
+        yield str(name), _rows(data, rows, stamps_ns, [entry.name for entry in sensors])
 
 
 def _rows(data: Dataset, rows: np.ndarray, stamps_ns: np.ndarray, names: list[str]) -> Iterator[Event]:
@@ -89,35 +94,9 @@ def _rows(data: Dataset, rows: np.ndarray, stamps_ns: np.ndarray, names: list[st
                 yield Event(int(stamps_ns[start + index]), name, reading)
 
 
-def _unrolled(rows: Iterable[Event], manifest: Manifest) -> Iterator[Event]:
-    """Give stored windows as readings again, each stretch of time once."""
-    length_ns = Grid.starting(0, **manifest.window or {}).length_ns
-    kinds = {entry.name: entry.kind for entry in manifest.sensors}
-    reached_ns: dict[str | None, int] = {}
-    waiting: list[Event] = []
-    first_end_ns = None
-    for end_ns, name, row in rows:
-        first_end_ns = end_ns if first_end_ns is None else first_end_ns
-        start_ns = end_ns - length_ns
-        waiting.sort(key=lambda event: event.stamp_ns)
-        yield from (event for event in waiting if event.stamp_ns < start_ns)
-        waiting = [event for event in waiting if event.stamp_ns >= start_ns]
-        if row is None:
-            continue
-        if kinds[str(name)] == "series":
-            stamps_ns = start_ns + np.arange(len(row)) * length_ns // len(row)
-            fresh = np.flatnonzero(stamps_ns >= reached_ns.get(name, start_ns))
-            waiting += [Event(int(stamps_ns[step]), name, row[step]) for step in fresh]
-        else:
-            # The first reading sets the grid. Later ones are stamped where only their own window ends.
-            waiting.append(Event(start_ns if end_ns == first_end_ns else end_ns - 1, name, row))
-        reached_ns[name] = end_ns
-    yield from sorted(waiting, key=lambda event: event.stamp_ns)
-
-
-def with_estimates(events: Iterable[Event], manifest: Manifest) -> Iterator[Event]:
+def with_estimates(events: Iterable[Event], live: LiveFusion) -> Iterator[Event]:
     """Add an estimate at each row's stamp: after each distinct stamp, or at the end of each window."""
-    if manifest.window is None:
+    if live.window is None:
         last_ns = None
         for event in events:
             if last_ns is not None and event.stamp_ns != last_ns:
@@ -127,11 +106,11 @@ def with_estimates(events: Iterable[Event], manifest: Manifest) -> Iterator[Even
         if last_ns is not None:
             yield Event(last_ns)
         return
-    rates_hz = {entry.name: entry.origin.get("rate_hz") for entry in manifest.sensors}
+    rates_hz = {entry.name: entry.origin.get("rate_hz") for entry in live.manifest.sensors}
     grid, row, covered_ns = None, 0, 0
     for event in events:
         if grid is None:
-            grid, covered_ns = Grid.starting(event.stamp_ns, **manifest.window), event.stamp_ns
+            grid, covered_ns = Grid.starting(event.stamp_ns, **live.window), event.stamp_ns
         if event.stamp_ns >= grid.end(row):
             closed = int(grid.closed(event.stamp_ns))
             yield from (Event(grid.end(k)) for k in range(row, min(closed, row + _LONGEST_SILENCE_ROWS)))

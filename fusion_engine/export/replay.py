@@ -93,7 +93,7 @@ class Replay:
     ) -> Iterator[tuple[float, int, Assessment]]:
         first_ns: list[int] = []
         newest_ns: dict[str, int] = {}
-        windowed = self.live.manifest.window is not None
+        windowed = self.live.window is not None
 
         def dropped(event: Event) -> bool:
             if not first_ns:
@@ -103,7 +103,7 @@ class Replay:
 
         # Windows start at the first reading that gets through; rows go on even if none does.
         kept = (event for event in events if not (dropped(event) and windowed))
-        for event in with_estimates(kept, self.live.manifest):
+        for event in with_estimates(kept, self.live):
             stamp, began = np.datetime64(event.stamp_ns, "ns"), time.perf_counter()
             if event.sensor is None:
                 answer = self.live.estimate(stamp)
@@ -128,7 +128,7 @@ class Replay:
         return Assessment(**columns, status=status, classes=self.live.classes)
 
     def summary(self) -> dict[str, Any]:
-        """Return the counts and median latencies, as JSON values. A reading's age is taken at each estimate."""
+        """Return counts and median latencies, as JSON values. A reading's age is taken at each estimate."""
         views = {}
         for view in self.live.manifest.views:
             runs, seconds = self.live.encoder_runs.get(view.name, (0, 0.0))

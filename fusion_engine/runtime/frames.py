@@ -18,7 +18,7 @@ def as_frame(pixels: np.ndarray, entry: SensorEntry) -> np.ndarray:
     fits = pixels.ndim == len(entry.shape) and list(pixels.shape[2:]) == entry.shape[2:]
     if not (fits and pixels.dtype.name == entry.dtype and 0 < np.prod(pixels.shape[:2]) <= MOST_PIXELS):
         raise DataError(
-            f'A frame of "{entry.name}" is {pixels.dtype} with shape {pixels.shape}. Give {_FORMS[entry.kind]}.'
+            f'A frame of "{entry.name}" is {pixels.dtype} of shape {pixels.shape}. Give {_FORMS[entry.kind]}.'
         )
     if list(pixels.shape) == entry.shape:
         return pixels

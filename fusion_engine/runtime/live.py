@@ -31,6 +31,7 @@ class LiveFusion:
     timeout_s: the silence after which a sensor is stale, for all or by name. By default as in training.
     max_delay_s: how long after its stamp a reading may arrive and still be put in its place.
     queue_size: readings kept for each sensor between estimates. Past it, the oldest are dropped.
+    whole_rows: for a model trained on windows, take whole windows in place of raw readings.
 
     A stamp is in seconds, or a numpy `datetime64` or `timedelta64`. Any thread may call any method.
     """
@@ -43,16 +44,18 @@ class LiveFusion:
         timeout_s: float | Mapping[str, float] | None = None,
         max_delay_s: float = 1.0,
         queue_size: int | None = None,
+        whole_rows: bool = False,
     ) -> None:
         self.manifest = manifest = Manifest.read(Path(folder))
         _check("threads", threads, Integral, 1)
         _check("max_delay_s", max_delay_s, Real, 0)
         if queue_size is not None:
             _check("queue_size", queue_size, Integral, 1)
+        self.window = None if whole_rows else manifest.window
         self.classes = np.array(manifest.classes)
         timeouts_s = _timeouts(manifest, timeout_s)
         self._sensors = sensors = [
-            Sensor(entry, manifest.window is not None, timeouts_s[entry.name], queue_size)
+            Sensor(entry, self.window is not None, timeouts_s[entry.name], queue_size)
             for entry in manifest.sensors
         ]
         by_name = {sensor.name: sensor for sensor in sensors}
@@ -118,7 +121,7 @@ class LiveFusion:
 
     def _forget(self) -> None:
         self._intake.forget()
-        window = self.manifest.window
+        window = self.window
         self._cutter = WindowedRows(self._sensors, **window) if window else StampedRows(self._sensors)
         self._rows: list[Row] = []
         self._now_ns: Any = -math.inf
@@ -160,7 +163,7 @@ class LiveFusion:
             sensor.trim(horizon_ns - self._cutter.span_ns - 1)
 
     def _before(self, index: int) -> tuple[np.ndarray, float]:
-        """Return the filter's state before a row and the seconds since, stepping through any rows not yet met."""
+        """Return the filter's state before a row, and the seconds since. Rows are stepped on demand."""
         rows, graphs = self._rows, self._graphs
         if not index or not self.manifest.filtered:
             return graphs.start, 0.0
