@@ -23,5 +23,11 @@ Cache = Annotated[Path | None, Option("--cache", help="Where automatic imports a
 Resume = Annotated[bool, Option("--resume", help="Continue work that was interrupted.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result at the same place.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+AllowCode = Annotated[
+    bool,
+    Option(
+        "--allow-code", help="Let the run import the Python code that it names, such as your own encoder."
+    ),
+]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Import only the first so many files or scans.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip files that can't be read, and list them.")]

@@ -64,6 +64,7 @@ def predict(
     device: options.Device = None,
     overwrite: options.Overwrite = False,
     cache: options.Cache = None,
+    allow_code: options.AllowCode = False,
     as_json: options.Json = False,
 ) -> None:
     """Give a label and an uncertainty for each sample, as CSV."""
@@ -79,7 +80,15 @@ def predict(
     if out and out.exists() and not overwrite:
         raise SettingsError(f"{out} exists. Choose another --out, or add --overwrite to replace it.")
     with progress_bars() as progress:
-        trained = open_trained(run, data, overrides_from(sets), device=device, cache=cache, progress=progress)
+        trained = open_trained(
+            run,
+            data,
+            overrides_from(sets),
+            allow_code=allow_code,
+            device=device,
+            cache=cache,
+            progress=progress,
+        )
         samples = readable_by(trained.model, trained.data)
         answers = (
             trained.model.examine(samples, progress=progress).assessment,
@@ -121,6 +130,7 @@ def evaluate(
     sets: options.Sets = None,
     device: options.Device = None,
     cache: options.Cache = None,
+    allow_code: options.AllowCode = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a trained model on labelled data, clean and corrupted."""
@@ -132,6 +142,8 @@ def evaluate(
     if corrupt:
         overrides["evaluate.corruptions"] = [parse_yaml(text, "--corrupt")[0] for text in corrupt]
     with progress_bars() as progress:
-        opened = trained.open_trained(run, data, overrides, device=device, cache=cache, progress=progress)
+        opened = trained.open_trained(
+            run, data, overrides, allow_code=allow_code, device=device, cache=cache, progress=progress
+        )
         metrics = trained.evaluate(opened, all_rows=all_rows, progress=progress)
     (print_json if as_json else print_metrics)(metrics)

@@ -32,7 +32,7 @@ class Corrupted(NamedTuple):
     @property
     def rows(self) -> np.ndarray:
         """(N,): true where any view was changed."""
-        return self.touched.any(0)
+        return np.logical_or.reduce(self.touched)
 
 
 class Corruption(Options, ABC):

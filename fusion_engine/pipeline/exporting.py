@@ -22,17 +22,20 @@ def export_run(
     int8: bool = False,
     paths: Sequence[Path] | None = None,
     overwrite: bool = False,
+    allow_code: bool = False,
     cache: Path | None = None,
     progress: Progress = silent,
 ) -> Manifest:
     """Export a run folder. int8 is calibrated and measured on `paths`, by default on the run's own data."""
     refuse_if_taken(folder, overwrite)
-    model, data = load(run), None
+    model, data = load(run, allow_code=allow_code), None
     document = read_document(run / "pipeline.yaml")
     document.values = {key: value for key, value in document.values.items() if key == "data"}
     source = parse_document(RunSettings, document).data
     if int8 and (paths := paths or source.paths):
-        trained = open_trained(run, paths, device="cpu", cache=cache, progress=progress)
+        trained = open_trained(
+            run, paths, device="cpu", allow_code=allow_code, cache=cache, progress=progress
+        )
         model, data, settings = trained.model, trained.data, trained.settings
         if model.task == "classify" and data.info["fingerprint"] == trained.metrics["data"].get(
             "fingerprint"

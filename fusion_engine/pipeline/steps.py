@@ -18,6 +18,7 @@ from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import TEST, Dataset
 from fusion_engine.data.layout import digest
 from fusion_engine.data.splits import assign_test
+from fusion_engine.data.views import Window
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.settings.pipeline import DataSettings, Pipeline, RunSettings
@@ -52,7 +53,22 @@ def open_source(settings: RunSettings, *, cache: Path | None = None, progress: P
         skip_bad=source.skip_bad,
         progress=progress,
     )
+    _refuse_other_window(source.window, data)
     return data if paths else replace(data, info={**data.info, "generated": True})
+
+
+def _refuse_other_window(asked: Window | None, data: Dataset) -> None:
+    """A store is cut already, so a window can only describe it."""
+    for cut in (view.spec.window for view in data.views.values()):
+        if asked and cut and _timing(asked) != _timing(cut):
+            raise SettingsError(
+                f"The store has windows of {_timing(cut)}, but data.window asks for {_timing(asked)}. "
+                "Give the recordings in its place, or add --set data.window=null."
+            )
+
+
+def _timing(window: Window) -> str:
+    return f"{window.length_s:g} s every {window.hop_s or window.length_s:g} s"
 
 
 def _sample(reader: Reader | None, cache: Path | None) -> Path:

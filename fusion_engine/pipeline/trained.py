@@ -39,12 +39,13 @@ def open_trained(
     paths: Sequence[Path],
     overrides: Mapping[str, Any] | None = None,
     *,
+    allow_code: bool = False,
     device: str | None = None,
     cache: Path | None = None,
     progress: Progress = silent,
 ) -> Trained:
     """Load a run, and open `paths` with its reader's options and window. `overrides` may change those."""
-    model = load(folder)
+    model = load(folder, allow_code=allow_code)
     model.set_params(cache=cache, device=device or "auto")
     settings = _settings(folder, paths, overrides or {})
     data = open_source(settings, cache=cache, progress=progress)

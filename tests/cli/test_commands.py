@@ -249,6 +249,21 @@ def test_new_files_are_read_as_the_runs_own_were(cli):
     assert fe.open_store(store).views["image"].spec.shape == (16, 16, 3)
 
 
+def test_recordings_are_cut_into_the_runs_windows(cli):
+    generator = np.random.default_rng(0)
+    for number in range(8):
+        Path("drives", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        table = np.c_[np.arange(200) / 10, generator.normal(number % 2, 1, (200, 2))]
+        np.savetxt(
+            f"drives/{'ab'[number % 2]}/{number}.csv", table, "%.2f", ",", header="time,ax,ay", comments=""
+        )
+    cli("run quick.yaml --data drives --out cut --set data.window.length_s=4 --set train.epochs=1")
+    stamps = [record["stamp_ns"] for record in cli("predict cut drives/a/0.csv --json")]
+    assert stamps == [seconds * 10**9 for seconds in (4, 8, 12, 16, 20)]
+    assert "length_s 2.0" in cli("import drives drives.zarr --set window.length_s=2")
+    assert "windows of 2 s" in cli("predict cut drives.zarr", status=2)
+
+
 def test_a_sample_is_generated_and_said_to_be(cli):
     tiny = "{encoder: {name: unet, frozen: true, size: 16}}"
     changes = ["--set", f"views={{rgb: {tiny}}}", "--set", "train.epochs=1", "--set", "data.limit=60"]
