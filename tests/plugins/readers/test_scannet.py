@@ -61,9 +61,11 @@ def test_frames_equal_what_pillow_decodes(scan, frames, read, shrunk, colour, de
     assert (store.labels.tolist(), store.info["generated"]) == (["Kitchen"] * 2, False)
 
 
-def test_decoding_at_a_smaller_scale_stays_close(scan, frames, read, shrunk):
-    found = read(scan("scene0001_00"), size=13).views["rgb"][0].astype(int)
-    assert np.abs(found - shrunk(BytesIO(coded(frames[0][0], "JPEG")), 13)).mean() < 4
+def test_full_size_frames_stay_close_to_a_full_decode(tmp_path, frames, read, shrunk):
+    rgb = np.asarray(Image.fromarray(frames[0][0]).resize((1296, 968)))
+    (tmp_path / "a.sens").write_bytes(sens_bytes([(rgb, frames[0][1])]))
+    found = read(tmp_path / "a.sens").views["rgb"][0].astype(int)
+    assert np.abs(found - shrunk(BytesIO(coded(rgb, "JPEG")), 256)).mean() < 2
 
 
 def test_frames_that_are_not_kept_are_not_decoded(scan, read):
