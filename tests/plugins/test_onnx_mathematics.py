@@ -46,6 +46,9 @@ def test_heads_and_rules():
 
 def test_filter_steps():
     modules = [create("filter", "kalman", surprise_noise=1).build(3), create("filter", "markov").build(3)]
+    learned = modules[0].state_dict()
+    learned["order.factors"] = torch.linspace(-0.5, 0.5, 39).view(13, 3).sin()
+    modules[0].load_state_dict(learned)
 
     def step(kalman_state, markov_state, weight, dt_s):
         states = (kalman_state, markov_state)

@@ -9,7 +9,7 @@ from torch import Tensor
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Filter, FilterModule, Timeline
 from fusion_engine.opinion import Opinion
-from fusion_engine_plugins.filters.trials import HeldOut
+from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial
 
 INSTANT_S = 1e-9  # rows that share a stamp still differ, to a filter that passes readings through
 FOREVER_S = 1e12
@@ -29,8 +29,8 @@ class FadingFilter(Filter):
         30.0,
         gt=0,
         le=1e9,
-        description="Over this time after a change of class, a fitted filter must be right as often as the "
-        "unfiltered model.",
+        description="Over this time after a change of class, a fitted filter stays within a point of the "
+        "unfiltered accuracy.",
     )
 
 
@@ -39,20 +39,17 @@ class FadingModule(FilterModule):
 
     A step without a reading only ages the state, so forecasts never change what a later reading does.
 
-    tuning: (P,) the numbers that `fit` chooses. While it tries C candidates at once it is (C, P), and
-    states gain that axis too. period_s: the usual time between readings, or 0 before `fit`.
+    period_s: the usual time between readings, or 0 before `fit`.
     """
 
-    tuning: Tensor
     decay_s: Tensor
     period_s: Tensor
     blank: Tensor
 
-    def __init__(self, options: FadingFilter, classes: int, memory: list[float], tuning: list[float]) -> None:
+    def __init__(self, options: FadingFilter, classes: int, memory: list[float]) -> None:
         super().__init__()
         self.options = options
         self.classes = classes
-        self.register_buffer("tuning", torch.tensor(tuning))
         self.register_buffer("decay_s", torch.tensor(options.decay_s or options.recovery_s / 2))
         self.register_buffer("period_s", torch.tensor(0.0))
         self.register_buffer("blank", torch.tensor([*memory, FOREVER_S]), persistent=False)
@@ -62,11 +59,19 @@ class FadingModule(FilterModule):
         """Return the new memory, which starts with the filtered masses, given a reading's (..., K + 1)."""
 
     @abstractmethod
-    def learn(self, held_out: HeldOut) -> list[tuple[float, ...]]:
-        """Learn what needs no trial, and return the tunings to try. The first passes readings through."""
+    def adjust(self, held_out: HeldOut, opinions: Opinion) -> None:
+        """Learn whatever is particular to this filter."""
+
+    @torch.no_grad()
+    def fit(self, opinions: Opinion, targets: Tensor, timeline: Timeline) -> None:
+        """Learn from held-out sequences. A row whose target is negative is filtered but not scored."""
+        held_out = HeldOut(self.read(opinions), targets, timeline, self.options.recovery_s)
+        self.decay_s.fill_(self.options.decay_s or held_out.lasting_s)
+        self.period_s.fill_(held_out.period_s)
+        self.adjust(held_out, opinions)
 
     def start(self, sequences: int) -> Tensor:
-        return self.blank.repeat(sequences, *self.tuning.shape[:-1], 1)
+        return self.blank.repeat(sequences, 1)
 
     def step(self, state: Tensor, opinion: Opinion, dt_s: Tensor) -> tuple[Tensor, Opinion]:
         expected = [(state.shape[0], self.classes), (state.shape[0],)]
@@ -87,16 +92,16 @@ class FadingModule(FilterModule):
 
     def carry(self, state: Tensor, reading: Tensor, dt_s: Tensor) -> tuple[Tensor, Tensor]:
         """Return the new state and the filtered masses: `step`, without the conversions to opinions."""
-        memory, age_s = state[..., :-1], self.aged(state, dt_s)
-        present = reading[..., -1:] < 1
+        memory, reading, present, age_s = self.unpack(state, reading, dt_s)
         updated = self.advance(memory, reading, present, age_s)
         state = torch.cat([torch.where(present, updated, memory), torch.where(present, 0.0, age_s)], -1)
         return state, updated[..., : self.classes + 1]
 
-    def aged(self, state: Tensor, dt_s: Tensor) -> Tensor:
-        """Return the seconds since the last reading, (B, ..., 1). Time never runs backwards."""
-        gap_s = dt_s.clamp_min(INSTANT_S).view(-1, *[1] * self.tuning.ndim)
-        return (state[..., -1:] + gap_s).clamp_max(FOREVER_S)
+    def unpack(self, state: Tensor, reading: Tensor, dt_s: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the arguments of `advance`. Time never runs backwards."""
+        gap_s = dt_s.clamp_min(INSTANT_S).view(-1, *[1] * (state.ndim - 1))
+        age_s = (state[..., -1:] + gap_s).clamp_max(FOREVER_S)
+        return state[..., :-1], reading, reading[..., -1:] < 1, age_s
 
     def decay(self, present: Tensor, age_s: Tensor) -> Tensor:
         """Return the share of the memory that outlives its age.
@@ -105,27 +110,48 @@ class FadingModule(FilterModule):
         """
         return torch.exp(-torch.where(present, (age_s - self.period_s).relu(), age_s) / self.decay_s)
 
-    @torch.no_grad()
-    def fit(self, opinions: Opinion, targets: Tensor, timeline: Timeline) -> None:
-        """Take the best tuning that is no worse than no filter, on these sequences or after a splice.
+    def probability(self, masses: Tensor) -> Tensor:
+        return masses[..., :-1] + masses[..., -1:] / self.classes
 
-        A row whose target is negative is filtered but not scored.
-        """
-        held_out = HeldOut(self.read(opinions), targets, timeline, self.options.recovery_s)
-        self.decay_s.fill_(self.options.decay_s or held_out.persistence_s())
-        self.period_s.fill_(held_out.period_s)
+
+class TunedModule(FadingModule):
+    """A filter that takes the best tuning that is no worse than no filter, as recorded or after a splice.
+
+    tuning: (P,). While C candidates are tried at once it is (C, P), and states gain that axis too.
+    """
+
+    tuning: Tensor
+
+    def __init__(self, options: FadingFilter, classes: int, memory: list[float], tuning: list[float]) -> None:
+        super().__init__(options, classes, memory)
+        self.register_buffer("tuning", torch.tensor(tuning))
+
+    @abstractmethod
+    def learn(self, held_out: HeldOut) -> list[tuple[float, ...]]:
+        """Learn what needs no trial, and return the tunings to try. The first passes readings through."""
+
+    def adjust(self, held_out: HeldOut, opinions: Opinion) -> None:
         candidates = self.tuning.new_tensor(self.learn(held_out))
         if len(candidates) > 1:
             self.tuning = candidates
-            self.tuning = candidates[held_out.best(self._try)].clone()
+            self.tuning = candidates[self._best(held_out.recorded, held_out.spliced)].clone()
             # The trials saw only pieces of the sequences, and no smoothing.
-            if not held_out.is_harmed_by(self.run(opinions, timeline)):
+            if not held_out.is_harmed_by(self.run(opinions, held_out.whole.timeline)):
                 return
         self.tuning = candidates[0].clone()
 
-    def _try(self, readings: Tensor, timeline: Timeline) -> Tensor:
-        """Return every candidate's filtered masses, (N, C, K + 1)."""
-        return timeline.scan(self.carry, self.start(len(timeline.lengths)), readings.unsqueeze(1))
+    def _best(self, recorded: Trial, spliced: Trial) -> int:
+        belief = self._try(recorded)
+        accuracy, recovery = recorded.accuracy(belief), spliced.accuracy(self._try(spliced))
+        # It may give up some accuracy after a change, but never more than it gains.
+        allowance = (accuracy - accuracy[0]).clamp_max(RECOVERY_ALLOWANCE)
+        harmless = (allowance >= 0) & (recovery >= recovery[0] - allowance)
+        return int(torch.where(harmless, recorded.merit(belief), -1).argmax())
+
+    def _try(self, trial: Trial) -> Tensor:
+        """Return every candidate's filtered belief, (N, C, K)."""
+        state = self.blank.repeat(len(trial.timeline.lengths), len(self.tuning), 1)
+        return trial.timeline.scan(self.carry, state, trial.readings.unsqueeze(1))[..., :-1]
 
 
 def as_opinion(masses: Tensor) -> Opinion:

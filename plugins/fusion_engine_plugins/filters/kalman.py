@@ -9,13 +9,16 @@ from pydantic import Field
 from torch import Tensor
 
 from fusion_engine.components import FilterModule
-from fusion_engine_plugins.filters.fading import FadingFilter, FadingModule
+from fusion_engine_plugins.filters.fading import FadingFilter, TunedModule
+from fusion_engine_plugins.filters.order import Ordered, OrderModule
 from fusion_engine_plugins.filters.trials import HeldOut
 
-NOISE_FLOOR = 0.1
+_NOISE_FLOOR = 0.1
+_SURPRISE_STEEPNESS = 6.5
+_MOST_ORDERED_CLASSES = 100  # an order has 4 K^2 factors to fit and to save
 _PASS_THROUGH = 1e20
 _PROCESS_NOISE_PER_ROW = np.geomspace(4, 0.0005, 12)
-_SURPRISE_NOISE = (0.0, 0.1, 0.25, 0.6, 1.5)
+_SURPRISE_NOISE = (0.0, 0.15, 0.4, 1.0, 2.5)
 
 
 class Kalman(FadingFilter):
@@ -24,10 +27,11 @@ class Kalman(FadingFilter):
     For a reading z (probability p, uncertainty u), dt after the last one and so perhaps overdue:
 
         R = measurement_noise (0.1 + u + 1 - |p|^2)
-        Q = process_noise dt + surprise_noise (|z - x|^2 / 2)^4
+        Q = process_noise dt + surprise_noise exp(-6.5 K p . p_x)
         k = exp(-overdue / decay_s) R / (P + Q + R),   x = k x + (1 - k) z,   P = (1 - k) R
 
-    Without a reading the belief only decays, by exp(-dt / decay_s), into uncertainty.
+    p_x is the state's probability. Without a reading the belief only decays, by exp(-dt / decay_s), into
+    uncertainty.
     """
 
     name: ClassVar[str] = "kalman"
@@ -47,12 +51,20 @@ class Kalman(FadingFilter):
         le=1e6,
         description="Scales every reading's variance, against the noises that are given.",
     )
+    learn_order: bool = Field(
+        True, description="Where up to 100 classes follow an order, weigh each reading by those before it."
+    )
 
     def build(self, classes: int) -> FilterModule:
+        main = self._main(classes)
+        ordered = self.learn_order and classes <= _MOST_ORDERED_CLASSES
+        return Ordered(OrderModule(self, classes), main) if ordered else main
+
+    def _main(self, classes: int) -> "KalmanModule":
         return KalmanModule(self, classes)
 
 
-class KalmanModule(FadingModule):
+class KalmanModule(TunedModule):
     """Its memory is the masses (K + 1) and their variance; its tuning, the process and surprise noise."""
 
     options: Kalman
@@ -70,10 +82,11 @@ class KalmanModule(FadingModule):
         self, memory: Tensor, reading: Tensor, present: Tensor, age_s: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the old state's share, the reading's share and its variance, (..., 1) each."""
-        belief, doubt = reading[..., :-1], reading[..., -1:]
-        sharpness = (belief + doubt / self.classes).square().sum(-1, keepdim=True)
-        noise = self.options.measurement_noise * (doubt - sharpness + (1 + NOISE_FLOOR))
-        surprise = (0.5 * (belief - memory[..., :-2]).square().sum(-1, keepdim=True)).square().square()
+        probability = self.probability(reading)
+        sharpness = probability.square().sum(-1, keepdim=True)
+        noise = self.options.measurement_noise * (reading[..., -1:] - sharpness + (1 + _NOISE_FLOOR))
+        agreement = (probability * self.probability(memory[..., :-1])).sum(-1, keepdim=True)
+        surprise = torch.exp(agreement * (-_SURPRISE_STEEPNESS * self.classes))
         variance = memory[..., -1:] + self.tuning[..., :1] * age_s + self.tuning[..., 1:] * surprise
         variance = torch.where(present, variance, 0.0)
         decay = self.decay(present, age_s)

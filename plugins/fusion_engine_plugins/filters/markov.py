@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fusion_engine.components import FilterModule
-from fusion_engine_plugins.filters.fading import FadingFilter, FadingModule
+from fusion_engine_plugins.filters.fading import FadingFilter, TunedModule
 from fusion_engine_plugins.filters.trials import HeldOut
 
 _LEAKS = (0.6, 0.3, 0.1, 0.03, 0.01, 0.001)
@@ -29,7 +29,7 @@ class Markov(FadingFilter):
         return MarkovModule(self, classes)
 
 
-class MarkovModule(FadingModule):
+class MarkovModule(TunedModule):
     """Its memory is the masses (K + 1); its tuning, the share spread evenly and the reading's power.
 
     ending_per_s: (K,) the rate at which each class ends. successors: (K, K), each row summing to 1.
@@ -45,12 +45,12 @@ class MarkovModule(FadingModule):
 
     def advance(self, memory: Tensor, reading: Tensor, present: Tensor, age_s: Tensor) -> Tensor:
         leak, power = self.tuning[..., :1], self.tuning[..., 1:]
-        before = self._probability(memory)
+        before = self.probability(memory)
         staying = before * torch.exp(-self.ending_per_s * age_s)
         moved = staying + (before - staying) @ self.successors.to(staying.dtype)
         decay = self.decay(present, age_s)
         trust = torch.where(present, decay * (1 - leak), decay)
-        joint = (trust * moved + (1 - trust) / self.classes) * self._probability(reading) ** power
+        joint = (trust * moved + (1 - trust) / self.classes) * self.probability(reading) ** power
         posterior = joint / joint.sum(-1, keepdim=True)
         # The reading's uncertainty carries over, as far as the posterior leaves room for it.
         doubt = torch.where(present, reading[..., -1:], 1 - decay + decay * memory[..., -1:])
@@ -68,6 +68,3 @@ class MarkovModule(FadingModule):
         )
         self.successors.copy_(torch.from_numpy(changes / changes.sum(1, keepdims=True).clip(1e-9)))
         return [(1.0, 1.0), *product(_LEAKS, _POWERS)]
-
-    def _probability(self, masses: Tensor) -> Tensor:
-        return masses[..., :-1] + masses[..., -1:] / self.classes

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fusion_engine.components import FilterModule, Timeline
+from fusion_engine.components import Timeline
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.filters.fading import as_opinion
 from fusion_engine_plugins.filters.kalman import Kalman, KalmanModule
@@ -17,7 +17,7 @@ class KalmanSmoother(Kalman):
 
     name: ClassVar[str] = "kalman_smoother"
 
-    def build(self, classes: int) -> FilterModule:
+    def _main(self, classes: int) -> KalmanModule:
         return SmootherModule(self, classes)
 
 
@@ -45,7 +45,7 @@ class SmootherModule(KalmanModule):
 
     def _record(self, state: Tensor, reading: Tensor, dt_s: Tensor) -> tuple[Tensor, Tensor]:
         """Step, and put out the masses, their variance, and the share of the old state that was kept."""
-        keep, _, _ = self.shares(state[:, :-1], reading, reading[:, -1:] < 1, self.aged(state, dt_s))
+        keep, _, _ = self.shares(*self.unpack(state, reading, dt_s))
         state, _ = self.carry(state, reading, dt_s)
         return state, torch.cat([state[:, :-1], keep], -1)
 

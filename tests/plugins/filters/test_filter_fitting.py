@@ -45,7 +45,7 @@ def test_it_does_no_harm_where_the_past_says_nothing(name, period_s, record):
 
 
 def test_readings_pass_through_when_only_the_whole_sequence_shows_harm(record, monkeypatch):
-    monkeypatch.setattr("fusion_engine_plugins.filters.trials.HeldOut.best", lambda *_: -1)
+    monkeypatch.setattr("fusion_engine_plugins.filters.fading.TunedModule._best", lambda *_: -1)
     shuffled = record(np.random.default_rng(0).integers(3, size=(2, 50)))
     found = fitted("kalman", shuffled).run(shuffled.opinions, shuffled.timeline)
     assert_close(found.masses, shuffled.opinions.masses)
@@ -76,14 +76,14 @@ def test_the_smoother_corrects_the_start_of_a_sequence(record, steady):
 
 
 def test_given_options_are_kept(record, steady):
-    module = fitted("kalman", record(steady), process_noise=0.25, decay_s=7)
+    module = fitted("kalman", record(steady), process_noise=0.25, decay_s=7).main
     assert (module.tuning.tolist(), module.decay_s) == ([0.25, 0], 7)
-    assert fitted("kalman", record(steady), surprise_noise=0.5).tuning[1] == 0.5
+    assert fitted("kalman", record(steady), surprise_noise=0.5).main.tuning[1] == 0.5
 
 
 def test_belief_lasts_as_long_as_classes_do(record, steady):
-    assert fitted("kalman", record([np.arange(40) // 4 % 3], period_s=0.5)).decay_s == 2
-    assert fitted("kalman", record(steady)).decay_s == 15
+    assert fitted("kalman", record([np.arange(40) // 4 % 3], period_s=0.5)).main.decay_s == 2
+    assert fitted("kalman", record(steady)).main.decay_s == 15
 
 
 @each_filter

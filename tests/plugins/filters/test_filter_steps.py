@@ -43,7 +43,8 @@ def filterpy_pass(opinions, timeline, process_noise, surprise_noise, measurement
     for row, dt_s in enumerate(timeline.dt_s.astype(float)):
         z, u, p = (getattr(opinions[row], what).numpy() for what in ("belief", "uncertainty", "probability"))
         noise = measurement_noise * (0.1 + u + 1 - p @ p)
-        drift = process_noise * dt_s + surprise_noise * (np.sum((z - kalman.x[:, 0]) ** 2) / 2) ** 4
+        expected = kalman.x[:, 0] + (1 - kalman.x.sum()) / 3
+        drift = process_noise * dt_s + surprise_noise * math.exp(-6.5 * 3 * p @ expected)
         fading = (kalman.P[0, 0] + drift + noise) * math.expm1(dt_s / decay_s)
         kalman.predict(Q=float(drift + fading))
         kalman.update(z, R=float(noise))
