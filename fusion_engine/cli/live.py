@@ -22,6 +22,7 @@ def export(
         list[Path] | None, Option("--data", help="Samples for --int8; by default the run's own. Repeatable.")
     ] = None,
     overwrite: options.Overwrite = False,
+    allow_code: options.AllowCode = False,
     cache: options.Cache = None,
     as_json: options.Json = False,
 ) -> None:
@@ -34,7 +35,14 @@ def export(
         raise SettingsError("--data is for calibrating and measuring --int8. Add that, or leave it out.")
     with progress_bars() as progress:
         manifest = export_run(
-            run, folder, int8=int8, paths=data, overwrite=overwrite, cache=cache, progress=progress
+            run,
+            folder,
+            int8=int8,
+            paths=data,
+            overwrite=overwrite,
+            allow_code=allow_code,
+            cache=cache,
+            progress=progress,
         )
     if as_json:
         print_json({"folder": str(folder), **asdict(manifest)})

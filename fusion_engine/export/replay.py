@@ -80,6 +80,7 @@ class Replay:
                     time.sleep(max(0.0, began + elapsed_s / speed - time.monotonic()))
                 if watch:
                     watch(name, elapsed_s, answer)
+            self.live.estimate()  # so that the readings after the last row are counted too
             for sensor, counts in self.live.counts.items():
                 self._counts[sensor].update(counts)
         if not self.answers:

@@ -1,0 +1,189 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import fusion_engine as fe
+from fusion_engine.basics.errors import DataError, PluginError, SettingsError
+from fusion_engine.cli import main
+from fusion_engine.components import Rule
+from fusion_engine.export import export_model
+from fusion_engine.export.folder import building
+from fusion_engine.export.graphs import Step
+from fusion_engine.export.probes import step_probes
+from fusion_engine.export.tracing import Traced, TracingError, largest_difference
+from fusion_engine.runtime import LiveFusion
+from fusion_engine.runtime.manifest import Manifest
+
+
+@fe.register
+class Branching(Rule):
+    name: ClassVar[str] = "test_branching"
+
+    def __call__(self, opinions):
+        return fe.Opinion(opinions.weight.sum(0) if opinions.weight.sum() > 1 else opinions.weight.amax(0))
+
+
+def live_answers(live, views, sequence, stamp):
+    for row, now in enumerate(stamp):
+        if row and sequence[row] != sequence[row - 1]:
+            live.reset()
+        for name, view in views.items():
+            live.push(name, view[row], now)
+        yield live.estimate(now)
+
+
+def test_live_equals_batch_with_missing_invalid_and_strange_rows_at_uneven_times(features):
+    random = np.random.default_rng(1)
+    views = {name: view[:240].copy() for name, view in features.views.items()}
+    for view in views.values():
+        view[random.random(240) < 0.2] = np.nan
+        view[random.random(240) < 0.05, 1] = np.inf
+        view[random.random(240) < 0.05] *= 1000
+    when = {"sequence": np.arange(240) // 80, "stamp": 1.7e9 + random.exponential(0.2, 240).cumsum()}
+    batch = features.model.assess(views, **when)
+    answers = list(live_answers(LiveFusion(features.folder), views, **when))
+    for name in ("probability", "uncertainty", "conflict"):
+        np.testing.assert_allclose([getattr(a, name) for a in answers], getattr(batch, name), atol=1e-3)
+    for name in ("label", "abstain", "prediction_set"):
+        np.testing.assert_array_equal([getattr(a, name) for a in answers], getattr(batch, name))
+    assert [a.status["wheels"] for a in answers] == batch.status["wheels"].tolist()
+    assert {"ok", "missing", "unfamiliar"} <= set(batch.status["wheels"])
+
+
+def test_sensors_that_tick_a_moment_apart_are_fused_as_one_row(features):
+    views = {name: view[:60] for name, view in features.views.items()}
+    batch = features.model.predict_proba(views, stamp=np.arange(60) / 10)
+    live = LiveFusion(features.folder)
+    for row in range(60):
+        for name, delay in (("wheels", 0), ("vibration", 0.02)):
+            live.push(name, views[name][row], row / 10 + delay)
+            answer = live.estimate(row / 10 + delay)
+        np.testing.assert_allclose(answer.probability, batch[row], atol=1e-3)
+
+
+def test_a_forecast_equals_the_filter_stepped_without_a_reading(features):
+    live, model = LiveFusion(features.folder), features.model.model_
+    rows = {name: view[0] for name, view in features.views.items()}
+    for name, row in rows.items():
+        live.push(name, row, 0.0)
+    with torch.no_grad():
+        judged = model.judge([torch.tensor(row[None]).float() for row in rows.values()], torch.ones(2, 1))
+        state, _ = model.filter.step(model.filter.start(1), judged.fused, torch.zeros(1))
+        _, ahead = model.filter.step(state, fe.Opinion(torch.zeros(1, 3)), torch.tensor([2.5]))
+        wanted = model.answer(ahead, judged.usable, True).probability[0]
+    np.testing.assert_allclose(live.forecast(2.5).probability, wanted, atol=1e-4)
+
+
+def test_the_check_against_torch_reaches_every_network(features):
+    model = features.model.model_
+    step = Step(model, [6, 4])
+    with torch.no_grad():
+        statuses = torch.cat([step(probe, step.start)[0][:, 6:8] for probe in step_probes(model, [6, 4])])
+    assert ((statuses == 0).sum(0) > 10).all()
+    assert ((statuses == 2).sum(0) > 0).all()
+
+
+def test_a_graph_that_differs_from_torch_fails_the_check(features):
+    step = Step(features.model.model_, [6, 4])
+    probes = [(probe, step.start) for probe in step_probes(features.model.model_, [6, 4])]
+    graph = (features.folder / "step.onnx").read_bytes()
+    with pytest.raises(TracingError, match="differ from torch"):
+        largest_difference(graph, Traced(lambda *inputs: step(*inputs)[0] + 0.01), probes)
+
+
+def test_timeouts_come_from_the_training_data(features, images):
+    timed, timeless = Manifest.read(features.folder).sensors[0], Manifest.read(images.folder).sensors[0]
+    assert (timed.origin["rate_hz"], timed.timeout_s, timed.frozen_after_s) == (pytest.approx(10), 0.5, 0.5)
+    assert (timeless.timeout_s, timeless.frozen_after_s) == (1, 1)
+
+
+def test_an_export_holds_no_path_of_this_computer(features):
+    root = str(Path(fe.__file__).parent).encode()
+    assert not [path for path in features.folder.rglob("*.*") if root in path.read_bytes()]
+
+
+def test_the_folder_runs_alone_and_never_shadows_an_installed_engine(features):
+    script = (
+        "import sys, fusion_engine.runtime as r; live = r.LiveFusion('.'); live.push('wheels', [0] * 4, 0);"
+        "print(r.__file__, live.estimate(0).status['wheels'], 'torch' in sys.modules)"
+    )
+
+    def run(*paths):
+        # -S leaves out the site's .pth files, and with them an editable install.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
+        command = [sys.executable, "-BSc", script]
+        return subprocess.check_output(command, cwd=features.folder, env=environment, text=True).split()
+
+    libraries = features.folder.with_name("libraries")
+    libraries.mkdir()
+    for module in (np, onnxruntime):
+        for path in Path(module.__file__).parents[1].glob(f"{module.__name__}*"):
+            (libraries / path.name).symlink_to(path)
+    assert run(libraries) == [str(features.folder / "fusion_engine/runtime/__init__.py"), "ok", "False"]
+    assert Path(run(libraries, Path(fe.__file__).parents[1])[0]).is_relative_to(Path(fe.__file__).parent)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rule": "test_branching"}, 'The rule "test_branching" can\'t be exported'),
+        ({"filter": "kalman_smoother"}, 'The filter "kalman_smoother" can\'t be exported: it looks ahead'),
+    ],
+)
+def test_a_plugin_that_cannot_be_exported_is_refused_by_name(features, tmp_path, options, message):
+    model = fe.FusionClassifier(train={"epochs": 1}, folds=1, random_state=0, **options)
+    model.fit(features.views, np.arange(720) // 30 % 2, **features.when)
+    with pytest.raises(PluginError, match=message):
+        export_model(model, tmp_path / "export")
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_replaced_unasked_and_a_users_files_are_safe(features, tmp_path):
+    folder = Path(shutil.copytree(features.folder, tmp_path / "export"))
+    (folder / "robot.py").write_text("mine")
+    with pytest.raises(SettingsError, match="--overwrite"):
+        export_model(features.model, folder)
+    with pytest.raises(SettingsError, match="not an export"):
+        export_model(features.model, tmp_path, overwrite=True)
+    with pytest.raises(KeyboardInterrupt), building(folder, overwrite=True):
+        raise KeyboardInterrupt
+    assert LiveFusion(folder).estimate(0).abstain
+    with building(folder, overwrite=True) as staged:
+        (staged / "manifest.json").write_text("new")
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {
+        "robot.py": "mine",
+        "manifest.json": "new",
+    }
+
+
+def test_int8_is_measured_and_the_live_model_gives_what_was_measured(images):
+    measured = json.loads((images.folder / "manifest.json").read_text())["checks"]["int8"]
+    assert measured["samples"] == 120 - 32
+    assert measured["float_accuracy"] > 0.9
+    assert measured["accuracy"] >= measured["float_accuracy"] - 0.03
+    assert b"QuantizeLinear" in (images.folder / "encoder_0.onnx").read_bytes()
+    answers = list(live_answers(LiveFusion(images.folder), images.views, np.arange(120), np.zeros(120)))
+    assert np.mean([a.label for a in answers] == images.model.predict(images.views)) > 0.97
+
+
+def test_int8_needs_images_and_fitting_data(features, images, tmp_path, capsys):
+    with pytest.raises(SettingsError, match="this model has none"):
+        export_model(features.model, tmp_path / "a", int8=True, data=features.views)
+    with pytest.raises(DataError, match="all the model's views"):
+        export_model(images.model, tmp_path / "a", int8=True, data={"rgb": images.views["rgb"]})
+    with pytest.raises(DataError, match=r"Give \(16, 16, 3\)"):
+        export_model(
+            images.model, tmp_path / "a", int8=True, data={k: v[:, 1:] for k, v in images.views.items()}
+        )
+    for flags, advice in ((["--int8"], "Give --data"), (["--data", str(images.source)], "--int8. Add that")):
+        assert main(["export", str(images.run), str(tmp_path / "a"), *flags]) == 2
+        assert advice in capsys.readouterr().err
