@@ -109,10 +109,8 @@ def _require(plugin: _Plugin, folder: Path) -> None:
         if plugin.package
         else "Pass its class to fusion_engine.register before loading."
     )
-    namesake = f" The one from {entry.package} only shares its name." if entry else ""
-    raise PluginError(
-        f'The model in "{folder}" needs the {plugin.kind} "{plugin.name}". {fix}{namesake}{registry().failures()}'
-    )
+    cause = f" The one from {entry.package} only shares its name." if entry else registry().failures()
+    raise PluginError(f'The model in "{folder}" needs the {plugin.kind} "{plugin.name}". {fix}{cause}')
 
 
 def _supply(modules: Mapping[str, nn.Module], settings: dict[str, Any]) -> None:

@@ -1,0 +1,119 @@
+"""The files that a user starts from: the shipped pipelines, and a new plugin's package."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from fusion_engine.basics.errors import SettingsError, unknown
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_NAME = re.compile(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*")
+_LONGEST_NAME = 50
+
+_PROJECT = """\
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+
+[project]
+name = "{package}"
+version = "0.1.0"
+description = "The {kind} {name}, for the fusion engine."
+requires-python = ">=3.11"
+# Install this beside evidential-fusion-engine. That is on no package index, so it is not listed here.
+dependencies = []
+
+[project.entry-points.fusion_engine]
+{name} = "{module}"
+
+[tool.pytest.ini_options]
+pythonpath = ["."]
+"""
+_TEST = """\
+from {module} import {component}
+
+from fusion_engine import check_component
+
+
+def test_it_keeps_the_contract():
+    assert check_component({component}())
+"""
+_PIPELINE = """\
+# Trains with the {kind} "{name}": on generated data, or with --data PATH on yours.
+version: 1
+task: classify
+{choice}
+sample:
+  data: {{reader: "{reader}"}}
+"""
+_CHOICES = {
+    "reader": 'data: {{reader: "{name}"}}',
+    "encoder": 'encoders: {{vector: "{name}", series: "{name}"}}',
+}
+_README = """\
+# {package}
+
+The {kind} `{name}` for the fusion engine. It lives in `{module}/__init__.py`.
+
+```sh
+pip install -e .                  # in the environment that has the engine
+fusion-engine run pipeline.yaml   # add --data PATH for your own data
+pytest                            # checks the {kind}'s contract
+```
+"""
+
+
+def shipped_pipelines() -> dict[Path, bytes]:
+    """Return the pipelines by relative path. A wheel has them inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    folder = package / "pipelines" if (package / "pipelines").is_dir() else package.parent / "pipelines"
+    return {path.relative_to(folder): path.read_bytes() for path in sorted(folder.rglob("*.yaml"))}
+
+
+def plugin_package(kind: str, name: str) -> dict[Path, bytes]:
+    """Return the files of an installable package with a working component, by relative path."""
+    from fusion_engine.components import KINDS, registry
+
+    if kind not in KINDS:
+        raise SettingsError(unknown("kind of component", kind, KINDS))
+    if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
+        raise SettingsError(
+            f'"{name}" can\'t name a plugin. Use up to {_LONGEST_NAME} lower-case letters, digits and '
+            f"underscores, starting with a letter, as in my_{kind}."
+        )
+    words = re.split("[_-]", name)
+    names = {
+        "kind": kind,
+        "name": name,
+        "package": "-".join(["fusion", kind, *words]),
+        "module": "_".join(["fusion", kind, *words]),
+        "component": "".join(map(str.capitalize, [*words, kind])),
+        "reader": name if kind == "reader" else "table",
+    }
+    taken = registry().entries[kind].get(name)
+    if taken and taken.package not in (None, names["package"]):
+        raise SettingsError(f'{taken.package} has a {kind} "{name}". Choose another name.')
+    code = (_TEMPLATES / f"{kind}.py").read_text("utf-8")
+    code = code.replace('"example"', f'"{name}"').replace(f"Example{kind.capitalize()}", names["component"])
+    choice = _CHOICES.get(kind, '{kind}: "{name}"').format(**names)
+    files = {
+        "pyproject.toml": _PROJECT.format(**names),
+        "README.md": _README.format(**names),
+        "pipeline.yaml": _PIPELINE.format(**names, choice=choice),
+        f"{names['module']}/__init__.py": code,
+        f"tests/test_{names['module']}.py": _TEST.format(**names),
+    }
+    return {Path(path): text.encode() for path, text in files.items()}
+
+
+def write_files(folder: Path, files: Mapping[Path, bytes], overwrite: bool) -> None:
+    """Write all of `files` under `folder`, or none if one would replace a file with other content."""
+    targets = {folder / path: content for path, content in files.items()}
+    for path, content in targets.items():
+        if blocking := next((p for p in path.parents if p.is_file()), path if path.is_dir() else None):
+            raise SettingsError(f"{blocking} is in the way of {path}. Choose another place.")
+        if path.exists() and not overwrite and path.read_bytes() != content:
+            raise SettingsError(f"{path} exists. Choose another place, or add --overwrite to replace it.")
+    for path, content in targets.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
