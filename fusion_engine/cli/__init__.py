@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -15,6 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a mistake that the user can mend, 130 for Ctrl-C."""
     for commands in ("runs", "data", "sweep", "live", "checks", "kit"):
         import_module(f"{__name__}.{commands}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class name that the terminal's encoding lacks must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", FusionWarning)
         warnings.showwarning = lambda message, *_, **__: console.note(f"Warning: {message}")

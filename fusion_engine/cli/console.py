@@ -17,7 +17,7 @@ _LOG_EVERY_S = 15.0
 
 def _speaks() -> bool:
     """Under torchrun, only the first process reports results and progress."""
-    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+    return os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ
 
 
 def plain(text: object) -> str:

@@ -123,7 +123,9 @@ def _extended(path: Path, heirs: tuple[Path, ...]) -> Document:
 
 
 def _pipeline(document: Document) -> Pipeline:
-    task = str(document.values.get("task", "classify"))
+    task = document.values["task"] = str(document.values.get("task", "classify")).lower()
+    if document.values.get("version") == "1":
+        document.values["version"] = 1
     if task not in TASKS:
         raise SettingsError(f"{document.origin(('task',)).where}: {unknown('task', task, TASKS)}")
     views = document.values.get("views")

@@ -107,15 +107,15 @@ def _remove_if_empty(path: Path) -> None:
         path.rmdir()
 
 
-def _write(folder: Path, title: str, pipeline: Pipeline, model: Any, scored: Scored) -> None:
-    text = dump_pipeline(pipeline)
+def _write(folder: Path, name: str, pipeline: Pipeline, model: Any, scored: Scored) -> None:
+    text, paths = dump_pipeline(pipeline), pipeline.data.paths
     model.save(folder)
     (folder / "pipeline.yaml").write_text(text, "utf-8")
     (folder / "metrics.json").write_text(json.dumps(scored.metrics, indent=2) + "\n", "utf-8")
     save_predictions(folder / "predictions.csv", scored.findings.assessment, scored.data, scored.rows)
     write_report(
         folder / "report.html",
-        title=title,
+        title=f"{name} on {paths[0].name}" if len(paths) == 1 else name,
         metrics=scored.metrics,
         data=scored.data,
         findings=scored.findings,

@@ -21,7 +21,7 @@ def _corruption(given: Any) -> Corruption:
     if isinstance(given, Corruption):
         return given
     options = dict(given) if isinstance(given, dict) else {"name": given}
-    name = str(options.pop("name", ""))
+    name = str(options.pop("name", "")).lower()
     if name not in CORRUPTIONS:
         raise ValueError(unknown("corruption", name, CORRUPTIONS))
     return CORRUPTIONS[name].model_validate(options)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.io import savemat
 
 import fusion_engine as fe
 from fusion_engine.cli import main
@@ -92,6 +93,7 @@ def test_seed_split_and_corruptions_are_obeyed(cli):
             line.split(",")[0] for line in Path(folder, "predictions.csv").read_text("utf-8").splitlines()
         ]
 
+    Path("a").mkdir()
     cli("run quick.yaml --out a --seed 1 --set evaluate.corruptions=[]")
     metrics = cli(
         "run quick.yaml --json --out b --seed 1 --set data.split.seed=0 --set data.split.validation=0.5",
@@ -249,6 +251,14 @@ def test_new_files_are_read_as_the_runs_own_were(cli):
     assert fe.open_store(store).views["image"].spec.shape == (16, 16, 3)
 
 
+def test_new_data_may_come_in_another_format(cli):
+    views = blobs()[0]
+    np.savez("first.npz", view_view0=views["near"], view_view1=views["far"], y=np.arange(150) % 3)
+    savemat("second.mat", {"X1": views["near"], "X2": views["far"], "Y": np.arange(150) % 3})
+    cli("run quick.yaml --data first.npz --out mixed")
+    assert cli("evaluate mixed second.mat --json --all-rows")["test"]["accuracy"] > 0.9
+
+
 def test_recordings_are_cut_into_the_runs_windows(cli):
     generator = np.random.default_rng(0)
     for number in range(8):
@@ -300,6 +310,16 @@ def test_inspect_shows_users_text_as_text(cli):
     assert cli("inspect loose.npz --json")["samples"] == 4
     Path("run/metrics.json").write_text("{")
     assert "damaged" in cli("inspect run", status=2)
+
+
+def test_a_terminal_without_unicode_still_gets_the_result(trained, monkeypatch):
+    with (
+        io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True) as terminal,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stdout", terminal)
+        assert main(["inspect", str(trained / "data.zarr")]) == 0
+        assert rb"\u82f9\u679c (50)" in terminal.buffer.getvalue()
 
 
 def test_plugins_and_validate(cli):

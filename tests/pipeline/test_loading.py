@@ -98,6 +98,11 @@ def test_windows_files_mean_the_same(load, encoding):
     assert load(text.replace("\n", "\r\n").encode(encoding)) == load(text)
 
 
+def test_quoted_numbers_and_capitalised_names_mean_the_same(load):
+    typed = load("version: '1'\ntask: Classify\nseed: '3'\nevaluate: {corruptions: [Missing_Views]}")
+    assert typed == load("seed: 3\nevaluate: {corruptions: [missing_views]}")
+
+
 def test_an_anchor_may_be_overridden_and_a_change_leaves_its_aliases_alone(load):
     text = "views:\n  a: &v {head: exp, encoder: {name: mlp}}\n  b: {<<: *v, head: relu}\n  c: *v\n  d:"
     views = load(text, "views.a.encoder.name=identity").views
