@@ -10,6 +10,7 @@ _HOMES = {
     "FusionClusterer": "estimators.clusterer",
     "FusionError": "basics.errors",
     "Opinion": "opinion",
+    "check_component": "components.contracts",
     "create": "components",
     "export_model": "export",
     "load": "estimators.loading",

@@ -32,7 +32,12 @@ class Batch:
         return len(self.rows)
 
     def __getitem__(self, index: Tensor | slice) -> Batch:
-        return Batch([values[index] for values in self.inputs], self.present[:, index], self.rows[index])
+        # index_select copies whole rows, and is several times quicker than indexing with a tensor.
+        inputs = [x[index] if isinstance(index, slice) else x.index_select(0, index) for x in self.inputs]
+        return Batch(inputs, self.present[:, index], self.rows[index])
+
+    def split(self, size: int) -> Iterator[Batch]:
+        return (self[start : start + size] for start in range(0, len(self), size))
 
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, self.present, self.rows]
@@ -60,12 +65,16 @@ class Batches:
         """Yield every row, or those given, once."""
         rows = np.arange(len(self)) if rows is None else rows
         for buffer in self._streamed(rows, size):
-            yield from (buffer[start : start + size] for start in range(0, len(buffer), size))
+            yield from buffer.split(size)
+
+    def again(self, size: int) -> Iterator[Batch]:
+        """Yield every row, for a caller that will come back for them."""
+        return self._resident.split(size) if self._fits() else self.in_order(size)
 
     def shuffled(self, size: int, steps: int, seed: int, shard: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
         """Yield `steps` full batches from shard (index, count) of one random order."""
         random = np.random.default_rng(seed)
-        resident = len(self) * self.row_bytes <= RESIDENT_BYTES
+        resident = self._fits()
         run = 1 if resident else max(1, _RUN_BYTES // self.row_bytes)
         rows = (random.permutation(-(-len(self) // run))[:, None] * run + np.arange(run)).ravel()
         rows = np.resize(rows[rows < len(self)], (shard[1], steps * size))[shard[0]]
@@ -74,11 +83,14 @@ class Batches:
             return
         for buffer in self._streamed(rows, size):
             if run == 1:
-                yield from (buffer[start : start + size] for start in range(0, len(buffer), size))
+                yield from buffer.split(size)
             else:
                 yield from (
                     buffer[batch] for batch in torch.randperm(len(buffer), device=self.device).split(size)
                 )
+
+    def _fits(self) -> bool:
+        return 0 < len(self) * self.row_bytes <= RESIDENT_BYTES
 
     @cached_property
     def _resident(self) -> Batch:

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.components import Component
 from fusion_engine.data.arrays import as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
@@ -48,6 +47,7 @@ class FusionEstimator(BaseEstimator):
     encoders: Any = _DEFAULT["encoders"]
     head: Any = _DEFAULT["head"]
     pseudo_view: bool = _DEFAULT["pseudo_view"]
+    pseudo_hidden: int = _DEFAULT["pseudo_hidden"]
     divergence: Any = _DEFAULT["divergence"]
     prior: str = _DEFAULT["prior"]
     rule: Any = _DEFAULT["rule"]
@@ -155,6 +155,6 @@ def _with_option(given: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
     if isinstance(given, Options):
-        given = given.as_settings() if isinstance(given, Component) else dict(given)
+        return type(given).parse(_with_option(dict(given), path, value))
     options = {"name": given} if isinstance(given, str) else dict(given or {})
     return {**options, path[0]: _with_option(options.get(path[0]), path[1:], value)}

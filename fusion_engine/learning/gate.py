@@ -28,11 +28,13 @@ class Gate(nn.Module):
         """Learn what is familiar from `training`, and how far healthy readings stray from `held_out`."""
         if len(training) < 2 or len(held_out) < 2:
             return
-        self.whitener.adapt(training)
-        usual = self._log_distance(held_out).quantile(_QUANTILE, interpolation="higher").clamp_min(0)
+        # The final statistics know more than the first, which overstate drift, but know these very rows.
+        strays = []
+        for known in (training, torch.cat([training, held_out])):
+            self.whitener.adapt(known)
+            strays.append(self._log_distance(held_out).quantile(_QUANTILE, interpolation="higher"))
         # A few readings understate how far the next may stray.
-        self.limit.copy_(usual + _MARGIN + _FADE + 10 / len(held_out))
-        self.whitener.adapt(torch.cat([training, held_out]))
+        self.limit.copy_(torch.stack(strays).mean().clamp_min(0) + _MARGIN + _FADE + 10 / len(held_out))
 
     def forward(self, vectors: Tensor) -> Tensor:
         """Return the trust (B,) in vectors (B, D); 0 for one that isn't finite."""

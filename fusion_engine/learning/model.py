@@ -152,7 +152,7 @@ class FusionModel(nn.Module):
             yield
             return
         try:
-            with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
                 for stage in (self.backbones, self.network, self.gates, self.coherence, self.weighing):
                     stage.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
                 yield

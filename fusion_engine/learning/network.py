@@ -30,7 +30,9 @@ class EvidenceNetwork(nn.Module):
         joined = [index for index, spec in enumerate(self.specs) if spec.kind not in OUTPUT_KINDS]
         self.joined = joined if settings.pseudo_view and len(joined) > 1 else []
         if self.joined:
-            self.pseudo_head = settings.head.build(sum(self.encoders[v].width for v in joined), classes)
+            width, hidden = sum(self.encoders[v].width for v in joined), settings.pseudo_hidden
+            layers = [nn.Linear(width, hidden), nn.ReLU()] if hidden else []
+            self.pseudo_head = nn.Sequential(*layers, settings.head.build(hidden or width, classes))
 
     def prepare(self, inputs: list[Tensor]) -> list[Tensor]:
         """Return the inputs after the encoders' fixed parts; images wait for their crop."""

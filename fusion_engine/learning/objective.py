@@ -13,15 +13,18 @@ from fusion_engine.settings.model import ModelSettings
 class Objective(nn.Module):
     """The mean loss of a batch, over each present view, the pseudo-view and the fused opinion."""
 
-    def __init__(self, network: EvidenceNetwork, targets: Tensor, settings: ModelSettings) -> None:
+    def __init__(
+        self, network: EvidenceNetwork, targets: Tensor, settings: ModelSettings, compiled: bool
+    ) -> None:
         super().__init__()
         self.network, self.targets, self.settings = network, targets, settings
+        self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
         self.prior = counts / counts.min() if settings.prior == "class_frequency" else torch.ones_like(counts)
 
     def forward(self, batch: Batch, strength: Tensor) -> Tensor:
         network, train = self.network, self.settings.train
-        features = network.encode(batch.inputs)
+        features = self.encode(batch.inputs)
         views = network.view_opinions(features)
         # Each view learns from all its readings; only what is fused sees them hidden or swapped.
         shown, trust = views, batch.present

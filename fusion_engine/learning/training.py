@@ -1,6 +1,6 @@
 """The one training loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import isfinite, sqrt
@@ -24,6 +24,7 @@ from fusion_engine.learning.stepping import Stepper
 from fusion_engine.settings.model import ModelSettings
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
+_STEPS_TO_REPAY_COMPILING = 30_000
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,18 @@ def train(
     epochs = max(1, round(until * schedule.epochs))
     batches = Batches(examples.views, job.device, network.prepare)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
+    compiled = settings.train.compile
+    if compiled is None:
+        images = any(spec.is_image for spec in network.specs)
+        compiled = (
+            job.device.type == "cuda" and images and epochs * schedule.steps >= _STEPS_TO_REPAY_COMPILING
+        )
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad():
         _adapt(network, examples, job)
         targets = torch.from_numpy(examples.targets).to(job.device)
-        step = Stepper(Objective(network, targets, settings), job.device)
+        step = Stepper(Objective(network, targets, settings, compiled), job.device)
+        validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
         while (epoch := len(state.history)) < epochs and not _stalled(state, settings.train.patience):
             # Each epoch has a seed of its own, so a resumed run repeats an unbroken one.
@@ -97,7 +105,7 @@ def train(
                     f"The loss became {loss} in epoch {epoch + 1}. Lower train.lr, or check the plugins."
                 )
                 raise SettingsError(message, ("train", "lr"))
-            scores = _validate(network.eval(), validation, job.device) if validation else {}
+            scores = validate()
             state.history.append({"epoch": epoch + 1, "loss": loss, **scores})
             if validation is None or _as_good_as_any(state.history, len(validation.targets)):
                 state.keep(network)
@@ -140,19 +148,28 @@ def _adapt(network: EvidenceNetwork, examples: Examples, job: Job) -> None:
             encoder.adapt(values, torch.from_numpy(examples.targets[rows]).to(job.device))
 
 
-@torch.no_grad()
-def _validate(network: EvidenceNetwork, examples: Examples, device: torch.device) -> dict[str, float]:
-    targets = torch.from_numpy(examples.targets).to(device)
-    sums = torch.zeros(2, device=device)
-    batches = Batches(examples.views, device, network.prepare)
-    for batch in batches.in_order(batch_size_for(examples.views), ranks.own_rows(len(targets))):
-        features = network.encode(batch.inputs)
-        fused = network.rule(network.voices(features, network.view_opinions(features), batch.present))
-        scores, truth = fused.log_concentration, targets[batch.rows]
-        sums[0] += torch.nn.functional.cross_entropy(scores, truth, reduction="sum")
-        sums[1] += (scores.argmax(-1) == truth).sum()
-    loss, accuracy = np.sum(ranks.from_all(sums.tolist()), 0) / len(targets)
-    return {"validation_loss": float(loss), "validation_accuracy": float(accuracy)}
+def _validator(
+    network: EvidenceNetwork, examples: Examples, device: torch.device
+) -> Callable[[], dict[str, float]]:
+    """Return a function that scores the network as it then is, each rank on its own rows."""
+    own = examples.take(ranks.own_rows(len(examples.targets)))
+    targets = torch.from_numpy(own.targets).to(device)
+    batches = Batches(own.views, device, network.prepare)
+
+    @torch.no_grad()
+    def validate() -> dict[str, float]:
+        network.eval()
+        sums = torch.zeros(2, device=device)
+        for batch in batches.again(batch_size_for(own.views)):
+            features = network.encode(batch.inputs)
+            fused = network.rule(network.voices(features, network.view_opinions(features), batch.present))
+            scores, truth = fused.log_concentration, targets[batch.rows]
+            sums[0] += torch.nn.functional.cross_entropy(scores, truth, reduction="sum")
+            sums[1] += (scores.argmax(-1) == truth).sum()
+        loss, accuracy = np.sum(ranks.from_all(sums.tolist()), 0) / len(examples.targets)
+        return {"validation_loss": float(loss), "validation_accuracy": float(accuracy)}
+
+    return validate
 
 
 def _as_good_as_any(history: list[dict[str, Any]], samples: int) -> bool:

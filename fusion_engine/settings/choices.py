@@ -9,13 +9,7 @@ from fusion_engine.components import Component, Divergence, Encoder, Filter, Hea
 
 
 def _chosen(kind: str, given: Any) -> Component:
-    if isinstance(given, Component):
-        return given
-    options = dict(given) if isinstance(given, dict) else {"name": given}
-    name = options.pop("name", None)
-    if not isinstance(name, str):
-        raise ValueError(f"Name the {kind}, alone or as in {{name: ..., option: value}}; got {given!r}.")
-    return registry().find(kind, name).component.model_validate(options)
+    return registry().choose(kind, given)
 
 
 _AS_SETTINGS = PlainSerializer(lambda component: component.as_settings())

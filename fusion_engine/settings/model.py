@@ -61,6 +61,10 @@ class TrainSettings(Options):
         10, ge=1, description="Stop after this many epochs without a better validation score; null: never."
     )
     crop: float = Field(0.875, gt=0, le=1, description="The side of an image's crop, as a share (224/256).")
+    compile: bool | None = Field(
+        None,
+        description="Compile the encoders; by default on a GPU, when training is long enough to repay it.",
+    )
     cuda_graph: bool = Field(
         True, description="Replay steps as a CUDA graph; off for a plugin that can't be."
     )
@@ -75,6 +79,9 @@ class ModelSettings(Options):
     )
     head: HeadChoice = _named("exp", "Turns features into evidence.")
     pseudo_view: bool = Field(True, description="Add an opinion from all views' features together.")
+    pseudo_hidden: int = Field(
+        64, ge=0, description="Width of a layer before the pseudo-view's head, where views interact; 0: none."
+    )
     divergence: DivergenceChoice = _named("phd", "Penalises evidence for wrong classes.")
     prior: Literal["uniform", "class_frequency"] = Field("uniform", description="The divergence's target.")
     rule: RuleChoice = _named("simplified_dst", "Fuses the views' opinions.")

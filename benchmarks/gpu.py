@@ -1,0 +1,149 @@
+"""Fine-tuning two ResNet-50s at 224 pixels on a GPU, against the literal RGB-D loop.
+
+It needs no network and no data: the weights are random and the images are generated.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from torchvision.transforms import functional
+
+import fusion_engine as fe
+from benchmarks.common import print_table, seconds
+from benchmarks.literal import literal_loss
+from benchmarks.pairwise import pairwise_dempster
+from fusion_engine.components.importing import import_data
+from fusion_engine.data.dataset import Dataset
+
+CLASSES, EPOCHS = 10, 4
+
+
+def write_sample(folder: Path, number: int) -> None:
+    """Write a generated 640x480 JPEG and 16-bit PNG, about as hard to decode as a Kinect's."""
+    random = np.random.default_rng(number)
+    coarse = Image.fromarray(random.integers(20, 235, (30, 40, 3), np.uint8))
+    colour = np.asarray(coarse.resize((640, 480))) + random.integers(0, 8, (480, 640, 3), np.uint8)
+    stem = folder / str(number % CLASSES) / str(number)
+    stem.parent.mkdir(exist_ok=True)
+    Image.fromarray(colour).save(f"{stem}_rgb.jpg", quality=90)
+    Image.fromarray(colour[..., 0].astype(np.uint16) // 4 * 40 + 500).save(
+        f"{stem}_depth.png", compress_level=1
+    )
+
+
+class Files(torch.utils.data.Dataset):
+    def __init__(self, folder: Path) -> None:
+        self.paths = sorted(folder.glob("*/*_rgb.jpg"))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor, int]:
+        path = self.paths[index]
+        top, left = torch.randint(33, (2,)).tolist()
+        colour, depth = (
+            functional.to_tensor(
+                image.resize((256, 256), Image.BILINEAR).crop((left, top, left + 224, top + 224))
+            )
+            for image in (
+                Image.open(path),
+                Image.open(str(path).replace("rgb.jpg", "depth.png")).convert("F"),
+            )
+        )
+        return (colour - 0.45) / 0.23, (depth / 5000).expand(3, -1, -1), int(path.parent.name)
+
+
+def literal_rate(folder: Path, batch_size: int) -> float:
+    backbones = nn.ModuleList(torchvision.models.resnet50() for _ in range(2))
+    for backbone in backbones:
+        backbone.fc = nn.Identity()
+    heads = nn.ModuleList(nn.Sequential(nn.Linear(w, CLASSES), nn.Softplus()) for w in (2048, 2048, 4096))
+    optimiser = torch.optim.Adam(nn.ModuleList([backbones, heads]).cuda().parameters(), lr=3e-4)
+    workers = max(1, len(os.sched_getaffinity(0)) - 2)
+    loader = DataLoader(
+        Files(folder), batch_size, True, num_workers=workers, pin_memory=True, persistent_workers=True
+    )
+
+    def epoch() -> None:
+        for *images, truth in loader:
+            features = [backbone(x.cuda()) for backbone, x in zip(backbones, images, strict=True)]
+            opinions = [
+                head(x) + 1 for head, x in zip(heads, [*features, torch.cat(features, 1)], strict=True)
+            ]
+            opinions.append(pairwise_dempster(opinions))
+            loss = torch.stack([literal_loss(a, truth.cuda(), 0.1) for a in opinions]).sum()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        torch.cuda.synchronize()
+
+    epoch()
+    return len(loader.dataset) / seconds(epoch)
+
+
+def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float, float]:
+    """Return samples a second in the epochs after the first, validation included, and the start-up seconds."""
+    starts: list[float] = []
+
+    def progress(task: str, done: int, total: int) -> None:
+        if task == "Training" and (done - 1) % (total // EPOCHS) == 0:
+            starts.append(time.perf_counter())
+
+    resnet = {"name": "torchvision", "model": "resnet50", "pretrained": False}
+    model = fe.FusionClassifier(
+        encoders={"colour": resnet, "depth": resnet},
+        train={"epochs": EPOCHS, "batch_size": batch_size, **train},
+        validation=0.02,
+        random_state=0,
+    )
+    begun = time.perf_counter()
+    model.fit(store, progress=progress)
+    epoch_s = (starts[EPOCHS - 1] - starts[1]) / (EPOCHS - 2)
+    return (len(store) - model.summary_["validation"]["samples"]) / epoch_s, starts[1] - begun - epoch_s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=4096)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--compile", action="store_true", help="also time compiled encoders")
+    options = parser.parse_args()
+    size = options.batch_size
+    with TemporaryDirectory() as scratch:
+        files, path = Path(scratch, "files"), Path(scratch, "store.zarr")
+        files.mkdir()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(write_sample, [files] * options.samples, range(options.samples)))
+        literal = literal_rate(files, size)
+        reader = fe.create("reader", "image_folder", pattern=r"_(?P<view>rgb|depth)\.")
+        import_s = seconds(lambda: import_data(files, path, reader))
+        store = fe.open_store(path)
+        print(f"{torch.cuda.get_device_name()}, batches of {size}; the import took {import_s:.1f} s\n")
+
+        def rows() -> Iterator[tuple[str, ...]]:
+            yield "Literal loop", f"{literal:.0f}", "1.0", ""
+            runs = [("Engine, streamed", {}, 0), ("Engine, data already on the GPU", {}, 1 << 40)]
+            runs += [("Engine, streamed, no CUDA graph", {"cuda_graph": False}, 0)]
+            runs += [("Engine, streamed, compiled", {"compile": True}, 0)] * options.compile
+            for name, train, resident_bytes in runs:
+                with patch("fusion_engine.data.batches.RESIDENT_BYTES", resident_bytes):
+                    rate, start_s = engine_rate(store, size, **train)
+                yield name, f"{rate:.0f}", f"{rate / literal:.1f}", f"{start_s:.0f}"
+
+        print_table(["", "Samples a second", "Ratio", "Start-up, s"], rows())
+
+
+if __name__ == "__main__":
+    main()

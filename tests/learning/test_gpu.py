@@ -1,0 +1,104 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import fusion_engine as fe
+from tests.generated import TINY_BACKBONE, blobs, pictures
+
+pytestmark = pytest.mark.gpu
+
+
+def image_model(frozen=False, **train):
+    encoder = {**TINY_BACKBONE, "frozen": frozen}
+    train = {"epochs": 12, "batch_size": 16, "lr": 1e-3, "patience": None, **train}
+    return fe.FusionClassifier(encoders={"colour": encoder, "depth": encoder}, train=train, random_state=0)
+
+
+def test_cpu_and_gpu_give_the_same_assessment():
+    views, labels = blobs()
+    model = fe.FusionClassifier(device="cuda", random_state=0).fit(
+        views, labels, sequence=np.arange(300) // 10
+    )
+    fresh, truth = blobs(seed=1)
+    fresh["a"][::5] = np.nan
+    fresh["b"][::7] *= 1000
+    on_gpu = model.assess(fresh)
+    on_cpu = pickle.loads(pickle.dumps(model)).set_params(device="cpu").assess(fresh)
+    assert (on_gpu.label == truth).mean() > 0.9
+    np.testing.assert_allclose(on_gpu.probability, on_cpu.probability, atol=1e-4)
+    assert (on_gpu.status["b"] == on_cpu.status["b"]).all()
+
+
+@pytest.mark.parametrize("divergence", ["kl", "phd", "symmetric_phd"])
+@pytest.mark.parametrize("rule", ["simplified_dst", "ds_combine", "cumulative", "average", "discounted"])
+def test_training_without_chance_follows_the_cpu(rule, divergence):
+    views, labels = blobs()
+    train = {"epochs": 3, "drop_views": 0, "swap_views": 0, "divergence_weight": 0.5}
+    losses = []
+    for device in ("cpu", "cuda"):
+        model = fe.FusionClassifier(
+            encoders={"vector": "identity"}, rule=rule, divergence=divergence, train=train, folds=1
+        )
+        model.set_params(device=device, random_state=0).fit(views, labels)
+        losses.append([record["loss"] for record in model.summary_["history"]])
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_images_learn_in_bfloat16_and_agree_with_the_cpu(frozen):
+    model = image_model(frozen).fit(*pictures(96))
+    fresh, truth = pictures(seed=1)
+    on_gpu = model.predict_proba(fresh)
+    assert (on_gpu.argmax(1) == truth).mean() > 0.95
+    np.testing.assert_allclose(on_gpu, model.set_params(device="cpu").predict_proba(fresh), atol=0.03)
+
+
+def test_a_seed_repeats_a_streamed_run(monkeypatch):
+    monkeypatch.setattr("fusion_engine.data.batches.RESIDENT_BYTES", 0)
+    monkeypatch.setattr("fusion_engine.data.batches._BUFFER_BYTES", 0)
+    first, second = (image_model(epochs=3).fit(*pictures(96)).summary_["history"] for _ in range(2))
+    assert first == second
+
+
+def test_a_resumed_run_repeats_an_unbroken_one(tmp_path):
+    def stop(task, done, total):
+        if done > total // 2:
+            raise KeyboardInterrupt
+
+    model = fe.FusionClassifier(folds=1, random_state=0)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*blobs(), checkpoint=tmp_path, progress=stop)
+    resumed = model.fit(*blobs(), checkpoint=tmp_path).predict_proba(blobs()[0])
+    np.testing.assert_allclose(resumed, model.fit(*blobs()).predict_proba(blobs()[0]), atol=1e-4)
+
+
+def test_a_step_never_waits_for_the_gpu():
+    watched = []
+
+    def watch(task, done, total):
+        # Steps 3 and 4 of the first epoch, which has 6.
+        watched.append(done)
+        torch.cuda.set_sync_debug_mode("error" if done in (2, 3) else "default")
+
+    image_model(epochs=1, cuda_graph=False).fit(*pictures(96), progress=watch)
+    assert 4 in watched
+
+
+def test_running_out_of_memory_gives_advice():
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-5)
+    try:
+        with pytest.raises(fe.FusionError, match=r"out of memory.*batch_size"):
+            image_model().fit(*pictures())
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_series_and_clusters_train_on_the_gpu():
+    views, labels = blobs(spread=0.3)
+    series = {name: np.repeat(values[:, None], 12, 1) for name, values in views.items()}
+    assert fe.FusionClassifier(random_state=0).fit(series, labels).score(series, labels) > 0.95
+    found = fe.FusionClusterer(3, random_state=0).fit_predict(views)
+    assert len(set(zip(found, labels, strict=True))) == 3
