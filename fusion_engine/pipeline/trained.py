@@ -26,7 +26,7 @@ _KEYS = ("data", "evaluate", "seed")
 
 @dataclass(frozen=True)
 class Trained:
-    """A run's model, with data for it. `metrics` is the run's own metrics.json, if it has one."""
+    """A run's model, with data for it. If that is the run's own data, its test rows are marked."""
 
     model: Any
     data: Dataset
@@ -51,6 +51,8 @@ def open_trained(
     data = open_source(settings, cache=cache, progress=progress)
     recorded = folder / "metrics.json"
     metrics = read_json(recorded) if recorded.exists() else {"data": {}}
+    if model.task == "classify" and data.info["fingerprint"] == metrics["data"].get("fingerprint"):
+        data = assign_test(data, settings.data.split.test, settings.split_seed)
     return Trained(model, _with_views_checked(data, model), settings, metrics)
 
 
@@ -61,8 +63,6 @@ def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = s
         raise DataError("The data has no labels to score against. Use `fusion-engine predict` for answers.")
     rows, notes = np.arange(len(data)), []
     if trained.model.task == "classify" and not all_rows:
-        if data.info["fingerprint"] == trained.metrics["data"].get("fingerprint"):
-            data = assign_test(data, settings.data.split.test, settings.split_seed)
         if data.split is not None and 0 < (data.split == TEST).sum() < len(data):
             rows = np.flatnonzero(data.split == TEST)
             notes = [
@@ -72,15 +72,20 @@ def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = s
     return metrics | {"notes": [*metrics["notes"], *notes]}
 
 
+def run_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> RunSettings:
+    """Return how a run reads and scores data. The model's keys are skipped: they may name code."""
+    document = read_document(folder / "pipeline.yaml")
+    document.values = {key: value for key, value in document.values.items() if key in _KEYS}
+    return parse_document(RunSettings, overridden(document, overrides or {}))
+
+
 def _settings(folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any]) -> RunSettings:
     for key in overrides:
         if key.split(".")[0] not in ("data", "evaluate"):
             raise SettingsError(
                 f'--set {key}: the model is trained. Only "data" and "evaluate" keys can change.'
             )
-    document = read_document(folder / "pipeline.yaml")
-    document.values = {key: value for key, value in document.values.items() if key in _KEYS}
-    own = parse_document(RunSettings, document).data
+    own = run_settings(folder).data
     changes: dict[str, Any] = {"data.path": [str(path) for path in paths]}
     if [path.resolve() for path in paths] != [path.resolve() for path in own.paths]:
         changes |= {"data.limit": None, "data.skip_bad": False}
@@ -88,7 +93,7 @@ def _settings(folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any])
         foreign = own.reader and first.exists() and not is_store(first) and own.reader.recognises(first) <= 0
         if foreign and choose_reader(first):
             changes["data.reader"] = None
-    return parse_document(RunSettings, overridden(document, {**changes, **overrides}))
+    return run_settings(folder, {**changes, **overrides})
 
 
 def _with_views_checked(data: Dataset, model: Any) -> Dataset:

@@ -253,7 +253,7 @@ def test_new_files_are_read_as_the_runs_own_were(cli):
 
 def test_new_data_may_come_in_another_format(cli):
     views = blobs()[0]
-    np.savez("first.npz", view_view0=views["near"], view_view1=views["far"], y=np.arange(150) % 3)
+    np.savez("first.npz", view_X1=views["near"], view_X2=views["far"], y=np.arange(150) % 3)
     savemat("second.mat", {"X1": views["near"], "X2": views["far"], "Y": np.arange(150) % 3})
     cli("run quick.yaml --data first.npz --out mixed")
     assert cli("evaluate mixed second.mat --json --all-rows")["test"]["accuracy"] > 0.9
