@@ -9,11 +9,12 @@ import io
 import re
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .errors import DataError
+from .resizing import resized
 from .stamps import NS_PER_S
 
 MOST_PIXELS = 64_000_000
@@ -33,6 +34,10 @@ _ENCODINGS = {
 _DEPTH_HEADER = struct.Struct("<iff")
 
 
+class UnknownEncodingError(DataError):
+    """An image may be sound, but its encoding or codec is not one that is read."""
+
+
 def decode(message: Any, kind: str, shape: Sequence[int], fields: Sequence[str] = ()) -> np.ndarray:
     """Return the message as one reading of a view with this kind and row shape.
 
@@ -46,7 +51,7 @@ def decode(message: Any, kind: str, shape: Sequence[int], fields: Sequence[str] 
     pixels = image_pixels(message)
     if (image_kind(pixels) == "depth") != (kind == "depth"):
         raise DataError(f"The image is {image_kind(pixels)}, but the view is {kind}. Check the topic.")
-    return _resized(pixels, kind, shape)
+    return resized(pixels, kind, shape)
 
 
 def header_stamp_ns(message: Any) -> int | None:
@@ -101,14 +106,16 @@ def image_pixels(message: Any) -> np.ndarray:
     return _raw_pixels(message) if hasattr(message, "encoding") else _compressed_pixels(message)
 
 
-def image_kind(pixels: np.ndarray) -> str:
+def image_kind(pixels: np.ndarray) -> Literal["colour", "grey", "depth"]:
     return "colour" if pixels.ndim == 3 else "grey" if pixels.dtype == np.uint8 else "depth"
 
 
 def _raw_pixels(message: Any) -> np.ndarray:
     encoding, height, width, step = message.encoding.lower(), message.height, message.width, message.step
     if encoding not in _ENCODINGS:
-        raise DataError(f'The image encoding "{message.encoding}" is not one of {", ".join(_ENCODINGS)}.')
+        raise UnknownEncodingError(
+            f'The image encoding "{message.encoding}" is not one of {", ".join(_ENCODINGS)}.'
+        )
     code, depth, kind = _ENCODINGS[encoding]
     dtype = np.dtype((">" if message.is_bigendian else "<") + code)
     data, used = np.frombuffer(message.data, np.uint8), width * depth * dtype.itemsize
@@ -137,7 +144,9 @@ def _compressed_pixels(message: Any) -> np.ndarray:
     form, data = message.format.lower(), bytes(message.data)
     is_depth = "compresseddepth" in form
     if codec := re.search(r"rvl|h26[45]|zstd", form):
-        raise DataError(f'Images in the codec "{codec[0]}" can\'t be read. Record them as JPEG or PNG.')
+        raise UnknownEncodingError(
+            f'Images in the codec "{codec[0]}" can\'t be read. Record them as JPEG or PNG.'
+        )
     try:
         body = io.BytesIO(data[_DEPTH_HEADER.size :] if is_depth else data)
         with Image.open(body, formats=("JPEG", "PNG", "TIFF")) as image:
@@ -179,15 +188,3 @@ def _from_yuv(pixels: np.ndarray, luma: int) -> np.ndarray:
     y = 1.164 * (pixels[..., luma] - 16)
     rgb = np.stack([y + 1.596 * v, y - 0.392 * u - 0.813 * v, y + 2.017 * u], axis=-1)
     return np.rint(rgb).clip(0, 255).astype(np.uint8)
-
-
-def _resized(pixels: np.ndarray, kind: str, shape: Sequence[int]) -> np.ndarray:
-    from PIL import Image
-
-    height, width = shape[:2]
-    image = Image.fromarray(np.ascontiguousarray(pixels))
-    if kind == "depth":
-        # Blending would invent depths between an object and its background, or a hole.
-        return np.array(image.resize((width, height), Image.Resampling.NEAREST), np.uint16)
-    image = image.convert("RGB" if kind == "colour" else "L")
-    return np.array(image.resize((width, height), Image.Resampling.BILINEAR))

@@ -1,0 +1,207 @@
+"""Cuts a recording into the rows of a store."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fusion_engine.basics.errors import DataError, unknown
+from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.basics.windows import Grid, latest, series_row
+from fusion_engine.data.dataset import UNASSIGNED
+from fusion_engine.data.plan import Rows
+from fusion_engine.data.views import ViewSpec
+from fusion_engine_plugins.readers.timed.labels import LabelTable, Track, own_track
+from fusion_engine_plugins.readers.timed.layout import SPLITS
+from fusion_engine_plugins.readers.timed.matching import Readings, align, find_readings
+from fusion_engine_plugins.readers.timed.options import ViewMap
+from fusion_engine_plugins.readers.timed.streams import Recording, Stream, key, listed
+
+_VALUES_AT_ONCE = 1 << 23
+
+
+def view_maps(specs: Sequence[ViewSpec]) -> dict[str, ViewMap]:
+    """Return how each view is read. One that wasn't imported from recordings goes by its channels' names."""
+    maps = {}
+    for spec in specs:
+        if mapping := spec.origin.get("mapping") or spec.channels:
+            maps[spec.name] = ViewMap.parse(mapping)
+    return maps
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """spellings: each label as it is stored. entries: each recording's name in the label table."""
+
+    specs: list[ViewSpec]
+    spellings: Mapping[str, str | int | None]
+    label_table: LabelTable | None
+    entries: Mapping[str, str]
+
+    def rows(self, recording: Recording) -> Iterator[Rows]:
+        found, notes = find_readings(recording, view_maps(self.specs))
+        notes = [*recording.notes, *notes]
+        if self.specs[0].window is None:
+            yield self._lines(recording, found, notes)
+            return
+        found, more = align(recording.name, found)
+        yield from self._windows(recording, found, notes + more)
+
+    def _windows(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Iterator[Rows]:
+        window = self.specs[0].window
+        assert window is not None
+        if not found:
+            raise DataError(f"{recording.name} has no readings of any view. {' '.join(notes[:2])}")
+        stamps = {name: readings.stamps_ns for name, readings in found.items()}
+        pooled = np.sort(np.concatenate(list(stamps.values())))
+        grid = Grid.starting(pooled[0], window.length_s, window.hop_s)
+        specs = [spec for spec in self.specs if spec.name in found]
+        # The last reading stands for one more period, or 100 readings at 100 Hz would fill no second.
+        end_ns = max(int(stamps[spec.name][-1]) + _period_ns(spec, grid) for spec in specs)
+        numbers = grid.touched(pooled)
+        numbers = numbers[numbers < max(1, grid.closed(end_ns))]
+        starts, ends = grid.start(numbers), grid.end(numbers)
+        cuts = {spec.name: _cut(found[spec.name], spec, starts, ends) for spec in specs}
+        labels = self._labels(recording, starts, ends, grid.origin_ns)
+        size = max(1, _VALUES_AT_ONCE // sum(math.prod(spec.shape) for spec in specs))
+        made = 0
+        for first in range(0, len(numbers), size):
+            count = min(size, len(numbers) - first)
+            views = {spec.name: np.zeros((count, *spec.shape), spec.dtype) for spec in specs}
+            present = {name: np.zeros(count, bool) for name in views}
+            for name, cut in cuts.items():
+                for place, row in zip(range(count), cut, strict=False):
+                    if row is not None:
+                        views[name][place], present[name][place] = row, True
+            kept = np.flatnonzero(np.any(list(present.values()), axis=0))
+            made += len(kept)
+            yield self._described(
+                recording,
+                Rows(
+                    {name: values[kept] for name, values in views.items()},
+                    {name: mask[kept] for name, mask in present.items()},
+                    labels=None if labels is None else labels[first + kept],
+                    stamp_ns=ends[first + kept],
+                    notes=tuple(notes),
+                ),
+                [f"{recording.name}@{(end - grid.origin_ns) / NS_PER_S:.9g}" for end in ends[first + kept]],
+            )
+        if not made:
+            seconds = (end_ns - grid.origin_ns) / NS_PER_S
+            why = (
+                f"{recording.name} gave no row: its {seconds:.3g} s fill no window of {window.length_s:g} s."
+            )
+            yield Rows({}, notes=(why,))
+        elif silent := int(numbers[-1]) + 1 - made:
+            yield Rows(
+                {}, notes=(f"{recording.name}: {silent} windows gave no row, as every sensor was silent.",)
+            )
+
+    def _labels(
+        self, recording: Recording, starts: np.ndarray, ends: np.ndarray, first_ns: int
+    ) -> np.ndarray | None:
+        track: Track | None = None
+        if self.label_table and recording.name in self.entries:
+            track = self.label_table.track(self.entries[recording.name], first_ns)
+        track = track or (None if recording.label else own_track(recording))
+        return track and track.longest_in(starts, ends)
+
+    def _lines(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Rows:
+        """Return each line as a sample. Tables side by side are joined by their ids, or else line by line."""
+        places, count = _places(recording)
+        views, present, tags = {}, {}, {}
+        for name, readings in found.items():
+            views[name] = np.zeros((count, readings.values.shape[1]), np.float32)
+            present[name] = np.zeros(count, bool)
+            views[name][places[id(readings.stream)]] = readings.values
+            present[name][places[id(readings.stream)]] = ~np.isnan(readings.values).all(axis=1)
+        if not found:
+            raise DataError(f"{recording.name} has no columns of any view. {' '.join(notes[:2])}")
+        for stream in recording.streams:
+            for role, values in stream.tags.items():
+                column, rows = tags.setdefault(role, np.full(count, "", dtype=object)), places[id(stream)]
+                if (
+                    role == "label"
+                    and ((column[rows] != values) & (column[rows] != "") & (values != "")).any()
+                ):
+                    raise DataError(
+                        f"The tables of {recording.name} differ in their labels. Put them in one order."
+                    )
+                column[rows[values != ""]] = values[values != ""]
+        stamps = recording.streams[0].stamps_ns if recording.is_timed else None
+        labels = None if recording.label else tags.get("label")
+        if stamps is not None:
+            stamps = np.sort(stamps)
+            if recording.name in self.entries:
+                labels = self._labels(recording, stamps, stamps + 1, int(stamps[0]))
+            # Many lines for each day are dated samples, and no sequence in time.
+            stamps = stamps if 2 * len(np.unique(stamps)) > count or count < 4 else None
+        rows = Rows(views, present, labels, stamp_ns=stamps, notes=tuple(notes))
+        ids = tags["id"] if "id" in tags else [f"{recording.name}:{line + 1}" for line in range(count)]
+        rows = self._described(recording, rows, ids)
+        if "sequence" in tags and stamps is None:
+            owners = zip(tags.get("group", [""] * count), tags["sequence"], strict=True)
+            rows = replace(
+                rows, sequence=np.array([":".join(filter(None, (recording.name, *o))) for o in owners])
+            )
+        if "group" in tags:
+            rows = replace(rows, group=tags["group"].astype(str))
+        if "split" in tags:
+            rows = replace(rows, split=np.array([_split(name, recording) for name in tags["split"]]))
+        return rows
+
+    def _described(self, recording: Recording, rows: Rows, ids: Sequence[str] | np.ndarray) -> Rows:
+        count = len(ids)
+        labels = [recording.label] * count if rows.labels is None else rows.labels
+        is_labelled = rows.labels is not None or recording.label is not None
+        splits = {name for stream in recording.streams for name in stream.tags.get("split", ())}
+        split = recording.split or (splits.pop() if len(splits) == 1 else None)
+        return replace(
+            rows,
+            labels=np.array([self.spellings[label] for label in labels], dtype=object)
+            if is_labelled
+            else None,
+            sequence=None if rows.stamp_ns is None else np.full(count, recording.name),
+            group=None if recording.group is None else np.full(count, recording.group),
+            split=np.full(count, _split(split, recording)) if split else None,
+            ids=np.array(ids, dtype=str),
+        )
+
+
+def _period_ns(spec: ViewSpec, grid: Grid) -> int:
+    rate_hz = spec.origin["mapping"].get("rate_hz")
+    return min(math.ceil(NS_PER_S / rate_hz), grid.length_ns) if rate_hz else grid.length_ns
+
+
+def _cut(
+    readings: Readings, spec: ViewSpec, starts: np.ndarray, ends: np.ndarray
+) -> Iterator[np.ndarray | None]:
+    stamps, windows = readings.stamps_ns, zip(starts.tolist(), ends.tolist(), strict=True)
+    if spec.kind == "series":
+        return (series_row(stamps, readings.values, start, end, spec.shape[0]) for start, end in windows)
+    places = [latest(stamps, start, end) for start, end in windows]
+    frames = readings.decoded(np.array([place for place in places if place is not None], int), spec)
+    return (None if place is None else next(frames) for place in places)
+
+
+def _places(recording: Recording) -> tuple[dict[int, np.ndarray], int]:
+    """Return the row to which each line of each stream goes, and the number of rows."""
+    streams: list[Stream] = recording.streams
+    if recording.is_timed and len(streams) == 1:
+        order = np.argsort(np.asarray(streams[0].stamps_ns), kind="stable")
+        return {id(streams[0]): np.argsort(order)}, len(order)
+    if len(streams) > 1 and all("id" in s.tags and len(set(s.tags["id"])) == len(s) for s in streams):
+        row_of: dict[str, int] = {}
+        places = {id(s): np.array([row_of.setdefault(i, len(row_of)) for i in s.tags["id"]]) for s in streams}
+        return places, len(row_of)
+    if len(set(map(len, streams))) > 1:
+        sizes = listed(f"{stream.source} has {len(stream)}" for stream in streams)
+        raise DataError(f"The tables of {recording.name} differ in rows: {sizes}. Add an id or time column.")
+    return {id(stream): np.arange(len(stream)) for stream in streams}, len(streams[0])
+
+
+def _split(name: str, recording: Recording) -> int:
+    if name and key(name) not in SPLITS:
+        raise DataError(f"{recording.name}: {unknown('split', name, SPLITS)}")
+    return SPLITS[key(name)] if name else UNASSIGNED

@@ -1,0 +1,182 @@
+"""Finds a view's readings in a recording, by name, and puts them on one clock."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import pairwise
+
+import numpy as np
+
+from fusion_engine.basics.errors import DataError, FusionWarning
+from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.basics.windows import on_main_clock
+from fusion_engine.data.sources import natural_order
+from fusion_engine.data.views import ViewSpec
+from fusion_engine_plugins.readers.timed.options import ViewMap
+from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, Recording, Stream, key, listed
+
+
+@dataclass(frozen=True)
+class Readings:
+    """One view's N readings in one recording.
+
+    source: the key in the view's mapping that matched. rows: (N,) places in the stream, in time order.
+    values: (N, C), or the checksums of frames as (N, 1).
+    """
+
+    stream: Stream
+    source: str
+    columns: tuple[str, ...]
+    rows: np.ndarray
+    values: np.ndarray
+
+    @property
+    def stamps_ns(self) -> np.ndarray:
+        assert self.stream.stamps_ns is not None
+        return self.stream.stamps_ns[self.rows]
+
+    def take(self, kept: np.ndarray) -> "Readings":
+        return replace(self, rows=self.rows[kept], values=self.values[kept])
+
+    def decoded(self, places: np.ndarray, spec: ViewSpec) -> Iterator[np.ndarray]:
+        """Give the readings at these places as the view holds them."""
+        if self.stream.frames:
+            return self.stream.frames.read(self.rows[places], spec.kind, spec.shape)
+        return iter(self.values[places])
+
+    def rate_hz(self) -> float | None:
+        """Return the readings a second while the sensor ran, whether they came evenly or in bursts."""
+        steps = np.diff(self.stamps_ns)
+        if not steps.any():
+            return None
+        running = steps[steps <= 4 * np.quantile(steps[steps > 0], 0.9, method="lower")]
+        return float(len(running) * NS_PER_S / running.sum())
+
+
+def find_readings(
+    recording: Recording, views: Mapping[str, ViewMap]
+) -> tuple[dict[str, Readings], list[str]]:
+    """Return the readings of each view that the recording has, in the file's order, and notes."""
+    found, notes = {}, []
+    named = {key(source) for view in views.values() for source in view.sources}
+    for name, view in views.items():
+        matches, lacking = _matches(recording, view, _is_source)
+        if not matches:
+            # A file may have been renamed, if its columns leave no doubt about which sensor it is.
+            matches, _ = _matches(recording, view, lambda s, _: not s.is_topic and key(s.source) not in named)
+            _refuse_doubt(recording, name, matches, views)
+        if len({id(match.stream) for match in matches if match.source == matches[0].source}) > 1:
+            sources = listed(match.stream.source for match in matches)
+            raise DataError(f'{recording.name}: view "{name}" fits {sources}. Name one among its sources.')
+        if matches:
+            found[name] = matches[0]
+        else:
+            why = f", since {listed(lacking)} is absent" if lacking else ""
+            notes.append(f'{recording.name}: view "{name}" is missing{why}.')
+    return found, notes
+
+
+def _is_source(stream: Stream, source: str) -> bool:
+    return not stream.is_topic if source == ANY_TABLE else key(stream.source) == key(source)
+
+
+def _matches(
+    recording: Recording, view: ViewMap, fits: Callable[[Stream, str], bool]
+) -> tuple[list[Readings], list[str]]:
+    matches, lacking = [], []
+    for source, patterns in view.sources.items():
+        for stream in (stream for stream in recording.streams if fits(stream, source)):
+            if stream.frames and not patterns:
+                rows = np.arange(len(stream))
+                matches.append(Readings(stream, source, (), rows, stream.frames.checksums[:, None]))
+                continue
+            if not (patterns or _is_source(stream, source)) or (source[0] == "/" and not stream.is_topic):
+                continue
+            chosen = _columns(stream, patterns)
+            absent = [pattern for pattern, names in chosen.items() if not names]
+            if not absent:
+                columns = tuple(name for names in chosen.values() for name in names)
+                matches.append(readings_of(stream, source, columns, view.scale.get(source, 1.0)))
+            elif len(absent) < len(chosen):
+                lacking += absent
+    return matches, lacking
+
+
+def _columns(stream: Stream, patterns: tuple[str, ...]) -> dict[str, list[str]]:
+    by_key = {key(name): name for name in stream.columns}
+    usual = sorted(stream.columns.keys() - stream.left_out.keys(), key=natural_order)
+    chosen = {}
+    for pattern in patterns or ("*",):
+        if "*" in pattern:
+            form = "*".join(map(str.casefold, pattern.replace(" ", "_").replace(".", "_").split("*")))
+            chosen[pattern] = [name for name in usual if fnmatchcase(key(name), form)]
+        elif (wanted := key(pattern)) in by_key:
+            chosen[pattern] = [by_key[wanted]]
+        else:
+            starting = (name for known, name in by_key.items() if known.startswith(f"{wanted}_"))
+            chosen[pattern] = sorted(starting, key=natural_order)
+    return chosen
+
+
+def readings_of(stream: Stream, source: str, columns: tuple[str, ...], scale: float = 1.0) -> Readings:
+    for name in columns:
+        if name in stream.problems:
+            raise DataError(stream.problems[name])
+    values = np.stack([stream.columns[name] for name in columns], axis=1) * np.float32(scale)
+    return Readings(stream, source, columns, np.arange(len(values)), values)
+
+
+def _refuse_doubt(
+    recording: Recording, name: str, matches: list[Readings], views: Mapping[str, ViewMap]
+) -> None:
+    for match in matches[:1]:
+        wanted = views[name].sources[match.source]
+        rivals = {s for view in views.values() for s, columns in view.sources.items() if columns == wanted}
+        if rivals - views[name].sources.keys():
+            raise DataError(
+                f"{recording.name}: the columns {listed(match.columns)} may be from "
+                f"{' or '.join(sorted(rivals))}. Put the sensor in the file's name, as in the training data."
+            )
+
+
+def align(name: str, found: dict[str, Readings]) -> tuple[dict[str, Readings], list[str]]:
+    """Return the whole readings on the recording's main clock in time order, and notes on the others."""
+    aligned, notes = {}, []
+    for view, readings in found.items():
+        finite = np.isfinite(readings.values)
+        # A line with none of a view's values belongs to another sensor.
+        if broken := np.count_nonzero(~finite.all(axis=1) & ~np.isnan(readings.values).all(axis=1)):
+            notes.append(f'{name}: view "{view}" lost {broken} readings to empty or infinite values.')
+        readings = readings.take(finite.all(axis=1))
+        stamps = readings.stamps_ns
+        if late := np.count_nonzero(stamps[1:] < stamps[:-1]):
+            notes.append(f'{name}: view "{view}" steps back in time {late} times, and was put in order.')
+        if len(stamps):
+            aligned[view] = readings.take(np.argsort(stamps, kind="stable"))
+        else:
+            notes.append(f'{name}: view "{view}" is missing, since none of its readings is whole.')
+    if not aligned:
+        return {}, notes
+    kept = on_main_clock({view: readings.stamps_ns for view, readings in aligned.items()})
+    first = min(int(aligned[view].stamps_ns[mask][0]) for view, mask in kept.items() if mask.any())
+    alarms = [
+        f'{name}: view "{view}" has stamps on another clock, '
+        f"{(int(aligned[view].stamps_ns[~mask][0]) - first) / NS_PER_S:+,.1f} s from the rest. "
+        f"{np.count_nonzero(~mask)} of its {len(mask)} readings were discarded."
+        for view, mask in kept.items()
+        if not mask.all()
+    ]
+    aligned = {view: aligned[view].take(mask) for view, mask in kept.items() if mask.any()}
+    spans = sorted(
+        (int(r.stamps_ns[0]), int(r.stamps_ns[-1]), v) for v, r in aligned.items() if len(r.rows) > 1
+    )
+    for place, (_, (start, _, view)) in enumerate(pairwise(spans), 1):
+        if start > max(end for _, end, _ in spans[:place]):
+            alarms.append(
+                f'{name}: view "{view}" starts {(start - first) / NS_PER_S:+,.1f} s in, after the views '
+                "before it have ended, so they are never fused. Check its clock."
+            )
+    for alarm in alarms:
+        warnings.warn(alarm, FusionWarning, 2)
+    return aligned, notes + alarms
