@@ -18,7 +18,7 @@ def sense(sensor: str, ground: str, random: np.random.Generator) -> np.ndarray:
     return random.normal(_MEANS[sensor][GROUNDS.index(ground)], 1.0)
 
 
-def train_and_export(folder: Path) -> None:
+def train_and_export(folder: str | Path) -> None:
     """This is the only part that needs torch, and it runs on a workstation."""
     from fusion_engine import FusionClassifier
     from fusion_engine.export import export_model

@@ -51,8 +51,7 @@ def quantised(graph: bytes, frames: View) -> bytes:
 
     model = onnx.load_from_string(graph)
     operators = Counter(node.op_type for node in model.graph.node)
-    # 7-bit weights can't overflow on CPUs without VNNI, so the loss measured here holds on the robot.
-    options = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
+    options = {"per_channel": True, "weight_type": quantization.QuantType.QInt8}
     with TemporaryDirectory() as scratch, quiet():
         path = Path(scratch, "int8.onnx")
         if operators["MatMul"] > operators["Conv"]:
@@ -64,17 +63,18 @@ def quantised(graph: bytes, frames: View) -> bytes:
                 path,
                 _Frames(frames),
                 op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
-                nodes_to_exclude=_before_the_network(model),
+                nodes_to_exclude=_sensitive(model),
                 activation_type=quantization.QuantType.QUInt8,
                 **options,
             )
         return path.read_bytes()
 
 
-def _before_the_network(model: Any) -> list[str]:
-    """Return the nodes that prepare the image, which must stay exact."""
-    kinds = [node.op_type for node in model.graph.node]
-    return [node.name for node in model.graph.node[: kinds.index("Conv") if "Conv" in kinds else None]]
+def _sensitive(model: Any) -> list[str]:
+    """Return the image's preparation and the first quarter of the convolutions, where most error arises."""
+    nodes = model.graph.node
+    places = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
+    return [node.name for node in nodes[: places[len(places) // 4] if places else None]]
 
 
 @torch.no_grad()

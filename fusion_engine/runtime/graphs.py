@@ -16,8 +16,6 @@ from ..basics.errors import DataError
 from .manifest import STEP_GRAPH, Manifest, ViewEntry
 from .sensors import Reading
 
-_STEP_OUTPUTS = ["answer", "next_state"]
-
 
 class Outcome(NamedTuple):
     """A step's result, and the filter's state after it.
@@ -37,6 +35,8 @@ def open_graph(graph: bytes, threads: int, tiny: bool = False) -> onnxruntime.In
     options.enable_mem_reuse = not tiny
     # Idle workers would otherwise keep a robot's cores busy between frames.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without this, int8 products overflow on x86 CPUs that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
@@ -55,14 +55,13 @@ class Graphs:
             for name, checksum in manifest.checksums.items()
         }
         sensors = {entry.name: (index, entry) for index, entry in enumerate(manifest.sensors)}
-        self._step = sessions[STEP_GRAPH].run
         self._sessions = sessions
         self._sensors = [entry for _, entry in sensors.values()]
         self._views = [(view, sensors[view.sensor][0], bytes(4 * view.width)) for view in manifest.views]
         self._pack_tail = struct.Struct(f"{len(manifest.views) + 2}f").pack
-        self._shape = 1, sum(view.width for view in manifest.views) + len(manifest.views) + 2
         self._last: tuple[bytes, np.ndarray, Outcome] | None = None
         self.start = np.array(manifest.start["values"], manifest.start["dtype"])
+        self._step = _BoundStep(sessions[STEP_GRAPH], self.start)
         self.encoded = {view.name: (0, 0.0) for view in manifest.views if view.graph}
 
     def step(
@@ -82,8 +81,7 @@ class Graphs:
         last = self._last
         if last is not None and state is last[1] and packed == last[0]:
             return last[2]
-        feed = {"readings": np.ndarray(self._shape, np.float32, packed), "state": state}
-        outcome = Outcome(*self._step(_STEP_OUTPUTS, feed))
+        outcome = self._step(packed, state)
         self._last = packed, state, outcome
         return outcome
 
@@ -97,6 +95,26 @@ class Graphs:
             runs, seconds = self.encoded[view.name]
             self.encoded[view.name] = runs + 1, seconds + time.perf_counter() - began
         return reading.features[view.name]
+
+
+class _BoundStep:
+    """Runs the step graph on buffers that are bound once, which spares converting arrays at each call."""
+
+    def __init__(self, session: onnxruntime.InferenceSession, start: np.ndarray) -> None:
+        self._run, self._binding = session.run_with_iobinding, session.io_binding()
+        readings = np.zeros(session.get_inputs()[0].shape, np.float32)
+        self._packed, self._state = readings.data.cast("B"), start.copy()
+        self._answer, self._next_state = np.zeros(session.get_outputs()[0].shape, np.float32), start.copy()
+        shared = onnxruntime.OrtValue.ortvalue_from_numpy
+        self._binding.bind_ortvalue_input("readings", shared(readings))
+        self._binding.bind_ortvalue_input("state", shared(self._state))
+        self._binding.bind_ortvalue_output("answer", shared(self._answer))
+        self._binding.bind_ortvalue_output("next_state", shared(self._next_state))
+
+    def __call__(self, packed: bytes, state: np.ndarray) -> Outcome:
+        self._packed[:], self._state[...] = packed, state
+        self._run(self._binding)
+        return Outcome(self._answer[0].copy(), self._next_state.copy())
 
 
 def _verified(path: Path, checksum: int) -> bytes:

@@ -202,7 +202,7 @@ class LiveFusion:
         return self._unpack(outcome, stale)
 
     def _unpack(self, outcome: Outcome, stale: tuple[bool, ...]) -> Assessment:
-        answer, count = outcome.answer[0], len(self.classes)
+        answer, count = outcome.answer, len(self.classes)
         probability = answer[:count].copy()
         *codes, uncertainty, conflict, abstain = answer[2 * count :].tolist()
         status = {
