@@ -94,7 +94,7 @@ def literal_rate(folder: Path, batch_size: int) -> float:
 
 
 def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float, float]:
-    """Return samples a second in the epochs after the first, validation included, and the start-up seconds."""
+    """Return samples a second after the first epoch, validation included, and the start-up seconds."""
     starts: list[float] = []
 
     def progress(task: str, done: int, total: int) -> None:

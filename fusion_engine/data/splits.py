@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from sklearn.model_selection import train_test_split
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALIDATION, Dataset
@@ -52,6 +53,10 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str) -
     """Return up to `folds` disjoint sets of rows, each about `share` of every class."""
     targets, units = _targets(data), _units(data)
     random = np.random.default_rng(seed)
+    if units is None and folds == 1 and np.unique_counts(targets).counts.min() * min(share, 1 - share) >= 1:
+        # The very rows that scikit-learn's users get from this seed, so that results compare.
+        rows = train_test_split(np.arange(len(data)), test_size=share, stratify=targets, random_state=seed)
+        return Folds([np.sort(rows[1])])
     if units is None:
         return Folds(_by_position(targets, random.permutation(len(data)), targets, share, folds))
     held_out = _whole_units(units, targets, share, folds, random)

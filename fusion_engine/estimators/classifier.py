@@ -82,6 +82,8 @@ def _training_rows(data: Dataset, settings: ClassifierSettings) -> tuple[Dataset
     if len(classes) < 2:
         found = f'only the class "{classes[0]}"' if len(classes) else "no labelled sample"
         raise DataError(f"The training rows hold {found}. A classifier needs at least two classes.")
+    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > usable.sum() / 2:
+        raise DataError(f"The labels look like measurements, not classes: {classes[:3]}. Put them in bins.")
     notes = []
     if blank := int((wanted & ~usable).sum()):
         notes.append(f"{blank} training rows have no view at all, and were left out.")

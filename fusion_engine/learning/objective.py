@@ -21,6 +21,9 @@ class Objective(nn.Module):
         self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
         self.prior = counts / counts.min() if settings.prior == "class_frequency" else torch.ones_like(counts)
+        # Were each view to learn how common a class is, fusing them would count that once for each.
+        rarity = 1 / counts if settings.train.balance else torch.ones_like(counts)
+        self.class_weights = (rarity / rarity[targets].mean()).float()
 
     def forward(self, batch: Batch, strength: Tensor) -> Tensor:
         network, train = self.network, self.settings.train
@@ -35,8 +38,8 @@ class Objective(nn.Module):
         voices = network.voices(features, shown, trust)
         weights = [views.weight, voices.weight[len(features) :], network.rule(voices).weight.unsqueeze(0)]
         counted = [batch.present, *([network.pseudo_trust(trust)[None]] if network.joined else [])]
-        counted.append(trust.amax(0, keepdim=True))
         targets, divergence = self.targets[batch.rows], self.settings.divergence
+        counted = [torch.cat(counted) * self.class_weights[targets], trust.amax(0, keepdim=True)]
         losses = evidential_loss(Opinion(torch.cat(weights)), targets, divergence, strength, self.prior)
         return (losses * torch.cat(counted)).sum() / len(batch)
 

@@ -1,0 +1,166 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import fusion_engine as fe
+from fusion_engine.basics.errors import SettingsError
+from fusion_engine.components import Divergence
+from fusion_engine.learning.model import FusionModel
+from tests.generated import TINY_BACKBONE, blobs, pictures
+
+
+def classifier(**train):
+    return fe.FusionClassifier(folds=2, train={"epochs": 4, **train}, random_state=0)
+
+
+@pytest.mark.parametrize("stage", ["Fold 2 of 2", "Training"])
+def test_a_resumed_fit_loses_only_the_current_epoch(tmp_path, stage):
+    steps = []
+
+    def stop(task, done, total):
+        if task == stage and done == total // 2 + 1:
+            steps.append(done)
+            raise KeyboardInterrupt
+
+    views, labels = blobs()
+    with pytest.raises(KeyboardInterrupt):
+        classifier().fit(views, labels, checkpoint=tmp_path, progress=stop)
+    seen = []
+    resumed = classifier().fit(views, labels, checkpoint=tmp_path, progress=lambda *step: seen.append(step))
+    assert min(done for task, done, _ in seen if task == stage) == steps[0]
+    np.testing.assert_array_equal(
+        resumed.predict_proba(views), classifier().fit(views, labels).predict_proba(views)
+    )
+
+
+def test_training_stops_when_validation_stops_improving():
+    views, _ = blobs(200, widths=(50,))
+    noise = np.random.default_rng(0).integers(2, size=200)
+    lengths = [
+        len(classifier(epochs=20, patience=p).fit(views, noise).summary_["history"]) for p in (2, None)
+    ]
+    assert lengths[0] < 12 < lengths[1] == 20
+
+
+def test_validation_rejects_an_epoch_that_went_wrong():
+    class Ruinous(Divergence):
+        name = "ruinous"
+
+        def __call__(self, p, q):
+            return -p.log().amax(-1)
+
+    train = {"epochs": 20, "divergence_weight": 3, "ramp": 1, "patience": None, "lr_decay": 1}
+    model = fe.FusionClassifier(divergence=Ruinous(), train=train, folds=1, weigh_views=False, random_state=0)
+    summary = model.fit(*blobs()).summary_
+    assert summary["history"][-1]["validation_accuracy"] < 0.8 < summary["validation"]["accuracy"]
+
+
+def test_a_loss_that_is_not_finite_stops_training():
+    class Broken(Divergence):
+        name = "broken"
+
+        def __call__(self, p, q):
+            return p.sum(-1) * torch.nan
+
+    with pytest.raises(SettingsError, match="loss became nan"):
+        fe.FusionClassifier(divergence=Broken()).fit(*blobs())
+
+
+def test_compiling_is_asked_of_torch(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compiled.append(function) or function)
+    classifier(epochs=1).fit(*blobs())
+    assert not compiled
+    classifier(epochs=1, compile=True).fit(*blobs())
+    assert compiled
+
+
+def test_a_streamed_store_sorted_by_class_learns(tmp_path, monkeypatch):
+    for name, size in (
+        ("batches.RESIDENT_BYTES", 0),
+        ("batches._BUFFER_BYTES", 30_000),
+        ("batches._RUN_BYTES", 600),
+    ):
+        monkeypatch.setattr(f"fusion_engine.data.{name}", size)
+    monkeypatch.setattr("fusion_engine.learning.fitting._MOST_ROWS", 0)
+    views, labels = blobs(15_000)
+    order = np.argsort(labels)
+    fe.write_store(tmp_path / "d.zarr", {n: x[order] for n, x in views.items()}, labels=labels[order])
+    model = classifier(epochs=1).fit(fe.open_store(tmp_path / "d.zarr"))
+    assert model.score(*blobs(seed=1)) > 0.95
+    assert model.summary_["validation"]["samples"] == 2000
+
+
+def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
+    encoded, describe = [], FusionModel.describe
+    monkeypatch.setattr(
+        FusionModel, "describe", lambda *call: encoded.append(len(call[2])) or describe(*call)
+    )
+    views, labels = pictures(24)
+    fe.write_store(tmp_path / "d.zarr", {"rgb": views["rgb"]}, labels=labels)
+    store = fe.open_store(tmp_path / "d.zarr")
+    model = classifier().set_params(
+        encoders={"colour": {**TINY_BACKBONE, "frozen": True}}, cache=tmp_path / "c"
+    )
+    cached = model.fit(store.take(np.arange(16))).predict_proba(store)
+    assert sum(encoded) == 24
+    np.testing.assert_allclose(cached, model.predict_proba({"rgb": views["rgb"]}), atol=1e-3)
+    encoded.clear()
+    linear = model.set_params(random_state=1, views={"rgb": {"neck": "identity"}}).fit(store)
+    assert not encoded
+    assert linear.model_.network.encoders[0].width == 512
+    model.set_params(train__crop=1).fit(store)
+    assert sum(encoded) == 24
+
+
+def torchrun(folder, *arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--no-python", *arguments]
+    paths = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)
+
+
+# The command line, with the second rank killed in the third epoch if a file named "kill" exists.
+RANK = f"""
+import os, pathlib
+from fusion_engine.cli import main
+from fusion_engine.learning.checkpoints import TrainingState
+save = TrainingState.save
+def save_or_die(state, *arguments):
+    if os.environ["RANK"] == "1" and len(state.history) == 3 and pathlib.Path("kill").exists():
+        os.kill(os.getpid(), {signal.SIGKILL.value})
+    save(state, *arguments)
+TrainingState.save = save_or_die
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+def test_two_ranks_survive_a_kill_and_count_every_sample_once(tmp_path):
+    views, labels = blobs(505)
+    views["b"][::3] = np.nan
+    views["c"][:250] = np.nan
+    fe.write_store(tmp_path / "d.zarr", views, labels=labels)
+    (tmp_path / "p.yaml").write_text("version: 1\ntask: classify\nfolds: 1\ntrain: {epochs: 6}\n")
+    run = [sys.executable, "-c", RANK, "run", "p.yaml", "--data", "d.zarr", "--out", "run"]
+    (tmp_path / "kill").touch()
+    assert torchrun(tmp_path, *run).returncode != 0
+    assert not (tmp_path / "run" / "model.json").exists()
+    (tmp_path / "kill").unlink()
+    resumed = torchrun(tmp_path, *run, "--resume")
+    assert resumed.returncode == 0, resumed.stderr
+    assert resumed.stdout.count("fused") == 1
+    table = pd.read_csv(tmp_path / "run" / "predictions.csv")
+    rows = table["row"].to_numpy()
+    assert len(set(rows)) == len(rows) == 101
+    alone = fe.load(tmp_path / "run").assess({name: values[rows] for name, values in views.items()})
+    np.testing.assert_allclose(table["uncertainty"], alone.uncertainty, atol=1e-4)
+    assert (table["label"] == labels[rows]).mean() > 0.9
