@@ -38,7 +38,8 @@ def measure(views: int, classes: int) -> list[float]:
 
     by_evidence = engine(create("divergence", "kl")) / (evidence + classes)
     torch.testing.assert_close(by_evidence, torch.stack(literal()), rtol=1e-3, atol=1e-6)
-    works = [literal, *(partial(engine, create("divergence", name)) for name in DIVERGENCES)]
+    works: list[Callable[[], object]] = [literal]
+    works += [partial(engine, create("divergence", name)) for name in DIVERGENCES]
     calls = max(1, 1000 // classes // 4)  # in a row, so that a quick one doesn't only pay for a cold cache
 
     def repeat(work: Callable[[], object]) -> None:

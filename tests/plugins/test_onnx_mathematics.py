@@ -47,7 +47,7 @@ def test_heads_and_rules():
 def test_filter_steps():
     modules = [create("filter", "kalman", surprise_noise=1).build(3), create("filter", "markov").build(3)]
     learned = modules[0].state_dict()
-    learned["order.factors"] = torch.linspace(-0.5, 0.5, 39).view(13, 3).sin()
+    learned["order.factors"] = torch.linspace(-0.5, 0.5, 66).view(22, 3).sin()
     modules[0].load_state_dict(learned)
 
     def step(kalman_state, markov_state, weight, dt_s):

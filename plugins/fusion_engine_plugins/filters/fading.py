@@ -9,7 +9,7 @@ from torch import Tensor
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Filter, FilterModule, Timeline
 from fusion_engine.opinion import Opinion
-from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial
+from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial, is_worse
 
 INSTANT_S = 1e-9  # rows that share a stamp still differ, to a filter that passes readings through
 FOREVER_S = 1e12
@@ -59,7 +59,7 @@ class FadingModule(FilterModule):
         """Return the new memory, which starts with the filtered masses, given a reading's (..., K + 1)."""
 
     @abstractmethod
-    def adjust(self, held_out: HeldOut, opinions: Opinion) -> None:
+    def adjust(self, held_out: HeldOut) -> None:
         """Learn whatever is particular to this filter."""
 
     @torch.no_grad()
@@ -68,7 +68,7 @@ class FadingModule(FilterModule):
         held_out = HeldOut(self.read(opinions), targets, timeline, self.options.recovery_s)
         self.decay_s.fill_(self.options.decay_s or held_out.lasting_s)
         self.period_s.fill_(held_out.period_s)
-        self.adjust(held_out, opinions)
+        self.adjust(held_out)
 
     def start(self, sequences: int) -> Tensor:
         return self.blank.repeat(sequences, 1)
@@ -130,15 +130,14 @@ class TunedModule(FadingModule):
     def learn(self, held_out: HeldOut) -> list[tuple[float, ...]]:
         """Learn what needs no trial, and return the tunings to try. The first passes readings through."""
 
-    def adjust(self, held_out: HeldOut, opinions: Opinion) -> None:
-        candidates = self.tuning.new_tensor(self.learn(held_out))
-        if len(candidates) > 1:
-            self.tuning = candidates
-            self.tuning = candidates[self._best(held_out.recorded, held_out.spliced)].clone()
-            # The trials saw only pieces of the sequences, and no smoothing.
-            if not held_out.is_harmed_by(self.run(opinions, held_out.whole.timeline)):
-                return
-        self.tuning = candidates[0].clone()
+    def adjust(self, held_out: HeldOut) -> None:
+        candidates = self.tuning = self.tuning.new_tensor(self.learn(held_out))
+        best = self._best(held_out.recorded, held_out.spliced) if len(candidates) > 1 else 0
+        self.tuning, whole = candidates[best].clone(), held_out.whole
+        # The trials saw only pieces of the sequences, and no smoothing.
+        opinions = as_opinion(whole.readings)
+        if best and is_worse(self.run(opinions, whole.timeline), opinions, whole.targets):
+            self.tuning = candidates[0].clone()
 
     def _best(self, recorded: Trial, spliced: Trial) -> int:
         belief = self._try(recorded)

@@ -15,10 +15,10 @@ from fusion_engine_plugins.filters.trials import HeldOut
 
 _NOISE_FLOOR = 0.1
 _SURPRISE_STEEPNESS = 6.5
-_MOST_ORDERED_CLASSES = 100  # an order has 4 K^2 factors to fit and to save
+_MOST_ORDERED_CLASSES = 100  # an order has 7 K^2 factors to fit and to save
 _PASS_THROUGH = 1e20
 _PROCESS_NOISE_PER_ROW = np.geomspace(4, 0.0005, 12)
-_SURPRISE_NOISE = (0.0, 0.15, 0.4, 1.0, 2.5)
+_SURPRISE_NOISE = (0.0, 0.15, 0.4, 1.0, 2.5, 6.0)
 
 
 class Kalman(FadingFilter):

@@ -9,21 +9,21 @@ from torch.nn.functional import cross_entropy
 from fusion_engine.components import FilterModule, Timeline
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.filters.fading import FadingFilter, FadingModule
-from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial
+from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial, is_worse
 
 # The share of each running mean that outlasts a reading.
 _RETENTIONS = (0.0, 0.6, 0.9)
 _FEWEST_CHANGES_PER_CLASS = 5
 # The say of the recorded, restarted and spliced trials. Without the last two, the order would be a rule.
 _SAY = (1.0, 0.5, 0.1)
-_RIDGE = 0.3
+_RIDGE = 0.05
 
 
 class OrderModule(FadingModule):
     """Its memory is the reweighed masses, and a short, a middle and a long running mean of the readings.
 
-    factors: (4 K + 1, K) maps the reading's log-probability, those means and a constant to the logarithm of
-    a factor for each belief. At zero it changes nothing. The uncertainty is never changed.
+    factors: (7 K + 1, K) maps the reading's log-probability, those means, their roots and a constant to the
+    logarithm of a factor for each belief. At zero it changes nothing. The uncertainty is never changed.
     """
 
     retention: Tensor
@@ -33,7 +33,7 @@ class OrderModule(FadingModule):
         retention = torch.tensor(_RETENTIONS).repeat_interleave(classes)
         super().__init__(options, classes, [0.0] * (classes + 1 + len(retention)))
         self.register_buffer("retention", retention, persistent=False)
-        self.register_buffer("factors", torch.zeros(classes + len(retention) + 1, classes))
+        self.register_buffer("factors", torch.zeros(classes + 2 * len(retention) + 1, classes))
 
     def advance(self, memory: Tensor, reading: Tensor, present: Tensor, age_s: Tensor) -> Tensor:
         clues, means = self._clues(memory, reading, present, age_s)
@@ -42,7 +42,7 @@ class OrderModule(FadingModule):
         weighed = weighed * (belief.sum(-1, keepdim=True) / weighed.sum(-1, keepdim=True).clamp_min(1e-30))
         return torch.cat([weighed, reading[:, -1:], means], -1)
 
-    def adjust(self, held_out: HeldOut, opinions: Opinion) -> None:
+    def adjust(self, held_out: HeldOut) -> None:
         """Fit the factors, if they clearly help unseen sequences, and do no harm where the order breaks."""
         self.factors.zero_()
         if held_out.changes < _FEWEST_CHANGES_PER_CLASS * self.classes:
@@ -61,16 +61,14 @@ class OrderModule(FadingModule):
         clearly_helps = recorded.sum() > 2 * recorded.abs().sum().sqrt()  # McNemar's test
         if clearly_helps and all(rows.mean() >= -RECOVERY_ALLOWANCE for rows in broken):
             self.factors.copy_(_regression(clues, truth, say, self.classes))
-            if held_out.is_harmed_by(self.run(opinions, held_out.whole.timeline)):
-                self.factors.zero_()
 
     def _clues(
         self, memory: Tensor, reading: Tensor, present: Tensor, age_s: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return what the factors act on, (B, 4 K + 1), and the running means after this reading."""
+        """Return what the factors act on, (B, 7 K + 1), and the running means after this reading."""
         probability = self.probability(reading)
         past = memory[:, self.classes + 1 :] * self.decay(present, age_s)
-        clues = torch.cat([probability.clamp_min(1e-6).log(), past, torch.ones_like(age_s)], -1)
+        clues = torch.cat([probability.clamp_min(1e-6).log(), past, past.sqrt(), torch.ones_like(age_s)], -1)
         return clues, self.retention * past + (1 - self.retention) * probability.repeat(1, len(_RETENTIONS))
 
     def _examples(self, trial: Trial) -> tuple[Tensor, Tensor, Tensor]:
@@ -128,7 +126,11 @@ class Ordered(FilterModule):
     def fit(self, opinions: Opinion, targets: Tensor, timeline: Timeline) -> None:
         self.order.fit(opinions, targets, timeline)
         self._note_order()
-        self.main.fit(self._weighed(opinions, timeline), targets, timeline)
+        weighed = self._weighed(opinions, timeline)
+        if is_worse(weighed, opinions, targets):
+            self.order.factors.zero_()
+            self.has_order, weighed = False, opinions
+        self.main.fit(weighed, targets, timeline)
 
     def start(self, sequences: int) -> Tensor:
         state = self.main.start(sequences)

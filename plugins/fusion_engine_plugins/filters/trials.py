@@ -21,6 +21,12 @@ _RESTART_CHANCE = 0.3
 _SHARPNESS = 8
 
 
+def is_worse(filtered: Opinion, unfiltered: Opinion, targets: Tensor) -> bool:
+    """Tell whether filtering leaves fewer of the opinions (N, K) right."""
+    after, before = ((o.weight.argmax(-1).cpu() == targets.cpu()).sum() for o in (filtered, unfiltered))
+    return bool(after < before)
+
+
 @dataclass(frozen=True)
 class Trial:
     """Readings (N, K + 1), and the targets (N,) to score them by; negative where a row doesn't count.
@@ -67,7 +73,7 @@ class HeldOut:
         later = np.flatnonzero(self._positions)
         pairs = self._targets[np.stack([later - 1, later])]
         self.pairs = pairs[:, (pairs >= 0).all(0)]
-        self.changes = np.count_nonzero(self.pairs[0] != self.pairs[1])
+        self.changes = int((self.pairs[0] != self.pairs[1]).sum())
 
         gaps_s = timeline.dt_s[timeline.dt_s > 0]
         self.period_s = float(np.median(gaps_s)) if len(gaps_s) else 1.0
@@ -79,9 +85,6 @@ class HeldOut:
         random, budget = np.random.default_rng(0), max(_TRIAL_MASSES // (classes + 1), _FEWEST_TRIAL_ROWS)
         self.recorded, self.restarted = self._pieces(random, budget)
         self.spliced = self._spliced(random, budget, min(round(recovery_rows), _RECOVERY_ROWS[1]))
-
-    def is_harmed_by(self, filtered: Opinion) -> bool:
-        return bool(self.whole.accuracy(filtered.weight) < self.whole.accuracy(self.whole.readings[:, :-1]))
 
     def _pieces(self, random: np.random.Generator, budget: int) -> tuple[Trial, Trial]:
         piece, lengths = self._piece, np.bincount(self._piece)

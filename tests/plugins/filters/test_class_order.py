@@ -62,3 +62,14 @@ def test_a_loaded_filter_steps_as_the_fitted_one_runs(module, record):
 
 def test_a_thousand_classes_save_no_table_of_factors():
     assert sum(map(torch.numel, create("filter", "kalman").build(1000).state_dict().values())) < 10
+
+
+def test_an_order_that_harms_the_whole_sequences_is_dropped(record, monkeypatch):
+    def prefer_class_zero(self, held_out):
+        self.factors[-1, 0] = 20
+
+    monkeypatch.setattr("fusion_engine_plugins.filters.order.OrderModule.adjust", prefer_class_zero)
+    recording = record(ROUTINE[:5])
+    module = fitted(recording)
+    assert not module.has_order
+    assert recording.accuracy(module) >= recording.accuracy()
