@@ -10,6 +10,7 @@ encoders:
   vector: identity  # a linear head, as in TMC's code for feature files
 head: softplus
 pseudo_view: true
+pseudo_hidden: 0
 divergence: {name: phd, alpha: 2.0, gamma: 0.5}
 rule: simplified_dst
 filter: kalman
