@@ -55,11 +55,16 @@ class Timeline:
                 f"There are {len(rows)} rows but the timeline has {len(self.order)}. Build it on these rows."
             )
         positions = self.positions()
-        packed = torch.from_numpy(self.order[positions.argsort(kind="stable")])
-        running = np.bincount(positions, minlength=1).tolist()
-        gaps_s = torch.from_numpy(self.dt_s)[packed].to(rows)
+        running = np.bincount(positions, minlength=1)
+        # Rows are packed step after step. The sequences still running are the first, and keep their rank.
+        places, packed = np.empty_like(self.order), np.empty_like(self.order)
+        ranks = np.arange(len(self.lengths)).repeat(self.lengths)
+        places[self.order] = (running.cumsum() - running)[positions] + ranks
+        packed[places] = np.arange(len(places))
+        batches = rows.index_select(0, torch.from_numpy(packed).to(rows.device)).split(running.tolist())
+        gaps_s = torch.from_numpy(self.dt_s[packed]).to(rows).split(running.tolist())
         outputs = []
-        for batch, dt_s in zip(rows[packed].split(running), gaps_s.split(running), strict=True):
+        for batch, dt_s in zip(batches, gaps_s, strict=True):
             state, output = step(state[: dt_s.shape[0]], batch, dt_s)
             outputs.append(output)
-        return torch.cat(outputs)[packed.argsort()]
+        return torch.cat(outputs).index_select(0, torch.from_numpy(places).to(rows.device))
