@@ -64,7 +64,7 @@ pytest                            # checks the {kind}'s contract
 
 
 def shipped_pipelines() -> dict[Path, bytes]:
-    """Return the pipelines by relative path. A wheel has them inside the package, and a checkout beside it."""
+    """Return the pipelines by relative path. A wheel has them in the package, a checkout beside it."""
     package = Path(__file__).parents[1]
     folder = package / "pipelines" if (package / "pipelines").is_dir() else package.parent / "pipelines"
     return {path.relative_to(folder): path.read_bytes() for path in sorted(folder.rglob("*.yaml"))}

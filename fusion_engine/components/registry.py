@@ -72,11 +72,12 @@ class Registry:
                 self.entries[entry.component.kind][entry.component.name] = entry
 
     def find(self, kind: str, name: str) -> Entry:
+        """Return the entry of this name, in any letter case."""
         if kind not in KINDS:
             raise SettingsError(unknown("kind of component", kind, KINDS))
-        if name not in self.entries[kind]:
-            raise SettingsError(unknown(kind, name, self.entries[kind]) + self.failures())
-        return self.entries[kind][name]
+        if entry := self.entries[kind].get(str(name).casefold()):
+            return entry
+        raise SettingsError(unknown(kind, name, self.entries[kind]) + self.failures())
 
     def choose(self, kind: str, given: Any) -> Component:
         """Return the component for a name, a mapping with a name and options, a class or an object."""
@@ -112,6 +113,8 @@ class Registry:
             raise PluginError(
                 f'{component.__name__} must define its name, as in name: ClassVar[str] = "mine".'
             )
+        if component.name != component.name.casefold():
+            raise PluginError(f'Write the name "{component.name}" in lower case. Users may type it in any.')
         # A saved model knows a component only by its name, so it would come back as the other one.
         taken = self.entries[component.kind].get(component.name)
         if taken and taken.package and taken.component is not component:

@@ -42,6 +42,7 @@ BROKEN = {
     "nameless": (MINE.replace('name: ClassVar[str] = "mine"', ""), "must define its name"),
     "takes a built-in's name": (HEALTHY.format(name="average"), "evidential-fusion-engine has a rule"),
     "takes a plugin's name": (HEALTHY.format(name="strongest"), 'healthy has a rule "strongest"'),
+    "has capitals": (HEALTHY.format(name="Average"), "in lower case"),
     "uses a name twice": (MINE.replace("[Mine]", "[Mine, type('Twin', (Mine,), {})]"), "two of the rule"),
 }
 
@@ -160,6 +161,10 @@ def test_a_subclass_that_would_load_back_as_its_parent_is_refused_before_trainin
 def test_a_wrong_choice_is_explained(samples, keys, message):
     with pytest.raises(SettingsError, match=message):
         classifier(**keys).fit(*samples)
+
+
+def test_a_name_may_be_typed_in_any_case():
+    assert fe.create("divergence", "PHD", alpha=3.0) == ProperHolder(alpha=3.0)
 
 
 def test_an_unknown_kind_is_explained():

@@ -1,8 +1,8 @@
 """An encoder for the fusion engine."""
 
-from math import prod
 from typing import ClassVar
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -13,7 +13,7 @@ from fusion_engine.data.views import ViewSpec
 
 
 class ExampleEncoder(Encoder):
-    """One gated linear layer on standardised values."""
+    """One gated linear layer on a standardised vector, or on a series' level, size and roughness."""
 
     name: ClassVar[str] = "example"
     width: int = Field(64, ge=1, description="The number of features.")
@@ -29,15 +29,19 @@ class ExampleEncoderModule(EncoderModule):
         super().__init__()
         self.width = width
         self.standardiser = Standardiser(shape[-1])
-        self.layers = nn.Sequential(nn.Flatten(), nn.Linear(prod(shape), 2 * width), nn.GLU())
+        self.is_series = len(shape) == 2
+        self.layers = nn.Sequential(nn.Linear(shape[-1] * (3 if self.is_series else 1), 2 * width), nn.GLU())
 
     def adapt(self, rows: Tensor, targets: Tensor) -> None:
         """Learn statistics from training rows. Keep them in buffers, so that they are saved."""
         self.standardiser.adapt(rows)
 
     def prepare(self, rows: Tensor) -> Tensor:
-        """Do the work in which nothing trains."""
-        return self.standardiser(rows)
+        """Do the work in which nothing trains, on vectors (B, D) or series (B, T, C)."""
+        rows = self.standardiser(rows)
+        if not self.is_series:
+            return rows
+        return torch.cat([rows, rows.abs(), (rows - rows.roll(1, 1)).abs()], -1).mean(1)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Return features (B, width) for prepared rows."""

@@ -61,7 +61,7 @@ def layers():
 
 def classifier(encoder, **keys):
     views = {"a": {"encoder": encoder}, "b": {}}
-    return fe.FusionClassifier(views=views, train={"epochs": 8}, folds=1, random_state=0, **keys)
+    return fe.FusionClassifier(views=views, train={"epochs": 30, "lr": 0.02}, folds=1, random_state=0, **keys)
 
 
 def assert_same(model, other, views=VIEWS):
