@@ -15,6 +15,10 @@ from fusion_engine_plugins.readers.timed.streams import key, listed
 
 MOST_BYTES = 4 * 10**9
 _ROWS_ABOVE_HEADER = 100
+_AS_TEXT = (
+    "header = false, all_varchar = true, null_padding = true, strict_mode = false, parallel = false, "
+    "sample_size = -1, hive_partitioning = false"
+)
 _NO_VALUE = re.compile(r"|n/?a|null|none|[-?]|#[\w/]+[!?]?", re.IGNORECASE)
 _LOOKS_NUMERIC = re.compile(r"[(+\-−]?\s*[.,]?\d[\d.,\s]*(e[+\-]?\d+)?[)\-%]?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2},\d{3}")
@@ -84,7 +88,7 @@ class Cells:
                 columns[name] = np.ma.filled(values, np.nan).astype(np.float32)
             for row, text in list(odd.items())[:1]:
                 fix = "Write a plain number, or leave the cell empty."
-                if _THOUSANDS.fullmatch(text):
+                if _COMMA_NUMBER.fullmatch(text):
                     fix = 'If that is a decimal comma, set decimal: ",". Else save it without the comma.'
                 problems[name] = f'{self.where(row, name)}: "{text[:40]}" is no number. {fix}'
         return columns, problems
@@ -100,24 +104,24 @@ class Cells:
         self._decimal = None
         return self._named(names, columns)
 
+    def _read_text(self, encoding: str, **dialect: str) -> tuple[list[str], list[tuple[str | None, ...]]]:
+        """Load every line as text, and return the columns and the first rows."""
+        given = {"encoding": encoding, **dialect}
+        self._database.execute(
+            "CREATE OR REPLACE TABLE cells AS SELECT nullif(trim(COLUMNS('.*')), '') AS '\\0' "
+            f"FROM read_csv($path, {_AS_TEXT}, {', '.join(f'{name} = ${name}' for name in given)})",
+            {"path": glob.escape(str(self.path)), **given},
+        )
+        columns = self._database.table("cells").columns
+        return columns, self._database.execute(f"FROM cells LIMIT {_ROWS_ABOVE_HEADER}").fetchall()
+
     def _load_text(self, encoding: str) -> dict[str, str]:
-        source = self._database.read_csv(
-            glob.escape(str(self.path)),
-            header=False,
-            all_varchar=True,
-            null_padding=True,
-            strict_mode=False,
-            parallel=False,
-            sample_size=-1,
-            encoding=encoding,
-            hive_partitioning=False,
-        )
-        columns = [f"c{place}" for place in range(len(source.columns))]
-        trimmed = (
-            f"nullif(trim({old}), '') AS {new}" for old, new in zip(source.columns, columns, strict=True)
-        )
-        source.select(", ".join(trimmed)).create("cells")
-        top = self._database.execute(f"FROM cells LIMIT {_ROWS_ABOVE_HEADER}").fetchall()
+        columns, top = self._read_text(encoding)
+        for separator in ";\t":
+            # Decimal commas in every cell outnumber the separators, and leave the header in one piece.
+            holding = [row for row in top if any(separator in (cell or "") for cell in row)]
+            if 2 * len(holding) > len(top) and any(not any(row[1:]) for row in holding):
+                columns, top = self._read_text(encoding, sep=separator)
         header = self._header(top)
         self._first_row = header + 1
         if len(below := top[header + 1 : header + 3]) == 2 and _is_units(*below):

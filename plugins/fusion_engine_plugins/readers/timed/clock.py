@@ -79,7 +79,7 @@ def _unit(times: np.ndarray, fallback: str | None, cells: Cells, name: str) -> s
     if not fallback and (counts_ticks or counts_days or step > 4):
         raise DataError(
             f'{cells.path}: the times in "{name}" start at {times[0]:.15g} and step by {step:.3g}, which '
-            f"leaves their unit open. Set time_unit to one of {', '.join(_UNIT_NS)}."
+            f"leaves their unit open. Set time_unit to one of {', '.join(_UNIT_NS)}, or time to none."
         )
     return fallback or "s"
 

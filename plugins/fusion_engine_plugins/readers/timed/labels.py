@@ -63,11 +63,14 @@ class LabelTable:
         options = TableOptions()
         with open_cells(path, options) as cells:
             columns = label_columns(cells.names)
-            if not {"start", "end", "label"} <= columns.keys():
+            if not _gives_labels(columns):
                 found = listed(cells.names)
                 raise DataError(f"{path} has the columns {found}, but needs recording, start, end and label.")
             starts, ends = (
-                read_times(cells, columns[c], options, unit="s").tolist() for c in ("start", "end")
+                read_times(cells, columns[c], options, unit="s").tolist()
+                if c in columns
+                else [None] * cells.rows
+                for c in ("start", "end")
             )
             names = cells.texts(columns["recording"]) if "recording" in columns else [""] * cells.rows
             for row, label in enumerate(cells.texts(columns["label"])):
@@ -121,6 +124,11 @@ def label_columns(names: list[str]) -> dict[str, str]:
     return found
 
 
+def _gives_labels(columns: dict[str, str]) -> bool:
+    """Without times a label is for a whole recording, and without a recording for the only one."""
+    return "label" in columns and ("recording" in columns or {"start", "end"} <= columns.keys())
+
+
 def _plain(name: str) -> str:
     path = PurePosixPath(name.replace("\\", "/"))
     is_file = path.suffix.lower() in (".csv", ".tsv", ".parquet", ".bag", ".db3", ".mcap")
@@ -145,11 +153,11 @@ def spellings(counts: Counter[str]) -> dict[str, str | int | None]:
 
 
 def is_label_table(path: Path) -> bool:
-    """Whether a table is named for labels, and has the columns start, end and label."""
+    """Whether a table is named for labels, and has their columns."""
     try:
         if not _NAMED_FOR_LABELS.search(path.name):
             return False
         with open_cells(path, TableOptions()) as cells:
-            return {"start", "end", "label"} <= label_columns(cells.names).keys()
+            return _gives_labels(label_columns(cells.names))
     except DataError:
         return False

@@ -140,7 +140,7 @@ def _refuse_doubt(
             )
 
 
-def align(name: str, found: dict[str, Readings]) -> tuple[dict[str, Readings], list[str]]:
+def align(name: str, found: dict[str, Readings], warn: bool = True) -> tuple[dict[str, Readings], list[str]]:
     """Return the whole readings on the recording's main clock in time order, and notes on the others."""
     aligned, notes = {}, []
     for view, readings in found.items():
@@ -177,6 +177,6 @@ def align(name: str, found: dict[str, Readings]) -> tuple[dict[str, Readings], l
                 f'{name}: view "{view}" starts {(start - first) / NS_PER_S:+,.1f} s in, after the views '
                 "before it have ended, so they are never fused. Check its clock."
             )
-    for alarm in alarms:
+    for alarm in alarms if warn else ():
         warnings.warn(alarm, FusionWarning, 2)
     return aligned, notes + alarms

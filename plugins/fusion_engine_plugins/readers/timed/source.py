@@ -49,8 +49,11 @@ class Source:
         self.root = common_folder(paths, lambda path: path.is_file() or is_bag(path))
         self.tables = Tables(options if isinstance(options, TableOptions) else TableOptions())
         tables, bags, _ = tables_and_bags(paths)
-        self.label_table = options.label_table
+        self.label_table = options.label_table and options.label_table.absolute()
         label_tables = [file for file in tables if is_label_table(file)]
+        # A trained model's table is for its own recordings, and new ones may bring theirs.
+        if options.is_pinned and self.label_table and (label_tables or not self.label_table.is_file()):
+            self.label_table = None if self.label_table not in label_tables else self.label_table
         if self.label_table is None and options.label is None and label_tables:
             self.label_table, *more = label_tables
             if more:
@@ -124,8 +127,6 @@ class Source:
         settings = {
             "views": {spec.name: spec.origin["mapping"] for spec in specs},
             "window": window.model_dump(mode="json") if window else "none",
-            # It tells of these recordings only.
-            "label_table": None,
         }
         facts = settings, sorted(cutter.spellings.items()), signature(filter(None, [self.label_table]))
         parts = [
@@ -162,6 +163,8 @@ class Source:
             return None, {}, []
         table = LabelTable(self.label_table)
         entries = table.assign(names)
+        if not entries and self.options.is_pinned:
+            return None, {}, []
         if not entries:
             raise DataError(
                 f"{table.path} names the recordings {listed(table.rows, 4)}, but they are {listed(names, 4)}."

@@ -1,14 +1,13 @@
 """Looks through all recordings before any is cut, to settle the views, their rates and the window."""
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError, FusionWarning, SettingsError
+from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import steps_in
 from fusion_engine.data.views import IMAGE_KINDS, Kind, ViewSpec, Window
@@ -61,8 +60,10 @@ class Survey:
         found, _ = find_readings(recording, views)
         seconds = 0.0
         if recording.is_timed:
-            with warnings.catch_warnings(action="ignore", category=FusionWarning):
-                found, _ = align(recording.name, found)
+            # Each by itself: a view on a foreign clock must stay, so that its loss is reported.
+            found = {
+                name: r for name in found for r in align("", {name: found[name]}, warn=False)[0].values()
+            }
             steps = [np.diff(readings.stamps_ns) / NS_PER_S for readings in found.values()]
             seconds = max(
                 (np.minimum(step, 10 * np.median(step) + 1).sum() for step in steps if len(step)), default=0

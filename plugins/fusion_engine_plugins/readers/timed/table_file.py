@@ -21,7 +21,15 @@ _TIME_WORDS = "(_?(" + "|".join([*UNIT_WORDS, "utc", "unix", "epoch", "elapsed"]
 _ROLES = {
     "time": [
         f"((unix|utc|epoch|elapsed|sensor|header)_?)?{name}{_TIME_WORDS}"
-        for name in ("(time_?)?stamp", "date_?time", "time", "ts?", "(seconds|millis|micros|nanos)", "date")
+        for name in (
+            "(time_?)?stamp",
+            "date_?time",
+            "time",
+            "ts",
+            "t_(s|ms|us|ns)",
+            "(seconds|millis|micros|nanos)",
+            "date",
+        )
     ],
     "label": [
         name + ending
@@ -36,9 +44,11 @@ _ROLES = {
     "split": ["split", "subset"],
     "id": ["id", "(sample|row)_?id", "(file|sample)_?name"],
 }
-_COUNTER = re.compile(r"unnamed(_\d+)?|index(_level_\d+)?|idx|seq|row|sample|frame|counter|(row|frame)_?\w+")
+_COUNTER = re.compile(
+    r"unnamed(_\d+)?|index(_level_\d+)?|idx|seq|row|sample|frame|counter|(row|frame)_?(id|no|number)"
+)
 _PLACE = re.compile(
-    r"(\w+_)?(lat|lon|lng|latitude|longitude|altitude|easting|northing|heading|bearing)(_\w+)?"
+    r"((gps|gnss|utm|fix)_)?(lat|lon|lng|latitude|longitude|altitude|easting|northing|heading)(_(deg|m))?"
 )
 _NO_TAG = frozenset(("", "nan", "n/a", "#n/a", "null"))
 
@@ -98,7 +108,8 @@ def _stream(cells: Cells, options: TableOptions) -> Stream:
     columns, problems = cells.numbers(others)
     texts = [name for name in others if name not in columns]
     tags = {role: _tidied(cells.texts(name)) for role, name in roles.items()}
-    notes = []
+    used = [f'"{name}" is the {role}' for role, name in {"time": time, **roles}.items() if name]
+    notes = [f"Of the columns, {', '.join(used)}."] if used else []
     if time is None and "label" not in tags and len(texts) == 1 and options.label is None:
         values = _tidied(cells.texts(texts[0]))
         if 2 * len(set(values)) <= len(values):
@@ -142,9 +153,8 @@ def _roles(cells: Cells, options: TableOptions) -> dict[str, str]:
         if chosen is None:
             if role == "label" and not {"x", "z"} & set(cells.names) and "time" not in roles:
                 forms = [*forms, "y"]
-            if role == "time" and not any(re.fullmatch(_ROLES["time"][3], name) for name in cells.names[:1]):
-                # Further right, "t" is as likely a temperature.
-                forms = [form for form in forms if form != _ROLES["time"][3]]
+            if role == "time" and "t" in cells.names and _rises(cells, "t"):
+                forms = [*forms, "t"]
             found = (name for form in forms for name in cells.names if re.fullmatch(form, name))
             if name := next((name for name in found if name not in taken), None):
                 roles[role] = name
@@ -157,6 +167,12 @@ def _roles(cells: Cells, options: TableOptions) -> dict[str, str]:
         if "time" in roles and name.endswith("id"):
             roles["sensor"] = name
     return roles
+
+
+def _rises(cells: Cells, name: str) -> bool:
+    """A column called t is as likely a temperature, unless it keeps rising."""
+    steps = np.diff(np.ma.compressed(cells.select([f"try_cast({cells.number_sql(name)} AS DOUBLE)"])[0]))
+    return 10 * np.count_nonzero(steps < 0) < np.count_nonzero(steps > 0)
 
 
 def _tidied(texts: np.ndarray) -> np.ndarray:
