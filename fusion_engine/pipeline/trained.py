@@ -62,12 +62,10 @@ def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = s
     if data.targets is None or (data.targets == UNLABELLED).all():
         raise DataError("The data has no labels to score against. Use `fusion-engine predict` for answers.")
     rows, notes = np.arange(len(data)), []
-    if trained.model.task == "classify" and not all_rows:
-        if data.split is not None and 0 < (data.split == TEST).sum() < len(data):
-            rows = np.flatnonzero(data.split == TEST)
-            notes = [
-                "Only the test rows were scored. --all-rows adds those that a model may have trained on."
-            ]
+    tested = rows if data.split is None else np.flatnonzero(data.split == TEST)
+    if trained.model.task == "classify" and not all_rows and 0 < len(tested) < len(data):
+        rows = tested
+        notes = ["Only the test rows were scored. --all-rows adds those that a model may have trained on."]
     metrics = score(trained.model, data, rows, settings.evaluate, progress).metrics
     return metrics | {"notes": [*metrics["notes"], *notes]}
 
