@@ -24,4 +24,5 @@ train:
   weight_decay: 0.01
   drop_views: 0
   swap_views: 0
+  balance: false
   patience: null
