@@ -14,6 +14,8 @@ from fusion_engine_plugins.readers.timed.options import TableOptions
 from fusion_engine_plugins.readers.timed.streams import key, listed
 
 MOST_BYTES = 4 * 10**9
+MOST_LIST_VALUES = 4096
+_NUMBER_TYPE = re.compile(r"(\w*INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN)(\[\d*\])?")
 _ROWS_ABOVE_HEADER = 100
 _AS_TEXT = (
     "header = false, all_varchar = true, null_padding = true, strict_mode = false, parallel = false, "
@@ -42,7 +44,8 @@ class Cells:
         else:
             self._sql = self._load_text(options.encoding)
         self.names = list(self._sql)
-        self._filled = " OR ".join(f"{column} IS NOT NULL" for column in self._sql.values())
+        loaded = dict.fromkeys(column.partition("[")[0] for column in self._sql.values())
+        self._filled = " OR ".join(f"{column} IS NOT NULL" for column in loaded)
         (self.rows,) = self.select(["count(*)"])[0]
         if not self.rows:
             raise DataError(f"{path} has a header but no rows.")
@@ -78,9 +81,12 @@ class Cells:
         columns, problems = {}, {}
         parsed = self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names])
         for name, values in zip(names, parsed, strict=True):
-            failed = np.flatnonzero(np.ma.getmaskarray(values))
+            failed = np.flatnonzero(np.ma.getmaskarray(values)).tolist()
             cells = zip(failed, self.texts(name)[failed], strict=True) if len(failed) else ()
             odd = {row: text for row, text in cells if not _NO_VALUE.fullmatch(text)}
+            if odd and {text.casefold() for text in odd.values()} <= {"true", "false"}:
+                values[list(odd)] = [text.casefold() == "true" for text in odd.values()]
+                odd = {}
             meant_as_numbers = len(values) - len(failed) + sum(map(_looks_numeric, odd.values()))
             if 2 * meant_as_numbers < len(values) - len(failed) + len(odd):
                 continue
@@ -97,12 +103,22 @@ class Cells:
         source = self._database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
         names, columns = source.columns, [f"c{place}" for place in range(len(source.columns))]
         source.query("file", f"CREATE TABLE cells AS FROM file AS file({', '.join(columns)})")
-        kinds = zip(names, map(str, source.types), strict=True)
-        self._numeric = {
-            key(name) for name, kind in kinds if re.search("INT$|INTEGER|FLOAT|DOUBLE|BOOL", kind)
-        }
+        flat = []
+        for name, column, kind in zip(names, columns, map(str, source.types), strict=True):
+            entries = [(name, column)]
+            if _NUMBER_TYPE.fullmatch(kind) and kind.endswith("]"):
+                # A list of numbers, such as an embedding, gives a column for each.
+                width = self._database.execute(f"SELECT max(len({column})) FROM cells").fetchone()[0] or 0
+                if width > MOST_LIST_VALUES:
+                    raise DataError(
+                        f'{self.path}: "{name}" has lists of {width} numbers, and a table may have '
+                        f"{MOST_LIST_VALUES}. Save the arrays as .npz."
+                    )
+                entries = [(f"{name}_{place}", f"{column}[{place + 1}]") for place in range(width)]
+            self._numeric |= {key(entry) for entry, _ in entries if _NUMBER_TYPE.fullmatch(kind)}
+            flat += entries
         self._decimal = None
-        return self._named(names, columns)
+        return self._named([name for name, _ in flat], [column for _, column in flat])
 
     def _read_text(self, encoding: str, **dialect: str) -> tuple[list[str], list[tuple[str | None, ...]]]:
         """Load every line as text, and return the columns and the first rows."""

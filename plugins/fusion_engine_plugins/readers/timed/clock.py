@@ -42,7 +42,7 @@ def read_times(
         stamps = _from_dates(cells, name, date, options.time_format)
     if np.ma.is_masked(stamps):
         texts = cells.texts(name)
-        for row in np.flatnonzero(stamps.mask):
+        for row in np.flatnonzero(stamps.mask).tolist():
             if texts[row].casefold() not in ("", "nan", "nat", "na", "n/a", "null"):
                 raise DataError(
                     f'{cells.where(row, name)}: "{texts[row][:40]}" is no time between 1678 and 2261. '

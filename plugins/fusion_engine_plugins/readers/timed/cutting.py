@@ -105,12 +105,12 @@ class Cutter:
         if self.label_table and recording.name in self.entries:
             track = self.label_table.track(self.entries[recording.name], first_ns)
         track = track or (None if recording.label else own_track(recording))
-        return track and track.longest_in(starts, ends)
+        return track.longest_in(starts, ends) if track else None
 
     def _lines(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Rows:
         """Return each line as a sample. Tables side by side are joined by their ids, or else line by line."""
         places, count = _places(recording)
-        views, present, tags = {}, {}, {}
+        views, present = {}, {}
         for name, readings in found.items():
             views[name] = np.zeros((count, readings.values.shape[1]), np.float32)
             present[name] = np.zeros(count, bool)
@@ -118,17 +118,7 @@ class Cutter:
             present[name][places[id(readings.stream)]] = ~np.isnan(readings.values).all(axis=1)
         if not found:
             raise DataError(f"{recording.name} has no columns of any view. {' '.join(notes[:2])}")
-        for stream in recording.streams:
-            for role, values in stream.tags.items():
-                column, rows = tags.setdefault(role, np.full(count, "", dtype=object)), places[id(stream)]
-                if (
-                    role == "label"
-                    and ((column[rows] != values) & (column[rows] != "") & (values != "")).any()
-                ):
-                    raise DataError(
-                        f"The tables of {recording.name} differ in their labels. Put them in one order."
-                    )
-                column[rows[values != ""]] = values[values != ""]
+        tags = _joined_tags(recording, places, count)
         stamps = recording.streams[0].stamps_ns if recording.is_timed else None
         labels = None if recording.label else tags.get("label")
         if stamps is not None:
@@ -153,7 +143,7 @@ class Cutter:
 
     def _described(self, recording: Recording, rows: Rows, ids: Sequence[str] | np.ndarray) -> Rows:
         count = len(ids)
-        labels = [recording.label] * count if rows.labels is None else rows.labels
+        labels = [recording.label or ""] * count if rows.labels is None else rows.labels
         is_labelled = rows.labels is not None or recording.label is not None
         splits = {name for stream in recording.streams for name in stream.tags.get("split", ())}
         split = recording.split or (splits.pop() if len(splits) == 1 else None)
@@ -199,6 +189,19 @@ def _places(recording: Recording) -> tuple[dict[int, np.ndarray], int]:
         sizes = listed(f"{stream.source} has {len(stream)}" for stream in streams)
         raise DataError(f"The tables of {recording.name} differ in rows: {sizes}. Add an id or time column.")
     return {id(stream): np.arange(len(stream)) for stream in streams}, len(streams[0])
+
+
+def _joined_tags(recording: Recording, places: dict[int, np.ndarray], count: int) -> dict[str, np.ndarray]:
+    tags: dict[str, np.ndarray] = {}
+    for stream in recording.streams:
+        for role, values in stream.tags.items():
+            column, rows = tags.setdefault(role, np.full(count, "", dtype=object)), places[id(stream)]
+            if role == "label" and ((column[rows] != values) & (column[rows] != "") & (values != "")).any():
+                raise DataError(
+                    f"The tables of {recording.name} differ in their labels. Put them in one order."
+                )
+            column[rows[values != ""]] = values[values != ""]
+    return tags
 
 
 def _split(name: str, recording: Recording) -> int:

@@ -74,9 +74,10 @@ class LabelTable:
             )
             names = cells.texts(columns["recording"]) if "recording" in columns else [""] * cells.rows
             for row, label in enumerate(cells.texts(columns["label"])):
-                if starts[row] is not None and ends[row] is not None and ends[row] <= starts[row]:
+                start, end = starts[row], ends[row]
+                if start is not None and end is not None and end <= start:
                     raise DataError(f"{cells.where(row, columns['end'])}: the end must be after the start.")
-                self.rows[_plain(names[row])].append((starts[row], ends[row], label))
+                self.rows[_plain(names[row])].append((start, end, label))
 
     def assign(self, names: list[str]) -> dict[str, str]:
         """Return for each recording the table's name for it: its path, or the end of that."""
@@ -148,7 +149,7 @@ def spellings(counts: Counter[str]) -> dict[str, str | int | None]:
     if all(
         name.removeprefix("-").isdecimal() and str(int(name)) == name and len(name) < 19 for name in names
     ):
-        return {label: name and int(name) for label, name in stored.items()} | {"": None}
+        stored = {label: name and int(name) for label, name in stored.items()}
     return stored | {"": None}
 
 

@@ -28,7 +28,7 @@ from fusion_engine_plugins.readers.timed.table_file import Tables
 
 def tables_and_bags(paths: Sequence[Path], most: int | None = None) -> tuple[list[Path], list[Path], int]:
     """Return the tables and the bags at `paths`, and the number of other files, looking at `most` files."""
-    tables, bags, others = {}, {}, 0
+    tables, bags, others = dict[Path, None](), dict[Path, None](), 0
     for path in paths:
         for _, file in zip(range(most or 1 << 62), files_under(path), strict=False):
             if is_bag(file):

@@ -119,7 +119,9 @@ def _stream(cells: Cells, options: TableOptions) -> Stream:
     for name, values in columns.items():
         if np.isnan(values).all() and name not in problems:
             left_out[name] = "empty"
-        elif _COUNTER.fullmatch(name) or (time and _PLACE.fullmatch(name)):
+        elif _COUNTER.fullmatch(name):
+            left_out[name] = "row numbers"
+        elif time and _PLACE.fullmatch(name):
             left_out[name] = "tells where or when"
         elif any(re.fullmatch(form, name) for role in _ROLES for form in _ROLES[role] if role != "sensor"):
             left_out[name] = "named like a time, label or id"
@@ -137,7 +139,7 @@ def _stream(cells: Cells, options: TableOptions) -> Stream:
         if lacking == cells.rows:
             raise DataError(f'{cells.path}: the column "{time}" is empty. Fill it in, or set time: none.')
         notes.append(f"{cells.path.name}: {lacking} rows without a time were left out.")
-        return replace(stream.take(~stamps.mask), notes=tuple(notes))
+        return replace(stream.take(~np.ma.getmaskarray(stamps)), notes=tuple(notes))
     return stream
 
 
@@ -172,7 +174,7 @@ def _roles(cells: Cells, options: TableOptions) -> dict[str, str]:
 def _rises(cells: Cells, name: str) -> bool:
     """A column called t is as likely a temperature, unless it keeps rising."""
     steps = np.diff(np.ma.compressed(cells.select([f"try_cast({cells.number_sql(name)} AS DOUBLE)"])[0]))
-    return 10 * np.count_nonzero(steps < 0) < np.count_nonzero(steps > 0)
+    return bool(10 * np.count_nonzero(steps < 0) < np.count_nonzero(steps > 0))
 
 
 def _tidied(texts: np.ndarray) -> np.ndarray:

@@ -155,3 +155,10 @@ def test_train_and_test_files_give_the_split_and_spellings_one_class(table, load
     data = load()
     assert data.views["f"][:][:, 0].tolist() == [5, 6, 1, 2, 3, 4]
     assert (data.split.tolist(), len(data.classes)) == ([2, 2, 0, 0, 0, 0], 2)
+
+
+def test_lists_and_truth_values_are_numbers(table, load, folder):
+    duckdb.sql("SELECT range(12) AS embedding, 'a' AS label").write_parquet(str(folder / "a.parquet"))
+    assert load(folder / "a.parquet").views["embedding"][:].tolist() == [list(range(12))]
+    data = load(table("b.csv", speed=[1, 2, 3], wet=["True", "false", ""]), views={"wet": ["wet"]})
+    np.testing.assert_array_equal(data.views["wet"][:], [[1], [0], [np.nan]])
