@@ -14,8 +14,8 @@ from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Tr
 # The share of each running mean that outlasts a reading.
 _RETENTIONS = (0.0, 0.6, 0.9)
 _FEWEST_CHANGES_PER_CLASS = 5
-# The say of the recorded, restarted and spliced trials. Without the last two, the order would be a rule.
-_SAY = (1.0, 0.5, 0.1)
+# The say of the recorded, restarted, spliced and prolonged trials. With the first alone, order is law.
+_SAY = (1.0, 0.5, 0.1, 0.05)
 _RIDGE = 0.05
 
 
@@ -47,7 +47,7 @@ class OrderModule(FadingModule):
         self.factors.zero_()
         if held_out.changes < _FEWEST_CHANGES_PER_CLASS * self.classes:
             return
-        trials = held_out.recorded, held_out.restarted, held_out.spliced
+        trials = held_out.recorded, held_out.restarted, held_out.spliced, held_out.prolonged
         clues, truth, odd = map(torch.cat, zip(*(self._examples(trial) for trial in trials), strict=True))
         sizes = [int((trial.targets >= 0).sum()) for trial in trials]
         say = torch.cat(
@@ -95,9 +95,8 @@ def _gained(clues: Tensor, truth: Tensor, factors: Tensor) -> Tensor:
 def _regression(clues: Tensor, truth: Tensor, say: Tensor, classes: int) -> Tensor:
     """Return the factors of greatest penalised likelihood."""
     # The clues are strongly correlated, and L-BFGS needs few steps once they aren't.
-    spread = (clues.double().T * say) @ clues.double() / 20 + _RIDGE * torch.eye(
-        clues.shape[1], device=clues.device
-    )
+    spread = (clues.double().T * say) @ clues.double() / 20  # a twentieth is a typical p (1 - p)
+    spread.diagonal().add_(_RIDGE)
     basis = torch.linalg.cholesky(spread).inverse().T.to(clues)
     free = clues.new_zeros(len(basis), classes, requires_grad=True)
     optimiser = torch.optim.LBFGS([free], max_iter=25, line_search_fn="strong_wolfe")

@@ -17,6 +17,7 @@ _TRIAL_MASSES = 100_000  # rows times K + 1 in one trial, which bounds its time 
 _FEWEST_TRIAL_ROWS = 2_000
 _PIECE_ROWS = 256
 _RECOVERY_ROWS = (10, 128)
+_PROLONGED_ROWS = 100
 _RESTART_CHANCE = 0.3
 _SHARPNESS = 8
 
@@ -52,11 +53,12 @@ class Trial:
 
 
 class HeldOut:
-    """The `whole` held-out data, and three trials of bounded size.
+    """The `whole` held-out data, and four trials of bounded size.
 
     recorded: sequences, cut so that they step side by side. restarted: the same, cut at random, as when
     a robot is switched on midway. spliced: stretches joined where their classes differ, scored after the
-    joint. pairs: (2, M) the targets of rows that follow each other.
+    joint. prolonged: long stretches of one class each, as when classes last longer than they ever did.
+    pairs: (2, M) the targets of rows that follow each other.
     """
 
     def __init__(self, readings: Tensor, targets: Tensor, timeline: Timeline, recovery_s: float) -> None:
@@ -85,6 +87,7 @@ class HeldOut:
         random, budget = np.random.default_rng(0), max(_TRIAL_MASSES // (classes + 1), _FEWEST_TRIAL_ROWS)
         self.recorded, self.restarted = self._pieces(random, budget)
         self.spliced = self._spliced(random, budget, min(round(recovery_rows), _RECOVERY_ROWS[1]))
+        self.prolonged = self._prolonged(random, budget)
 
     def _pieces(self, random: np.random.Generator, budget: int) -> tuple[Trial, Trial]:
         piece, lengths = self._piece, np.bincount(self._piece)
@@ -106,6 +109,12 @@ class HeldOut:
         places = joints - position + (position + np.r_[1 - span : 1, :span]) % length
         sequence, step = np.indices(places.shape).reshape(2, -1)
         return self._trial(places.ravel(), sequence, step >= span)
+
+    def _prolonged(self, random: np.random.Generator, budget: int) -> Trial:
+        by_class = self._targets.argsort(kind="stable")
+        stretches = np.array_split(by_class, len(by_class) // _PROLONGED_ROWS + 1)
+        places = np.concatenate([stretches[n] for n in random.permutation(len(stretches))])[:budget]
+        return self._trial(places, np.arange(len(places)) // _PIECE_ROWS, np.ones(len(places), bool))
 
     def _trial(self, places: np.ndarray, sequence: np.ndarray, scored: np.ndarray) -> Trial:
         """Return the rows at these places in the timeline's order, as new sequences."""

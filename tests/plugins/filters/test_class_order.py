@@ -40,6 +40,11 @@ def test_starting_midway_does_no_harm(module, record):
     assert alone.accuracy(module) >= alone.accuracy() - 0.01
 
 
+def test_a_class_that_lasts_longer_than_it_ever_did_does_no_harm(module, record, steady):
+    lasting = record(steady, seed=1)
+    assert lasting.accuracy(module) >= lasting.accuracy()
+
+
 def test_sure_readings_overrule_the_order(module):
     against = torch.tensor([0, 0, 2, 2, 2, 2, 2, 2, 0, 0, 0, 0])
     opinions = Opinion.from_evidence(1e5 * torch.eye(3)[against])
