@@ -63,6 +63,19 @@ def literal_step(estimator: Any) -> Step:
     return step
 
 
+def eager_step(estimator: Any) -> Step:
+    """All that the live step computes, in eager torch: gate, cross-check and calibration too."""
+    model, state = estimator.model_, [estimator.model_.filter.start(1)]
+
+    @torch.no_grad()
+    def step(readings: dict[str, np.ndarray], stamp: float) -> int:
+        judged = model.judge([torch.from_numpy(row)[None] for row in readings.values()], torch.ones(4, 1))
+        state[0], opinion = model.filter.step(state[0], judged.fused, torch.ones(1))
+        return int(model.answer(opinion, judged.usable, True).probability.argmax())
+
+    return step
+
+
 def live_step(live: LiveFusion) -> Step:
     def step(readings: dict[str, np.ndarray], stamp: float) -> object:
         for name, reading in readings.items():
@@ -146,13 +159,21 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "export")
         export_model(estimator, folder)
-        times = step_times_us([literal_step(estimator), live_step(LiveFusion(folder))], 3 * rows)
-        (literal, live), p99 = np.median(times, 1), np.percentile(times, 99, 1)
+        times = step_times_us(
+            [literal_step(estimator), live_step(LiveFusion(folder)), eager_step(estimator)], 3 * rows
+        )
+        (literal, live, eager), p99 = np.median(times, 1), np.percentile(times, 99, 1)
         print_table(
             ["Step, four views", "Median (us)", "p99 (us)", "Ratio"],
             [
                 ["Literal", f"{literal:.0f}", f"{p99[0]:.0f}", ""],
                 ["LiveFusion", f"{live:.0f}", f"{p99[1]:.0f}", f"{literal / live:.1f}x (target 5x)"],
+                [
+                    "The whole model in eager torch",
+                    f"{eager:.0f}",
+                    f"{p99[2]:.0f}",
+                    f"{literal / eager:.1f}x",
+                ],
             ],
         )
         gap = largest_gap_to_batch(

@@ -18,6 +18,7 @@ from fusion_engine.export import int8 as eight_bits
 from fusion_engine.export.folder import add_runtime, building
 from fusion_engine.export.graphs import encoder_graph, step_graph
 from fusion_engine.learning.model import FusionModel
+from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import STEP_GRAPH, Manifest, SensorEntry, ViewEntry
 
 _LEAST_TIMEOUT_S, _TIMEOUT_WITHOUT_RATE_S = 0.5, 1.0
@@ -78,6 +79,7 @@ def export_model(
         )
         add_runtime(staged, manifest)
         manifest.write(staged)
+        LiveFusion(staged).estimate(0.0)  # The folder must open as a robot will open it.
     return manifest
 
 

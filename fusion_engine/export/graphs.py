@@ -58,17 +58,22 @@ def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, Tensor, fl
             state = step(readings, state)[1]
 
     def smooth(outputs: list[np.ndarray]) -> np.ndarray:
-        """Sets, statuses and abstention come from thresholds, which rounding may tip either way."""
+        """Sets, statuses and abstention come from thresholds, which rounding may tip either way.
+
+        Conflict and the state magnify rounding more than probabilities do, and get ten times the room.
+        """
         (answer,), state = outputs
-        return np.concatenate([answer[: model.classes], answer[-3:-1], np.arcsinh(state.ravel()) / 10])
+        return np.concatenate(
+            [answer[: model.classes], answer[-3:-1] / [1, 10], np.arcsinh(state.ravel()) / 10]
+        )
 
     try:
         graph = trace(step, probes[0], ["readings", "state"], ["answer", "next_state"])
         difference = largest_difference(graph, step, probes, smooth)
     except TracingError as error:
         raise blame(model, error) from error
-    short = shortened(graph)
     try:
+        short = shortened(graph)
         return short, step.start, largest_difference(short, step, probes, smooth)
-    except TracingError:  # Shortening only saves time, so it is never a reason to refuse a plugin.
+    except Exception:  # Shortening only saves time, so it is never a reason to refuse a plugin.
         return graph, step.start, difference

@@ -35,18 +35,21 @@ class Traced(nn.Module):
 
 def trace(module: nn.Module, example: Sequence[Tensor], inputs: list[str], outputs: list[str]) -> bytes:
     """Return the module's graph for inputs shaped like `example`."""
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-
     try:
         with quiet(), torch.no_grad():
             program = torch.export.export(module.eval(), tuple(example), strict=False)
             _match_clamp_bounds(program.graph)
             exported = torch.onnx.export(
-                program, input_names=inputs, output_names=outputs, opset_version=_OPSET, verbose=False
+                program,
+                custom_translation_table={torch.ops.aten.softplus.default: _softplus},
+                input_names=inputs,
+                output_names=outputs,
+                opset_version=_OPSET,
+                optimize=False,
+                verbose=False,
             )
             assert exported is not None
-            # The metadata holds stack traces, with this computer's paths.
-            ClearMetadataAndDocStringPass()(exported.model)
+            _tidy(exported.model)
             exported.model.ir_version = _IR_VERSION
             return exported.model_proto.SerializeToString()
     except Exception as error:  # a plugin's code runs here, and may raise anything
@@ -90,6 +93,43 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+def _tidy(model: Any) -> None:
+    """Optimise much as the exporter would, but keep `x + 1e-12`, which it takes for `x` and divides by."""
+    from onnx_ir.passes import common as passes
+    from onnxscript import optimizer, rewriter
+    from onnxscript.rewriter.rules import common as rules
+
+    passes.InlinePass()(model)
+    chosen = [
+        rules.fuse_batchnorm_into_conv_rule,
+        rules.fuse_pad_into_conv_rule,
+        rules.no_op_cast_rule,
+        rules.no_op_expand_rule,
+        rules.collapse_slice_rule,
+        rules.successive_clip_relu_rule,
+        rules.max_min_rule,
+        rules.min_max_rule,
+        rules.mul_by_1_rule,
+    ]
+    for _ in range(2):
+        optimizer.fold_constants(model, onnx_shape_inference=True)
+        rewriter.rewrite(model, chosen)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.OutputFixPass()(model)
+    passes.NameFixPass()(model)
+    passes.ClearMetadataAndDocStringPass()(model)  # It holds stack traces, with this computer's paths.
+
+
+def _softplus(values: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
+    """ONNX's own operator doesn't overflow, so the exporter's four further nodes aren't needed."""
+    from onnxscript import opset18
+
+    if beta == 1:
+        return opset18.Softplus(values)
+    scale = opset18.CastLike(float(beta), values)
+    return opset18.Div(opset18.Softplus(opset18.Mul(values, scale)), scale)
 
 
 def _match_clamp_bounds(graph: torch.fx.Graph) -> None:

@@ -19,7 +19,7 @@ from fusion_engine.export import export_model
 from fusion_engine.export.folder import building
 from fusion_engine.export.graphs import Step
 from fusion_engine.export.probes import step_probes
-from fusion_engine.export.tracing import Traced, TracingError, largest_difference
+from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest
 
@@ -98,6 +98,20 @@ def test_a_graph_that_differs_from_torch_fails_the_check(features):
     graph = (features.folder / "step.onnx").read_bytes()
     with pytest.raises(TracingError, match="differ from torch"):
         largest_difference(graph, Traced(lambda *inputs: step(*inputs)[0] + 0.01), probes)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (x.square() + 1e-12).rsqrt(),
+        lambda x: x.clamp(0.5, 1),
+        lambda x: torch.nn.functional.softplus(100 * x) + torch.nn.functional.softplus(x, beta=3),
+    ],
+)
+def test_tracing_keeps_what_the_stock_exporter_gets_wrong(function):
+    values = torch.tensor([0.0, -2.0, 0.7, 3.0])
+    graph = trace(Traced(function), [values], ["x"], ["y"])
+    assert largest_difference(graph, Traced(function), [[values]]) < 1e-6
 
 
 def test_timeouts_come_from_the_training_data(features, images):
