@@ -112,7 +112,8 @@ def _unlabelled(data: Dataset, settings: ClustererSettings) -> Dataset:
 
 def _with_default_views(settings: ClustererSettings, data: Dataset) -> ClustererSettings:
     (source, first), *others = data.views.items()
-    if settings.views or others or first.spec.kind not in ("colour", "grey"):
+    chosen = settings.views or first.spec.kind in (settings.encoders or {})
+    if chosen or others or first.spec.kind not in ("colour", "grey"):
         return settings
     views = {name: {"source": source, "encoder": encoder} for name, encoder in PLAIN_IMAGE_ENCODERS.items()}
     return ClustererSettings.parse({**dict(settings), "views": views})

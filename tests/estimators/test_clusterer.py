@@ -116,6 +116,7 @@ def test_plain_images_get_two_backbones_that_see_each_image_once(monkeypatch):
     assert list(model.settings_.views) == ["fine", "coarse"]
     assert clustering_accuracy(truth, model.labels_) == 1
     assert sum(seen) == 2 * len(images)
+    assert list(quick(2, encoders={"grey": "hog"}).fit({"eye": images}).settings_.views) == ["eye"]
 
 
 def test_a_backbone_trains_on_the_first_assignments():

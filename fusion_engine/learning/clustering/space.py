@@ -10,8 +10,8 @@ from fusion_engine.learning.clustering.graph import Neighbours
 _DIMENSIONS = 128
 _WHITEN = 0.5
 _DONORS = 10
-_CLOSEST = 3
-_SHRINK_FLOOR = 0.3  # of the typical variance: directions with less gain no further weight
+_CLOSEST = 2
+_SHRINK_FLOOR = 0.5  # of the typical variance: directions with less gain no further weight
 
 
 def view_points(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
