@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
-from inspect import isabstract
 from typing import Any, TypeVar
 
 import pluggy
@@ -106,8 +105,7 @@ class Registry:
     def _refuse_if_unsound(self, component: Any) -> None:
         if not (isinstance(component, type) and issubclass(component, tuple(KINDS.values()))):
             raise PluginError(f"{component!r} is no subclass of a component: {', '.join(KINDS)}.")
-        if isabstract(component):
-            lacking = ", ".join(sorted(component.__abstractmethods__))
+        if lacking := ", ".join(sorted(component.__abstractmethods__)):
             raise PluginError(f"{component.__name__} must define {lacking}.")
         if "name" in component.model_fields or not isinstance(getattr(component, "name", None), str):
             raise PluginError(

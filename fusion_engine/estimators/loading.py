@@ -3,11 +3,11 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
@@ -42,7 +42,7 @@ class _Description(BaseModel):
 
     task: Literal["classify", "cluster"]
     classes: list[Any]
-    class_dtype: str
+    class_dtype: Annotated[str, AfterValidator(lambda name: np.dtype(name).str)]
     views: dict[str, ViewSpec]
     filtered: bool
     settings: dict[str, Any]

@@ -54,7 +54,7 @@ def check_component(
     checks = {check.__name__: check for check in [*COMMON, *CONTRACTS[kind]]}
     for name in set(skip) - checks.keys():
         raise SettingsError(unknown("check", name, checks))
-    given = {"encoder": [view], "reader": [sample and Path(sample)]}.get(kind, [])
+    given: dict[str, list[object]] = {"encoder": [view], "reader": [sample and Path(sample)]}
     passed, failures = [], {}
     for name, check in checks.items():
         if name in skip:
@@ -62,7 +62,7 @@ def check_component(
         try:
             with torch.random.fork_rng([]), torch.enable_grad():
                 torch.default_generator.manual_seed(0)
-                check(subject, *([] if check in COMMON else given))
+                check(subject, *([] if check in COMMON else given.get(kind, [])))
             passed.append(name)
         except Inapplicable:
             continue

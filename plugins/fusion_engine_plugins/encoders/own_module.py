@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cache
+from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from operator import attrgetter
 from pathlib import Path
@@ -155,8 +156,9 @@ class OwnEncoderModule(EncoderModule):
 @cache
 def _imported(path: Path, content: bytes) -> ModuleType:
     """Run a file once for each version of its content, as if imported from its own folder."""
-    taken = sys.modules.get(path.stem)
-    free = taken is None or getattr(taken, "__file__", None) == str(path)
+    # Its own name lets a pickled model find it again, but must not hide a library's.
+    taken = getattr(sys.modules.get(path.stem), "__spec__", None) or PathFinder.find_spec(path.stem)
+    free = taken is None or taken.origin == str(path)
     spec = spec_from_file_location(path.stem if free else f"{path.stem}_{abs(hash(path))}", path)
     if spec is None:
         raise ImportError("The file's name must end in .py")

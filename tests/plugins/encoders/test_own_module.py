@@ -1,6 +1,7 @@
 import json
 import pickle
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -117,12 +118,27 @@ def test_one_object_may_serve_every_view_of_a_kind(tmp_path):
 
 
 @pytest.mark.parametrize(("size", "side"), [(None, 12), (6, 6)])
-def test_images_arrive_channels_first_and_contiguous(size, side):
+def test_images_arrive_channels_first_and_contiguous(size, side, tmp_path):
     images = np.random.default_rng(0).integers(0, 60, (120, 12, 12, 3)) + 90 * Y[:, None, None, None]
     views = {"a": images.astype(np.uint8), "b": VIEWS["b"]}
     model = classifier({"name": "module", "module": Viewing(3, 2, 3), "size": size}).fit(views, Y)
     assert model.model_.network.encoders[0].width == 2 * (side - 2) ** 2
     assert model.score({"a": views["a"]}, Y) > 0.9
+    model.save(tmp_path)
+    assert_same(fe.load(tmp_path, modules={"a": Viewing(3, 2, 3)}), model, views)
+
+
+def test_a_clusterer_takes_one_too(tmp_path):
+    model = fe.FusionClusterer(3, encoders={"vector": Bent()}, train={"epochs": 2}, folds=1).fit(VIEWS)
+    model.save(tmp_path)
+    assert_same(fe.load(tmp_path, allow_code=True), model)
+
+
+def test_a_file_imports_its_neighbours_and_hides_no_library(project):
+    (project / "colorsys.py").write_text("from own_nets import Net")
+    encoder = fe.create("encoder", "module", file=project / "colorsys.py", factory="Net")
+    assert encoder.build(VECTOR).width == 8
+    assert hasattr(import_module("colorsys"), "rgb_to_hsv")
 
 
 def test_a_factory_trains_and_exports_and_runs_only_when_allowed(project, capsys):
