@@ -85,13 +85,17 @@ def print_grid(studies: Studies) -> None:
 
 
 def print_corruptions(studies: Studies) -> None:
-    rows = []
-    for name, study in studies.items():
+    """Print KL / Hölder, with the better in bold where the interval of their difference excludes zero."""
+
+    def cell(study: Study, key: Key) -> str:
         kl, holder = _row(study, KL), _row(study, HOLDER)
-        for key in (key for key in study.keys if key[0] == "corruptions" and key[2:] == ("accuracy",)):
-            gap = holder.minus(kl, key)
-            rows.append([name, key[1], _text(kl, key), _text(holder, key), gap.text if gap else "failed"])
-    print_table(["Data", "Corruption", "KL", "Hölder", "Points above KL"], rows)
+        texts = [_text(kl, key), _text(holder, key)]
+        if (gap := holder.minus(kl, key)) and gap.is_clear:
+            texts[gap.mean > 0] = f"**{texts[gap.mean > 0]}**"
+        return " / ".join(texts)
+
+    keys = [k for k in next(iter(studies.values())).keys if k[0] == "corruptions" and k[2:] == ("accuracy",)]
+    print_table(["Corruption", *studies], ([k[1], *(cell(s, k) for s in studies.values())] for k in keys))
 
 
 PRINTERS = {

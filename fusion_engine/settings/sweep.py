@@ -60,7 +60,7 @@ Space = Annotated[
     Annotated[Values, Tag("choices")] | Annotated[Range, Tag("range")],
     Discriminator(lambda given: "choices" if isinstance(given, list) else "range"),
 ]
-Changes = Annotated[dict[str, Any], BeforeValidator(_dotted)]
+Changes = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else _dotted(given))]
 Grid = Annotated[dict[str, Values], BeforeValidator(_dotted)]
 Search = Annotated[dict[str, Space], BeforeValidator(_dotted)]
 

@@ -28,12 +28,12 @@ def test_mistakes_name_their_cause(given, message):
 def test_nested_keys_mean_the_same_as_dotted_ones():
     span, phd = {"low": 1, "high": 2}, {"name": "phd", "alpha": 3}
     nested = {
-        "variants": {"a": {"train": {"epochs": 3}, "divergence": phd}},
+        "variants": {"a": {"train": {"epochs": 3}, "divergence": phd}, "b": None},
         "grid": {"train": {"lr": [0.1]}},
         "search": {"train": {"ramp": span}},
     }
     dotted = {
-        "variants": {"a": {"train.epochs": 3, "divergence": phd}},
+        "variants": {"a": {"train.epochs": 3, "divergence": phd}, "b": {}},
         "grid": {"train.lr": [0.1]},
         "search": {"train.ramp": span},
     }

@@ -39,7 +39,7 @@ def classifier_page(
     corrupted: Mapping[str, Dataset],
 ) -> Page:
     test = metrics["test"]
-    unscored = [timelines(answers), *training(history), *hardest_samples(answers)]
+    unscored = [training(history), timelines(answers), *hardest_samples(answers)]
     if not answers.labelled.any():
         verdict = f"{len(answers.data):,} samples answered, none with a label to check against."
         return Page("Classifier", title, verdict, "", [], unscored)

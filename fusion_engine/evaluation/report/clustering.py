@@ -44,7 +44,9 @@ def clustering_page(
     sizes = np.bincount(answers.predicted, minlength=len(names))
     found = f"{len(data):,} samples fall into {np.count_nonzero(sizes):,} clusters"
     tiles = [
-        Tile("Clusters", f"{np.count_nonzero(sizes):,}", f"of {sizes[sizes > 0].min():,} to {sizes.max():,}"),
+        Tile(
+            "Clusters", f"{np.count_nonzero(sizes):,}", f"sizes {sizes[sizes > 0].min():,} to {sizes.max():,}"
+        ),
         Tile(
             "Mean uncertainty", f"{answers.assessment.uncertainty.mean():.2f}", "0 is sure, 1 a blind guess"
         ),
@@ -66,7 +68,7 @@ def clustering_page(
         views,
         _sizes(names, sizes, largest),
         _examples(answers, largest),
-        *training(history),
+        training(history),
         *hardest_samples(answers),
     ]
     return Page("Clustering", title, verdict, detail, tiles, sections)

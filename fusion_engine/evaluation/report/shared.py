@@ -20,20 +20,20 @@ def view_bars(test: Scores, key: str) -> list[Bar]:
 
 
 def against_best_view(test: Scores, key: str) -> str:
-    """Return the end of a verdict: how fusion compares with the best view, if every sample has it."""
+    """Return the end of a verdict: how fusion compares with the best view, if nearly all samples have it."""
     views = test["views"]
     best = max(views, key=lambda name: views[name].get(key) or 0)
-    if len(views) < 2 or views[best]["samples"] < test["samples"]:
+    if len(views) < 2 or views[best]["samples"] < 0.99 * test["samples"]:
         return ""
     points = round(100 * (test[key] - views[best][key]), 1)
     standing = f"{abs(points)} points {'above' if points > 0 else 'below'}" if points else "level with"
     return f", {standing} the best single view ({best})"
 
 
-def training(history: Sequence[Scores]) -> list[Section]:
+def training(history: Sequence[Scores]) -> Section | None:
     history = history[:: len(history) // _MOST_EPOCHS + 1]
     epochs = [entry["epoch"] for entry in history]
-    sections = []
+    plots = []
     for title, curves in _CURVES.items():
         series = [
             Series(name, epochs, np.array([entry.get(key) for entry in history], float), hue)
@@ -41,6 +41,5 @@ def training(history: Sequence[Scores]) -> list[Section]:
         ]
         if series := [each for each in series if each.points]:
             values = Axis.around(title, np.concatenate([each.y for each in series]), shares=title != "Loss")
-            plot = Plot(Axis("Epoch", epochs[0], max(epochs[-1], epochs[0] + 1)), values, series)
-            sections.append(Section(f"Training: {title.lower()}", "After each epoch.", [plot]))
-    return sections
+            plots.append(Plot(Axis("Epoch", epochs[0], max(epochs[-1], epochs[0] + 1)), values, series))
+    return Section("Training", "After each epoch.", plots) if plots else None

@@ -34,7 +34,7 @@ class Difference(NamedTuple):
 
     @property
     def text(self) -> str:
-        return f"{100 * self.mean:+.2f} ({100 * self.low:+.2f} to {100 * self.high:+.2f})"
+        return f"{100 * self.mean:+z.2f} ({100 * self.low:+z.2f} to {100 * self.high:+z.2f})"
 
 
 @dataclass(frozen=True)

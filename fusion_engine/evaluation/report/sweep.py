@@ -55,16 +55,18 @@ def verdict(study: Study) -> tuple[str, str]:
     if study.best is None:
         return f"{len(study.results):,} settings were run, and none is named best.", ""
     best, test = study.results[study.best], ("test", study.headline)
-    headline = f"Best on validation rows: {best.name}."
-    if best.spread(test):
-        headline += f" Its test {_TITLES[study.headline]} is {_text(best, test)}%."
+    score = f"Its test {_TITLES[study.headline]} is {_text(best, test)}%. " if best.spread(test) else ""
+    return f"Best on validation rows: {best.name}.", f"{score}{_standing(study, best)}".strip()
+
+
+def _standing(study: Study, best: Result) -> str:
     if study.baseline is None or len(study.results) == 1:
-        return headline, ""
+        return ""
     if study.best == study.baseline:
-        return headline, "That is the baseline: no other setting did better on validation rows."
+        return "That is the baseline: no other setting did better on validation rows."
     if (difference := study.difference(best)) is None:
-        return headline, "It takes two seeds or more to tell a difference from chance."
-    return headline, (
+        return "It takes two seeds or more to tell a difference from chance."
+    return (
         f"Against {study.results[study.baseline].name} that is {difference.text} points, "
         f"{'beyond' if difference.is_clear else 'within'} the spread between seeds."
     )
@@ -186,7 +188,7 @@ def _searches(study: Study) -> list[Section]:
 def _corruptions(study: Study, shown: list[Result]) -> list[Section]:
     keys = [key for key in study.keys if key[0] == "corruptions"]
     means = {
-        (result.name, key[1]): spread.mean
+        (key[1], result.name): spread.mean
         for result in shown
         for key in keys
         if key[2:] == (study.headline,) and (spread := result.spread(key))
@@ -206,7 +208,7 @@ def _corruptions(study: Study, shown: list[Result]) -> list[Section]:
         for name in dict.fromkeys(key[1] for key in keys)
     ]
     table = Table(["Setting", "Corruption", *(title for title, _ in columns)], rows[: 10 * MOST_ROWS])
-    chart = _heat_map(("Setting", "Corruption"), means, True)
+    chart = _heat_map(("Corruption", "Setting"), means, True)
     return [
         Section("Under corruption", f"Mean test {_TITLES[study.headline]}, in %.", [chart], wide=True),
         Section("The corruptions in figures", "Each view alone, and fused, in %.", [table], wide=True),

@@ -22,7 +22,7 @@ class Bench:
         self, path: Path, overrides: Mapping[str, Any], cache: Path | None, progress: Progress
     ) -> None:
         self.base = load_pipeline(path, overrides)
-        self._path, self._cache, self._progress = path, cache, progress
+        self._path, self._given, self._cache, self._progress = path, overrides, cache, progress
         # With one set of test rows, no seed validates on rows that another is tested on.
         self._overrides = {**overrides, "sweep": None, "data.split.seed": self.base.split_seed}
         self._opened: dict[str, Dataset] = {}
@@ -53,6 +53,9 @@ class Bench:
 
     def train(self, trial: Trial, checkpoint: Path) -> Outcome:
         """Return the trial's metrics. Whatever goes wrong in it, in a plugin too, is only its outcome."""
+        # Each trial reads the file again, and an edit would leave the table with two pipelines in it.
+        if load_pipeline(self._path, self._given) != self.base:
+            raise SettingsError(f"{self._path} changed during the sweep. Undo the change, and add --resume.")
         try:
             pipeline = self.pipeline(trial.setting, trial.seed)
             data = self._data(pipeline)

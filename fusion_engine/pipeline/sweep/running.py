@@ -129,6 +129,11 @@ def _study(path: Path, bench: Bench, design: Design, rows: list[Row]) -> Study:
         baseline = next(i for i, r in enumerate(results) if sweep.baseline in (None, r.labels.get("variant")))
         if not any(result.spread(("validation", "nll")) for result in results):
             notes.append("These runs have no validation score, and test scores never choose.")
+        elif bench.base.task == "cluster":
+            notes.append(
+                "A clustering's validation accuracy is its agreement with its own neighbour graph. "
+                "It uses no labels, and a consistent clustering can still be a poor one."
+            )
     crossed = {"variant": sweep.variants, **sweep.grid}
     sources = ", ".join(source.name for source in bench.base.data.paths)
     return Study(

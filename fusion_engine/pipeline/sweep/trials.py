@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import Any
 
 from fusion_engine.data.layout import digest
@@ -60,7 +61,7 @@ class Outcome:
 
     @property
     def scores(self) -> dict[Key, float]:
-        """Every number among the validation, test and corruption scores, by its path."""
+        """Every finite number among the validation, test and corruption scores, by its path."""
         corruptions = {scores["name"]: scores for scores in self.metrics.get("corruptions", [])}
         parts = {part: self.metrics.get(part) for part in ("validation", "test")}
         return dict(_numbers(parts | {"corruptions": corruptions}, ()))
@@ -72,5 +73,5 @@ def _numbers(value: Any, key: Key) -> Iterator[tuple[Key, float]]:
             # A corruption's options and a view's shares of each status are mappings, and no scores.
             if key[-1:] in (("views",), ("corruptions",)) or name not in ("corruption", "status"):
                 yield from _numbers(item, (*key, name))
-    elif isinstance(value, int | float):
+    elif isinstance(value, int | float) and isfinite(value):
         yield key, value

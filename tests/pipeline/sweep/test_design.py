@@ -40,6 +40,14 @@ def test_variants_cross_with_the_grid():
     assert len(done) == design.trial_count == 12
 
 
+def test_scores_are_the_finite_numbers_by_their_path():
+    views = {"status": {"accuracy": 0.5, "status": {"ok": 1.0}}}
+    spoilt = {"name": "lost", "corruption": {"rate": 1}, "accuracy": 0.2, "ece": None}
+    metrics = {"validation": {"nll": float("nan")}, "test": {"views": views}, "corruptions": [spoilt]}
+    expected = {("test", "views", "status", "accuracy"): 0.5, ("corruptions", "lost", "accuracy"): 0.2}
+    assert Outcome(metrics).scores == expected
+
+
 def test_keys_that_end_alike_are_named_in_full():
     assert Setting().plus({"a.lr": 1, "b.lr": 2, "c.ramp": 1 / 3}).name == "a.lr=1, b.lr=2, ramp=0.3333"
 

@@ -160,6 +160,18 @@ def test_mistakes_are_refused_before_any_work(sweep, fits, tmp_path, capsys, blo
     assert not (tmp_path / "out").exists()
 
 
+def test_editing_the_file_stops_a_running_sweep(sweep, fits, tmp_path, monkeypatch):
+    fit = bench.fit_pipeline
+
+    def editing(*arguments, **options):
+        (tmp_path / "p.yaml").write_text(QUICK.replace("epochs: 2", "epochs: 1"))
+        return fit(*arguments, **options)
+
+    monkeypatch.setattr(bench, "fit_pipeline", editing)
+    assert sweep("{seeds: [0, 1]}") == 2
+    assert [pipeline.train.epochs for pipeline, _ in fits] == [2]
+
+
 def test_torchrun_is_refused(sweep, monkeypatch, capsys):
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert sweep("{}") == 2

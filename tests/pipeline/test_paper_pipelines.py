@@ -1,0 +1,138 @@
+"""Every file of pipelines/paper/, run on a generated miniature with tiny backbones of random weights."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import savemat
+
+from fusion_engine import create
+from fusion_engine.cli import main
+from fusion_engine.pipeline.loading import load_pipeline
+from fusion_engine.pipeline.sweep.bench import Bench
+from fusion_engine.pipeline.sweep.design import Design
+from tests.plugins.readers.conftest import save_v73  # noqa: F401
+
+ROOT = Path(__file__).parents[2]
+PAPER = ROOT / "pipelines" / "paper"
+TINY = {"name": "timm", "model": "test_resnet", "pretrained": False, "size": 16}
+FROZEN = TINY | {"frozen": True}
+SCENES = ["kitchen", "bedroom"] * 8
+RGBD = {"encoders.colour": TINY, "encoders.depth": TINY, "data.reader.size": 16, "evaluate.corruptions": []}
+PICTURES = {"views": {"image": {"encoder": FROZEN}}, "data.reader.size": 16, "restarts": 1, "folds": 1}
+RANDOM = np.random.default_rng(0)
+
+
+def colour(*more):
+    return RANDOM.integers(0, 255, (16, 16, 3, *more), np.uint8)
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content) if isinstance(content, str) else Image.fromarray(content).save(path)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, save_v73):  # noqa: F811
+    root = tmp_path_factory.mktemp("miniatures")
+    labels = np.arange(60) % 3
+    views = {f"view_{name}": RANDOM.normal(size=(60, 3)) + 3 * np.eye(3)[labels] for name in "ab"}
+    np.savez(root / "features.npz", y=labels, **views)
+    (root / "nyu").mkdir()
+    frames = {"images": colour(16), "depths": RANDOM.uniform(1, 3, (16, 16, 16)), "sceneTypes": SCENES}
+    save_v73(root / "nyu/nyu_depth_v2_labeled.mat", frames | {"scenes": [f"room{n}" for n in range(16)]})
+    for n, scene in enumerate(SCENES):
+        put(root / f"sun/kv1/NYUdata/{n}/scene.txt", scene)
+        put(root / f"sun/kv1/NYUdata/{n}/image/a.jpg", colour())
+        put(root / f"sun/kv1/NYUdata/{n}/depth_bfx/a.png", RANDOM.integers(1, 9999, (16, 16), np.uint16))
+    stems = [f"ADE_{'train' if n < 12 else 'val'}_{n:08}" for n in range(16)]
+    for stem in stems:
+        put(root / f"ade/images/{'training' if 'train' in stem else 'validation'}/{stem}.jpg", colour())
+    put(root / "ade/sceneCategories.txt", "\n".join(map(" ".join, zip(stems, SCENES, strict=True))))
+    savemat(root / "nyu/splits.mat", {"trainNdxs": np.arange(1, 13), "testNdxs": np.arange(13, 17)})
+    for n in range(120):
+        put(root / "pictures" / ("Faces", "snoopy", "yin_yang", "Faces_easy")[n % 4] / f"{n}.png", colour())
+    create("reader", "scannet").write_sample(root / "scannet")
+    return root
+
+
+def command(name, file, source, out, changes):
+    sets = [f"--set={key}={json.dumps(value)}" for key, value in ({"train.epochs": 1} | changes).items()]
+    assert main([name, str(PAPER / f"{file}.yaml"), "--data", str(source), "--out", str(out), *sets]) == 0
+
+
+RUNS = {
+    "method": ("features.npz", {}, 12, ["a", "b"]),
+    "etmc": ("features.npz", {}, 12, ["a", "b"]),
+    "tmc": ("features.npz", {}, 12, ["a", "b"]),
+    "nyu_depth": ("nyu", RGBD, 4, ["rgb", "depth"]),
+    "sun_rgbd": ("sun", RGBD, 4, ["rgb", "depth"]),
+    "ade20k": ("ade", RGBD | {"views.second.encoder": TINY}, 4, ["rgb", "second"]),
+    "scannet": ("scannet", RGBD, None, ["rgb", "depth"]),
+    "msrc_v1": ("pictures", PICTURES, 120, ["image"]),
+    "orl": ("pictures", PICTURES, 120, ["image"]),
+    "caltech101_20": ("pictures", PICTURES, 90, ["image"]),
+    "caltech101_7": ("pictures", PICTURES, 60, ["image"]),
+    "mnist": ("pictures", {"data.reader.size": 16, "folds": 1}, 120, ["fine", "coarse"]),
+}
+CORNER = {"sweep.grid": {"divergence.alpha": [1.1, 2], "divergence.gamma": [2]}}
+SWEEPS = {
+    "ablation": ("features.npz", {"sweep.tune": {"train.divergence_weight": [1]}}, 11),
+    "grid": ("features.npz", {}, 36),
+    "noise": ("features.npz", {}, 10),
+    "missing": ("features.npz", {}, 5),
+    "cluster_grid": ("pictures", PICTURES | CORNER, 2),
+}
+
+
+@pytest.mark.parametrize("file", RUNS)
+def test_each_run(file, data, tmp_path):
+    source, changes, samples, views = RUNS[file]
+    command("run", file, data / source, tmp_path, changes)
+    test = json.loads((tmp_path / "metrics.json").read_bytes())["test"]
+    assert list(test["views"]) == views
+    assert test["samples"] == samples or samples is None
+    assert 0 <= test.get("accuracy", test.get("ca")) <= 1
+
+
+@pytest.mark.parametrize("file", [*SWEEPS, "backbones"])
+def test_each_sweep(file, data, tmp_path):
+    if file == "backbones":
+        pytest.importorskip("mambapy")
+        variants = load_pipeline(PAPER / "backbones.yaml").sweep.variants
+        encoders = {name: changes["views.image.encoder"] for name, changes in variants.items()}
+        small = {
+            n: {"views.image.encoder": e | (TINY if "model" in e else {"size": 16})}
+            for n, e in encoders.items()
+        }
+        source, changes, rows = "pictures", PICTURES | {"sweep.variants": small}, 5
+    else:
+        source, changes, rows = SWEEPS[file]
+    command("sweep", file, data / source, tmp_path, changes | {"seed": 0})
+    with (tmp_path / "results.csv").open(encoding="utf-8") as results:
+        assert [line["state"] for line in csv.DictReader(results)] == ["done"] * rows
+
+
+@pytest.mark.parametrize("path", sorted(PAPER.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_file_is_run_here_documented_and_valid_in_all_its_settings(path):
+    assert path.stem in {*RUNS, *SWEEPS, "backbones"}
+    assert re.search(rf"\b{path.stem}\.yaml", (ROOT / "docs/results.md").read_text("utf-8"))
+    bench = Bench(path, {}, None, print)
+    for setting in Design(bench.base.sweep, [0]).declared() if bench.base.sweep else ():
+        assert bench.pipeline(setting, 0).sweep is None
+
+
+def test_the_papers_method_has_every_remedy_off():
+    method = load_pipeline(PAPER / "method.yaml")
+    assert [key for key, value in method if value is True] == ["pseudo_view"]
+    assert not method.train.balance
+    assert (method.train.drop_views, method.train.swap_views, method.pseudo_hidden, method.folds) == (
+        0,
+        0,
+        0,
+        1,
+    )
