@@ -42,8 +42,16 @@ def load_pipeline(path: str | Path, overrides: Mapping[str, Any] | None = None) 
 
     An override replaces the value at its dotted key. Paths in the result are absolute.
     """
-    overrides = overrides or {}
-    written = _extended(Path(path), ())
+    return pipeline_from(read_pipeline(path), overrides or {})
+
+
+def read_pipeline(path: str | Path) -> Document:
+    """Return the file as it is now, laid over what it extends."""
+    return _extended(Path(path), ())
+
+
+def pipeline_from(written: Document, overrides: Mapping[str, Any]) -> Pipeline:
+    """Return what `load_pipeline` would, from a file that is already read. `written` stays as it is."""
     document = overridden(written, overrides)
     if not isinstance(document.values.get("sample"), dict):
         return _pipeline(document)
@@ -57,7 +65,7 @@ def check_pipeline(path: str | Path, overrides: Mapping[str, Any]) -> Pipeline:
     """Return the pipeline, after checking that its data exists and that it is also valid for real data."""
     pipeline = load_pipeline(path, overrides)
     if pipeline.sample is not None:
-        _pipeline(overridden(_extended(Path(path), ()), overrides))
+        _pipeline(overridden(read_pipeline(path), overrides))
     for source in pipeline.data.paths:
         if not source.exists():
             raise DataError(f"{source} does not exist. Check data.path in {path}, or --data.")

@@ -31,7 +31,6 @@ class Trained:
     model: Any
     data: Dataset
     settings: RunSettings
-    metrics: dict[str, Any]
 
 
 def open_trained(
@@ -53,7 +52,7 @@ def open_trained(
     metrics = read_json(recorded) if recorded.exists() else {"data": {}}
     if model.task == "classify" and data.info["fingerprint"] == metrics["data"].get("fingerprint"):
         data = assign_test(data, settings.data.split.test, settings.split_seed)
-    return Trained(model, _with_views_checked(data, model), settings, metrics)
+    return Trained(model, _with_views_checked(data, model), settings)
 
 
 def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = silent) -> dict[str, Any]:

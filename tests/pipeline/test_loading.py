@@ -9,6 +9,8 @@ from fusion_engine.pipeline.loading import (
     import_settings,
     load_pipeline,
     overrides_from,
+    pipeline_from,
+    read_pipeline,
 )
 from fusion_engine.settings.model import ClassifierSettings
 
@@ -156,6 +158,13 @@ def test_the_data_chooses_the_reader_for_options_that_name_none(load, tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "images/cat/1.png")
     reader = load("data: {path: images}", "data.reader.size=32").data.reader
     assert (reader.name, reader.size) == ("image_folder", 32)
+
+
+def test_a_file_read_once_serves_many_overrides():
+    written = read_pipeline(PIPELINES / "scannet_kphd.yaml")
+    first = pipeline_from(written, {})
+    assert pipeline_from(written, {"views.rgb.encoder.size": 32, "data.path": "scans"}) != first
+    assert pipeline_from(written, {}) == first
 
 
 def test_import_takes_short_and_long_keys():
