@@ -109,7 +109,7 @@ def _window(model: FusionModel) -> dict[str, float] | None:
     window, *others = {spec.window for spec in model.specs.values()}
     if others:
         raise DataError("The views were cut into different windows. Import them together, and train again.")
-    return window and {"length_s": window.length_s, "hop_s": window.hop_s or window.length_s}
+    return {"length_s": window.length_s, "hop_s": window.hop_s or window.length_s} if window else None
 
 
 def _refuse_hindsight(model: FusionModel) -> None:

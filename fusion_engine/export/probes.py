@@ -1,5 +1,7 @@
 """Made-up inputs on which a graph is compared with torch, since a saved model holds no data."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -50,5 +52,6 @@ def _familiar(model: FusionModel, index: int, width: int, random: torch.Generato
             return 2 * noise
         case "probabilities":
             return (2 * noise).softmax(-1)
-    scale = model.gates[index].whitener.standardiser  # type: ignore[union-attr]
+    gate: Any = model.gates[index]
+    scale = gate.whitener.standardiser
     return scale.mean + 0.3 * noise / scale.gain

@@ -49,14 +49,14 @@ def open_recordings(
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")
+    reader = choose_reader(paths, manifest.reader)
+    if not holds_rows(paths) and not (reader and all(reader.recognises(path) > 0 for path in paths)):
+        reader = choose_reader(paths)
     if manifest.window is None or holds_rows(paths):
-        yield from stored_recordings(open_data(paths, manifest.reader, cache=cache), manifest)
+        yield from stored_recordings(open_data(paths, reader, cache=cache), manifest)
         return
-    reader = choose_reader(paths) or choose_reader(paths, manifest.reader)
     if reader is None:
         raise DataError(f"{paths[0]} is no recording. Give a bag, tables of timed readings, or a store.")
-    if manifest.reader and manifest.reader["name"] == reader.name:
-        reader = choose_reader(paths, manifest.reader) or reader
     for name, readings in reader.readings(
         paths, [sensor_spec(entry, manifest) for entry in manifest.sensors]
     ):
@@ -64,7 +64,7 @@ def open_recordings(
 
 
 def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
-    """Give a data set's sequences. Without any, each row is one, since rows in no order aren't filtered."""
+    """Give a data set's sequences. With neither those nor stamps, each row is one by itself."""
     sensors = [entry for entry in manifest.sensors if entry.name in data.views]
     if not sensors:
         wanted = ", ".join(entry.name for entry in manifest.sensors)
@@ -76,7 +76,12 @@ def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
                 f'View "{entry.name}" was not cut into the model\'s windows ({trained.window}, '
                 f"shape {trained.shape}). Replay the recording itself."
             )
-    sequence = np.arange(len(data)) if data.sequence is None else data.sequence
+        if spec.channels and trained.channels and spec.channels != trained.channels:
+            found, needed = ", ".join(spec.channels), ", ".join(trained.channels)
+            raise DataError(f'View "{entry.name}" has the columns {found}. Give {needed}, in that order.')
+    sequence = data.sequence
+    if sequence is None:
+        sequence = np.arange(len(data)) if data.stamp_ns is None else np.zeros(len(data), int)
     names, codes, lengths = np.unique(sequence, return_inverse=True, return_counts=True)
     order = np.lexsort((np.arange(len(data)) if data.stamp_ns is None else data.stamp_ns, codes))
     for name, rows in zip(names, np.split(order, np.cumsum(lengths)[:-1]), strict=True):

@@ -31,7 +31,11 @@ def export_run(
             run, paths, device="cpu", allow_code=allow_code, cache=cache, progress=progress
         )
         model, data = trained.model, trained.data
-    reader = source.reader and source.reader.as_settings()
+    reader = None
+    if source.reader:
+        # A file that an option names, such as a table of labels, belongs to the training data.
+        files = {key for key, value in source.reader if isinstance(value, Path)}
+        reader = {key: value for key, value in source.reader.as_settings().items() if key not in files}
     return export_model(
         model, folder, int8=int8, data=data, reader=reader, overwrite=overwrite, progress=progress
     )

@@ -75,6 +75,14 @@ def test_a_store_of_rows_replays_as_it_is_predicted(features, tmp_path):
     assert set(dropped.status_wheels[25:60]) == {"stale"}
 
 
+def test_rows_without_time_are_replayed_each_by_itself(features, tmp_path):
+    views = {name: view[25:35] for name, view in features.views.items()}
+    fe.write_store(tmp_path / "rows.zarr", views)
+    assert command("replay", features.folder, tmp_path / "rows.zarr", "--out", tmp_path / "live.csv") == 0
+    live = pd.read_csv(tmp_path / "live.csv").filter(like="probability_")
+    np.testing.assert_allclose(live, features.model.predict_proba(views, sequence=np.arange(10)), atol=1e-3)
+
+
 def test_drop_rehearses_a_failure(bags, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert (
