@@ -23,4 +23,4 @@ repos:
         args: [--multiline]
         language: pygrep
         types: [text]
-        exclude: ^tests/fixtures/
+        exclude: ^tests/.*/format_\d

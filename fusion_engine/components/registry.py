@@ -103,7 +103,7 @@ class Registry:
         return "".join(f' The plugin "{name}" failed to load. {why}' for name, why in self.broken.items())
 
     def _refuse_if_unsound(self, component: Any) -> None:
-        if not (isinstance(component, type) and issubclass(component, tuple(KINDS.values()))):
+        if set(KINDS.values()).isdisjoint(getattr(component, "__mro__", ())):
             raise PluginError(f"{component!r} is no subclass of a component: {', '.join(KINDS)}.")
         if lacking := ", ".join(sorted(component.__abstractmethods__)):
             raise PluginError(f"{component.__name__} must define {lacking}.")
