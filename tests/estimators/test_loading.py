@@ -72,3 +72,19 @@ def test_a_cut_or_lost_file_is_named(run, name):
     (run / name).unlink()
     with pytest.raises(DataError, match=name):
         fe.load(run)
+
+
+def test_saving_replaces_a_run_only_when_told_and_drops_its_scores(run):
+    model, before = fe.load(run), (run / "pipeline.yaml").read_bytes()
+    (run / "notes.txt").touch()
+    with pytest.raises(fe.FusionError, match="overwrite=True"):
+        model.save(run)
+    assert (run / "pipeline.yaml").read_bytes() == before
+    model.save(run, overwrite=True)
+    assert {path.name for path in run.iterdir()} == {
+        "model.json",
+        "model.safetensors",
+        "pipeline.yaml",
+        "notes.txt",
+    }
+    assert fe.load(run).settings_ == model.settings_
