@@ -9,9 +9,9 @@ from fusion_engine.components.scaling import Whitener
 
 _DIRECTIONS = 32
 # Trust starts to fall at this quantile of healthy held-out readings, times a margin for drift.
-_QUANTILE, _MARGIN = 0.99, log(1.5)
-# It reaches 0 where the squared distance is this many times greater still.
-_FADE = log(2.0)
+_QUANTILE, _MARGIN = 0.99, log(1.2)
+# It reaches 0, and the reading is unfamiliar, where the squared distance is this many times greater still.
+_FADE = log(1.8)
 
 
 class Gate(nn.Module):

@@ -128,11 +128,10 @@ class FusionModel(nn.Module):
         views = self.network.view_opinions(features)
         dissent = self.weighing.dissent(views, trust, self.coherence(vectors))
         voices = self.network.voices(features, views, self.say(trust, dissent))
-        usable = trust >= 0.5
+        usable = trust > 0
         status = torch.where(usable, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
         status = torch.where(present > 0, status, _MISSING)
-        heard = usable.to(trust.dtype).amax(0).unsqueeze(-1)
-        fused = Opinion(self.network.rule(self.weighing(voices)).weight * heard)
+        fused = self.network.rule(self.weighing(voices))
         return Judgement(
             fused, Opinion(views.weight * trust.unsqueeze(-1)), usable, status, dissent.sum(0).clamp_max(1)
         )

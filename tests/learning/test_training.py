@@ -13,6 +13,7 @@ import fusion_engine as fe
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components import Divergence
 from fusion_engine.learning.model import FusionModel
+from fusion_engine.learning.schedule import Schedule
 from tests.generated import TINY_BACKBONE, blobs, pictures
 
 
@@ -49,16 +50,10 @@ def test_training_stops_when_validation_stops_improving():
     assert lengths[0] < 12 < lengths[1] == 20
 
 
-def test_validation_rejects_an_epoch_that_went_wrong():
-    class Ruinous(Divergence):
-        name = "ruinous"
-
-        def __call__(self, p, q):
-            return -p.log().amax(-1)
-
-    train = {"epochs": 20, "divergence_weight": 3, "ramp": 1, "patience": None, "lr_decay": 1}
-    model = fe.FusionClassifier(divergence=Ruinous(), train=train, folds=1, weigh_views=False, random_state=0)
-    summary = model.fit(*blobs()).summary_
+def test_validation_rejects_epochs_that_went_wrong(monkeypatch):
+    # Steps uphill, in the second half.
+    monkeypatch.setattr(Schedule, "lr", lambda self, step: 0.01 if step < 4 * self.steps else -0.05)
+    summary = classifier(epochs=8, weight_decay=0).set_params(folds=1).fit(*blobs()).summary_
     assert summary["history"][-1]["validation_accuracy"] < 0.8 < summary["validation"]["accuracy"]
 
 
