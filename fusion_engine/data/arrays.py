@@ -19,7 +19,8 @@ def as_dataset(
 ) -> Dataset:
     """Return `views` (a dict or list of arrays, or a store) with any columns given replacing its own.
 
-    A list's views are named view0, view1, ... One array or frame is a single view.
+    A list's views are named view0, view1, ... One array or frame is a single view. Stamps without
+    a sequence make one of each group, or of all rows.
     """
     data = views if isinstance(views, Dataset) else Dataset(_named_views(views))
     columns: dict[str, Any] = {}
@@ -31,6 +32,8 @@ def as_dataset(
         columns["group"] = _column("groups", groups, len(data))
     if stamp is not None:
         columns["stamp_ns"] = to_nanoseconds(_column("stamp", stamp, len(data)))
+        if sequence is None and data.sequence is None:
+            columns["sequence"] = columns.get("group", np.zeros(len(data), np.int64))
     return replace(data, **columns)
 
 

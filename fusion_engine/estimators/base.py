@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -117,8 +117,8 @@ class FusionEstimator(BaseEstimator):
         data = as_dataset(views, labels, **columns)
         for name, view in data.views.items():
             if isinstance(view.source, np.ndarray) and view.source.dtype.kind == "f":
-                values = view.source.reshape(len(view.source), -1)
-                sound = (np.abs(values) <= np.finfo(np.float32).max).all(1)
+                with np.errstate(all="ignore"):
+                    sound = np.isfinite(view.source.reshape(len(view.source), -1).sum(1, np.float32))
                 for row in np.flatnonzero(view.present & ~sound[view.source_rows(np.arange(len(view)))])[:1]:
                     raise DataError(
                         f'Row {row} of view "{name}" has NaN or infinite cells. Fill them, or make the '
@@ -139,8 +139,6 @@ class FusionEstimator(BaseEstimator):
         data = as_dataset(views, sequence=sequence, stamp=stamp)
         if not len(data):
             raise DataError("There are no samples to predict.")
-        if data.sequence is None and stamp is not None:
-            data = replace(data, sequence=np.zeros(len(data), np.int64))
         return data
 
     def _keep(self, model: FusionModel, classes: np.ndarray, summary: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from filelock import FileLock
 from numpy.lib.format import open_memmap
 
 from fusion_engine.basics.errors import DataError, unknown
-from fusion_engine.components import EncoderModule
+from fusion_engine.components import EncoderModule, registry
 from fusion_engine.data.batches import Batches
 from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
@@ -102,7 +102,9 @@ def _frozen_features(
 def _key(model: FusionModel, name: str, backbone: EncoderModule, view: View, job: Job) -> str:
     """Name everything that the features depend on, the weights included."""
     encoder = (model.settings.views or {})[name].encoder
-    facts = [view.fingerprint, encoder and encoder.as_settings(), model.settings.train.crop, job.device.type]
+    assert encoder is not None
+    release = getattr(registry().entries["encoder"].get(encoder.name), "version", None)
+    facts = [view.fingerprint, encoder.as_settings(), release, model.settings.train.crop, job.device.type]
     digest = hashlib.sha256(json.dumps(facts).encode())
     for tensor in backbone.state_dict().values():
         digest.update(tensor.cpu().contiguous().numpy().data)

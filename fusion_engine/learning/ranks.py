@@ -77,5 +77,9 @@ def from_first(value: Value) -> Value:
     return values[0]
 
 
-def wait_for_all() -> None:
-    from_all(None)
+def share_buffers(module: torch.nn.Module) -> None:
+    """Give every rank the first one's buffers; each has updated batch statistics from its own rows."""
+    for buffer in module.buffers() if shard()[1] > 1 else ():
+        shared = buffer.contiguous()
+        distributed.broadcast(shared, 0)
+        buffer.copy_(shared)

@@ -105,6 +105,7 @@ def train(
                     f"The loss became {loss} in epoch {epoch + 1}. Lower train.lr, or check the plugins."
                 )
                 raise SettingsError(message, ("train", "lr"))
+            ranks.share_buffers(network)
             scores = validate()
             state.history.append({"epoch": epoch + 1, "loss": loss, **scores})
             if validation is None or _as_good_as_any(state.history, len(validation.targets)):
