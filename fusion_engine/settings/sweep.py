@@ -24,7 +24,7 @@ def _dotted(given: Any) -> Any:
     """Spell `{train: {lr: x}}` as `{train.lr: x}`. A named component and a range stay whole."""
     if not isinstance(given, dict):
         return given
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in given.items():
         if isinstance(value, dict) and value and not value.keys() & {"name", "low", "high"}:
             flat |= {f"{key}.{inner}": leaf for inner, leaf in _dotted(value).items()}

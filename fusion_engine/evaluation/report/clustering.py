@@ -62,7 +62,7 @@ def clustering_page(
         ]
         bars = [*view_bars(test, "ca"), Bar("Fused", test["ca"], percent(test["ca"]), FINAL)]
         views = Section("Each view against fusion", "Clustering accuracy of each view's head.", [Bars(bars)])
-    largest = np.sort(highest(sizes, min(_MOST_CLUSTERS, np.count_nonzero(sizes))))
+    largest = np.sort(highest(sizes, _MOST_CLUSTERS)[: np.count_nonzero(sizes)])
     sections = [
         _map(answers, embed),
         views,

@@ -39,7 +39,8 @@ def _address(pixels: np.ndarray, kind: str) -> str:
 
 def _coloured_depth(depth_mm: np.ndarray) -> Image.Image:
     """Show near as yellow, far as blue and no reading as black, spreading the colours evenly."""
-    rank = np.searchsorted(np.sort(depth_mm[depth_mm > 0]), depth_mm) / max(np.count_nonzero(depth_mm), 1)
+    readings = np.sort(depth_mm[depth_mm > 0])
+    rank = np.searchsorted(readings, depth_mm) / max(len(readings), 1)
     coloured = ImageOps.colorize(Image.fromarray((255 * rank).astype(np.uint8)), _NEAR, _FAR, _MIDDLE)
     return Image.fromarray(np.asarray(coloured) * (depth_mm > 0)[..., None])
 

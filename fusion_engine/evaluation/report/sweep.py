@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import combinations, islice
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -162,7 +163,7 @@ def _heat_maps(study: Study) -> list[Section]:
                 if spread := result.spread(key):
                     means[result.labels[pair[0]], result.labels[pair[1]]].append(spread.mean)
             if means:
-                chart = _heat_map(pair, {at: np.mean(v) for at, v in means.items()}, key[1] != "nll")
+                chart = _heat_map(pair, {at: fmean(v) for at, v in means.items()}, key[1] != "nll")
                 over = "seeds and the other keys" if max(map(len, means.values())) > 1 else "seeds"
                 caption = f"Mean over {over}. The shades span the range of the figures, however small."
                 sections.append(Section(f"{key[0].title()} {_TITLES[key[1]]}", caption, [chart]))

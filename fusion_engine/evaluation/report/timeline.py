@@ -33,16 +33,17 @@ def timelines(answers: Answers) -> Section | None:
 
 def _timeline(answers: Answers, name: str, rows: np.ndarray) -> Timeline:
     stamp_ns, title = answers.data.stamp_ns, f"Sequence {name}"
-    if timed := stamp_ns is not None and np.ptp(stamp_ns[rows]) > 0:
+    times, unit = np.arange(len(rows), dtype=float), "Rows"
+    if stamp_ns is not None and np.ptp(stamp_ns[rows]) > 0:
         rows = rows[np.argsort(stamp_ns[rows], kind="stable")]
-    times = (stamp_ns[rows] - stamp_ns[rows[0]]) / 1e9 if timed else np.arange(len(rows), dtype=float)
+        times, unit = (stamp_ns[rows] - stamp_ns[rows[0]]) / 1e9, "Seconds"
     times = np.append(times, times[-1] * len(rows) / (len(rows) - 1))
     if len(rows) > _ROWS:
         errors = np.append(0, np.cumsum(answers.wrong[rows]))
         first = (errors[_ROWS:] - errors[:-_ROWS]).argmax()
         title += f": the hardest {_ROWS} of its {len(rows):,} rows"
         rows, times = rows[first : first + _ROWS], times[first : first + _ROWS + 1]
-    axis = Axis("Seconds" if timed else "Rows", times[0], max(times[-1], times[0] + 1e-3))
+    axis = Axis(unit, times[0], max(times[-1], times[0] + 1e-3))
     edges = np.array([axis.place(time) for time in times])
 
     def of_class(target: int) -> tuple[str, str] | None:

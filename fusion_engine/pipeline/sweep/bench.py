@@ -8,7 +8,7 @@ from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.layout import digest
-from fusion_engine.pipeline.loading import load_pipeline
+from fusion_engine.pipeline.loading import pipeline_from, read_pipeline
 from fusion_engine.pipeline.scoring import score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data
 from fusion_engine.pipeline.sweep.trials import Outcome, Setting, Trial
@@ -21,8 +21,10 @@ class Bench:
     def __init__(
         self, path: Path, overrides: Mapping[str, Any], cache: Path | None, progress: Progress
     ) -> None:
-        self.base = load_pipeline(path, overrides)
-        self._path, self._given, self._cache, self._progress = path, overrides, cache, progress
+        # Read once, so that editing the file changes no sweep that is running.
+        self._written = read_pipeline(path)
+        self.base = pipeline_from(self._written, overrides)
+        self._path, self._cache, self._progress = path, cache, progress
         # With one set of test rows, no seed validates on rows that another is tested on.
         self._overrides = {**overrides, "sweep": None, "data.split.seed": self.base.split_seed}
         self._opened: dict[str, Dataset] = {}
@@ -34,7 +36,7 @@ class Bench:
         # Overrides apply in order, and the setting's must come last.
         kept = {key: value for key, value in self._overrides.items() if key not in changes}
         try:
-            return load_pipeline(self._path, kept | changes | {"seed": seed})
+            return pipeline_from(self._written, kept | changes | {"seed": seed})
         except SettingsError as error:
             cause = error.__cause__ or error
             raise SettingsError(f'{self._path}, in the sweep\'s setting "{setting.name}": {cause}') from error
@@ -53,9 +55,6 @@ class Bench:
 
     def train(self, trial: Trial, checkpoint: Path) -> Outcome:
         """Return the trial's metrics. Whatever goes wrong in it, in a plugin too, is only its outcome."""
-        # Each trial reads the file again, and an edit would leave the table with two pipelines in it.
-        if load_pipeline(self._path, self._given) != self.base:
-            raise SettingsError(f"{self._path} changed during the sweep. Undo the change, and add --resume.")
         try:
             pipeline = self.pipeline(trial.setting, trial.seed)
             data = self._data(pipeline)

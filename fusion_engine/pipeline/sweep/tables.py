@@ -48,6 +48,8 @@ def _column(key: Key) -> str:
 def as_csv(lines: Sequence[Mapping[str, Any]]) -> str:
     header = list(dict.fromkeys(name for line in lines for name in line))
     writer = csv.writer(text := StringIO())
-    for cells in [header, *([line.get(name) for name in header] for line in lines)]:
+    writer.writerow(map(as_text, header))
+    for line in lines:
+        cells = map(line.get, header)
         writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()

@@ -160,7 +160,7 @@ def test_mistakes_are_refused_before_any_work(sweep, fits, tmp_path, capsys, blo
     assert not (tmp_path / "out").exists()
 
 
-def test_editing_the_file_stops_a_running_sweep(sweep, fits, tmp_path, monkeypatch):
+def test_editing_the_file_does_not_change_a_running_sweep(sweep, fits, tmp_path, monkeypatch):
     fit = bench.fit_pipeline
 
     def editing(*arguments, **options):
@@ -168,8 +168,8 @@ def test_editing_the_file_stops_a_running_sweep(sweep, fits, tmp_path, monkeypat
         return fit(*arguments, **options)
 
     monkeypatch.setattr(bench, "fit_pipeline", editing)
-    assert sweep("{seeds: [0, 1]}") == 2
-    assert [pipeline.train.epochs for pipeline, _ in fits] == [2]
+    assert sweep("{seeds: [0, 1]}") == 0
+    assert [pipeline.train.epochs for pipeline, _ in fits] == [2, 2]
 
 
 def test_torchrun_is_refused(sweep, monkeypatch, capsys):
