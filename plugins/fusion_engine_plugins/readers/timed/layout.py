@@ -230,10 +230,12 @@ def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], pattern: str
     return sorted(bundles.values(), key=lambda bundle: natural_order(bundle.name))
 
 
-def read_folders(bundles: list[Bundle], root: Path, label: str | None, has_labels: bool) -> list[Bundle]:
+def read_folders(
+    bundles: list[Bundle], root: Path, label: str | None, own_labels: dict[str, set[str]] | None
+) -> list[Bundle]:
     """Return the bundles with the split, person and label that their folders name.
 
-    has_labels: the files hold their own, so a folder that isn't named for one of them is no label.
+    own_labels: each bundle's, where the files hold them. Folders that each hold several are then people.
     """
     found, candidates = [], []
     for bundle in bundles:
@@ -259,7 +261,9 @@ def read_folders(bundles: list[Bundle], root: Path, label: str | None, has_label
     levels = [level for level in levels if len(set(level) - {None}) > 1]
     if len(levels) > 1:
         levels = [level for level in levels if len(set(level)) < len(level)] or levels[:1]
-    if has_labels or label is not None or not levels:
+    if own_labels and levels and not any(bundle.group for bundle in found):
+        return _as_groups(found, levels[0], own_labels)
+    if own_labels is not None or label is not None or not levels:
         return found
     if len(levels) > 1:
         either = " or ".join(listed(sorted(set(map(str, level))), 3) for level in levels)
@@ -268,3 +272,12 @@ def read_folders(bundles: list[Bundle], root: Path, label: str | None, has_label
             'Say which with the option files, as in "{group}/{label}/*", or set label: none.'
         )
     return [replace(bundle, label=name) for bundle, name in zip(found, levels[0], strict=True)]
+
+
+def _as_groups(bundles: list[Bundle], folders: list[str | None], labels: dict[str, set[str]]) -> list[Bundle]:
+    held: dict[str | None, set[str]] = defaultdict(set)
+    for bundle, folder in zip(bundles, folders, strict=True):
+        held[folder] |= labels.get(bundle.name, set())
+    if min(map(len, held.values())) < 2:
+        return bundles
+    return [replace(bundle, group=folder) for bundle, folder in zip(bundles, folders, strict=True)]

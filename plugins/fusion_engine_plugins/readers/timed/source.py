@@ -98,14 +98,14 @@ class Source:
         return self.tables.recordings(bundle)
 
     def plan(self, window: Window | None) -> Plan:
-        survey, sizes, names, errors, labelled = Survey(self.options), [], [], [], set()
+        survey, sizes, names, errors, labelled = Survey(self.options), [], [], [], {}
         for bundle in self.bundles:
             try:
                 recordings = self.recordings(bundle)
                 sizes.append(np.sum([survey.add(recording) for recording in recordings], axis=0))
                 names += [recording.name for recording in recordings]
-                if any("label" in stream.tags for r in recordings for stream in r.streams):
-                    labelled.add(bundle.name)
+                if own := [s.tags["label"] for r in recordings for s in r.streams if "label" in s.tags]:
+                    labelled[bundle.name] = set().union(*own) - {""}
             except DataError as error:
                 sizes.append(np.zeros(2))
                 errors.append(error)
@@ -176,7 +176,7 @@ class Source:
             notes.append(f"{table.path.name} has no labels for {listed(unlabelled)}.")
         return table, entries, notes
 
-    def _labelled(self, labelled: set[str], has_table: bool) -> list[Bundle]:
+    def _labelled(self, labelled: dict[str, set[str]], has_table: bool) -> list[Bundle]:
         """Return the bundles with what their folders say. A recording's own labels come first."""
         label = self.options.label
         if label not in (None, "none", "folder") and not labelled and not self.options.is_pinned:
@@ -186,7 +186,7 @@ class Source:
         has_labels = has_table or len(labelled) == len(self.bundles)
         # Labels are of no use to a prediction, so folders that leave them open mustn't stop it.
         try:
-            bundles = read_folders(self.bundles, self.root, label, has_labels)
+            bundles = read_folders(self.bundles, self.root, label, labelled if has_labels else None)
         except DataError:
             if not self.options.is_pinned:
                 raise

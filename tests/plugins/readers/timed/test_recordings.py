@@ -218,3 +218,12 @@ def test_raw_readings_give_the_stored_rows_of_a_generated_sample(name, load, fol
     grid = Grid.starting(stamps[0], 1.0)
     rows = [series_row(stamps, values, grid.start(k), grid.end(k), 50) for k in range(8)]
     assert np.array_equal(rows, view[data.sequence == recording])
+
+
+def test_folders_that_each_hold_several_labels_are_people(table, load):
+    for who, what in (("ann", "sit"), ("bob", "walk")):
+        table(f"{who}/1.csv", time=TIME, x=RAMP, label=what)
+    assert load().group is None
+    for who, what in (("ann", "walk"), ("bob", "sit")):
+        table(f"{who}/2.csv", time=TIME, x=RAMP, label=what)
+    assert load().group.tolist() == ["ann"] * 6 + ["bob"] * 6
