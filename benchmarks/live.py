@@ -3,6 +3,7 @@
 python -m benchmarks.live [--python /usr/bin/python3.10] [--steps 1000000]
 
 The interpreter must be one that can make a virtual environment, and pip must reach an index.
+A million steps take a few minutes.
 """
 
 import argparse

@@ -128,7 +128,7 @@ def _softplus(values: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
 
     if beta == 1:
         return opset18.Softplus(values)
-    scale = opset18.CastLike(opset18.Constant(value_float=float(beta)), values)
+    scale = opset18.CastLike(opset18.Constant(value_float=float(beta)), values)  # type: ignore[type-var]
     return opset18.Div(opset18.Softplus(opset18.Mul(values, scale)), scale)
 
 
