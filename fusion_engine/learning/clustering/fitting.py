@@ -91,7 +91,8 @@ def _describer(model: FusionModel, index: int) -> Callable[[Tensor], Tensor]:
 
 @torch.no_grad()
 def _read(view: View, describe: Callable[[Tensor], Tensor], job: Job) -> np.ndarray:
-    pieces, projection = [], SparseRandomProjection(_WIDEST, dense_output=True, random_state=0)
+    pieces: list[np.ndarray] = []
+    projection = SparseRandomProjection(_WIDEST, dense_output=True, random_state=0)
     for batch in Batches([view], job.device).in_order(batch_size_for([view]), np.arange(len(view))):
         piece = describe(batch.inputs[0]).cpu().numpy()
         if piece.shape[1] > _WIDEST:

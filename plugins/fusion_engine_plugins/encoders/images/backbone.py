@@ -77,7 +77,7 @@ class Backbone(EncoderModule):
         self.encoder, self.frozen = encoder, encoder.frozen
         self.network = encoder.network().requires_grad_(not self.frozen).eval()
         self.pixels = Pixels(kind, encoder.size, *encoder.statistics())
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         try:
             with torch.no_grad():
                 self.width = self.network(torch.zeros(1, 3, encoder.size, encoder.size)).shape[1]
