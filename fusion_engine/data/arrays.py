@@ -27,10 +27,12 @@ def as_dataset(
     if labels is not None:
         columns["classes"], columns["targets"] = encode_labels(_column("labels", labels, len(data)))
     if sequence is not None:
-        columns["sequence"] = _column("sequence", sequence, len(data))
+        columns["sequence"] = _names("sequence", sequence, len(data))
     if groups is not None:
-        columns["group"] = _column("groups", groups, len(data))
+        columns["group"] = _names("groups", groups, len(data))
     if stamp is not None:
+        if getattr(getattr(stamp, "dtype", None), "tz", None):
+            stamp = np.asarray(stamp, "datetime64[ns]")  # pandas gives these in UTC
         columns["stamp_ns"] = to_nanoseconds(_column("stamp", stamp, len(data)))
         if sequence is None and data.sequence is None:
             columns["sequence"] = columns.get("group", np.zeros(len(data), np.int64))
@@ -39,12 +41,8 @@ def as_dataset(
 
 def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each label's index among them. None and NaN are UNLABELLED."""
-    known = labels == labels
-    if labels.dtype == object:
-        known &= np.array([label is not None for label in labels], dtype=bool)
-        labels = np.array(labels[known].tolist())
-    else:
-        labels = labels[known]
+    known = ~_blank(labels)
+    labels = np.array(labels[known].tolist()) if labels.dtype == object else labels[known]
     classes, codes = np.unique(labels, return_inverse=True)
     targets = np.full(len(known), UNLABELLED, np.int64)
     targets[known] = codes
@@ -67,6 +65,28 @@ def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
     present = ~np.isnan(flat[:, 0])
     present[~present] = ~np.isnan(flat[~present]).all(1)
     return View(spec, array, present)
+
+
+def refuse_unsound(view: View) -> None:
+    """Refuse an array to train on if it has stray NaN or infinite cells, or a column that float32 flattens."""
+    if not (isinstance(view.source, np.ndarray) and view.source.dtype.kind == "f"):
+        return
+    name, rows = view.spec.name, view.source_rows(np.arange(len(view)))
+    values = view.source.reshape(len(view.source), -1)
+    with np.errstate(all="ignore"):
+        stray = view.present & ~np.isfinite(values.sum(1, np.float32))[rows]
+    for row in np.flatnonzero(stray)[:1]:
+        raise DataError(
+            f'Row {row} of view "{name}" has NaN or infinite cells. Fill them, or make the whole row NaN to '
+            "mark that reading as missing."
+        )
+    if values.dtype == np.float64 and len(some := values[rows[view.present][:: len(rows) // 1000 + 1]]):
+        spread, level = some.std(0), np.abs(some[0])
+        for column in np.flatnonzero((spread > 1e-3) & (spread < 1e-6 * level))[:1]:
+            raise DataError(
+                f'Column {column} of view "{name}" varies by {spread[column]:.3g} around {level[column]:.3g}, '
+                "which float32 can't resolve. Subtract a constant from it."
+            )
 
 
 def _named_views(views: Any) -> dict[str, View]:
@@ -125,8 +145,24 @@ def _kind(name: str, array: np.ndarray) -> Kind:
     )
 
 
+def _blank(column: np.ndarray) -> np.ndarray:
+    """Return where a column holds None, NaN, or pandas' NA, which compares as neither true nor false."""
+    if column.dtype != object:
+        return column != column
+    return np.array([cell is None or str(cell == cell) != "True" for cell in column], bool)
+
+
+def _names(name: str, values: Any, rows: int) -> np.ndarray:
+    column = _column(name, values, rows)
+    for row in np.flatnonzero(_blank(column))[:1]:
+        raise DataError(f"{name} is blank in row {row}. Give every row a number or a name.")
+    return np.array(column.tolist()) if column.dtype == object else column
+
+
 def _column(name: str, values: Any, rows: int) -> np.ndarray:
     column = _to_numpy(values)
+    if column.dtype.kind == "U" and isinstance(values, list | tuple):
+        column = np.array(values, object)  # or a NaN among texts would become "nan"
     if column.shape not in ((rows,), (rows, 1)):
         raise DataError(f"{name} has shape {column.shape}, but the views have {rows} rows. Give one per row.")
     return column.reshape(rows)

@@ -12,9 +12,6 @@ from sklearn.model_selection import train_test_split
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALIDATION, Dataset
 
-# Whole units are held out only if this share of their rows has a class that training still sees.
-_COVERED = 0.9
-
 
 @dataclass(frozen=True)
 class Folds:
@@ -60,7 +57,8 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str) -
     if units is None:
         return Folds(_by_position(targets, random.permutation(len(data)), targets, share, folds))
     held_out = _whole_units(units, targets, share, folds, random)
-    if _leaves_enough(held_out, targets):
+    # Validation that lacks most classes can't calibrate; a test on whole units is honest even so.
+    if held_out and (purpose == "test" or np.isin(targets, targets[np.concatenate(held_out)]).mean() > 0.5):
         return Folds(held_out)
     in_time = np.arange(len(data)) if data.stamp_ns is None else np.argsort(data.stamp_ns, kind="stable")
     strata = np.unique(units * (targets.max() + 1) + targets, return_inverse=True)[1]
@@ -100,12 +98,13 @@ def _by_position(
 def _whole_units(
     units: np.ndarray, targets: np.ndarray, share: float, folds: int, random: np.random.Generator
 ) -> list[np.ndarray]:
-    """Deal units to the folds, each to the one that most lacks its classes."""
+    """Deal units to the folds, each to the one that most lacks its classes. A class's only unit trains."""
     counts = sparse.csr_array((np.ones(len(units)), (units, targets)))
     wanted = np.array([1 - share, share] if folds == 1 else [share] * folds)[:, None] * counts.sum(0)
     dealt = np.zeros_like(wanted)
-    fold_of = np.zeros(counts.shape[0], np.int64)
-    for unit in random.permutation(len(fold_of)):
+    fold_of = np.full(counts.shape[0], -1)
+    sole_holders = counts @ (counts.count_nonzero(0) == 1) > 0
+    for unit in random.permutation(np.flatnonzero(~sole_holders & (counts.sum(1) > 0))):
         entries = slice(*counts.indptr[unit : unit + 2])
         classes, rows = counts.indices[entries], counts.data[entries]
         filled = (dealt[:, classes] / wanted[:, classes]) @ rows + 1e-6 * dealt.sum(1) / wanted.sum(1)
@@ -113,15 +112,6 @@ def _whole_units(
         dealt[fold_of[unit], classes] += rows
     held_out = [np.flatnonzero(fold_of[units] == fold) for fold in ([1] if folds == 1 else range(folds))]
     return [rows for rows in held_out if len(rows)]
-
-
-def _leaves_enough(held_out: list[np.ndarray], targets: np.ndarray) -> bool:
-    """Tell whether the held-out rows stand for the classes, and training still sees theirs."""
-    if not held_out:
-        return False
-    seen = [np.isin(targets[rows], np.delete(targets, rows)) for rows in held_out]
-    represented = np.isin(targets, targets[np.concatenate(held_out)])
-    return bool(np.concatenate(seen).mean() >= _COVERED and represented.mean() > 0.5)
 
 
 def _too_few(data: Dataset, units: np.ndarray, purpose: str) -> str:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.arrays import as_dataset, refuse_unsound
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
@@ -115,15 +115,8 @@ class FusionEstimator(BaseEstimator):
 
     def _to_fit(self, views: Any, labels: Any = None, **columns: Any) -> Dataset:
         data = as_dataset(views, labels, **columns)
-        for name, view in data.views.items():
-            if isinstance(view.source, np.ndarray) and view.source.dtype.kind == "f":
-                with np.errstate(all="ignore"):
-                    sound = np.isfinite(view.source.reshape(len(view.source), -1).sum(1, np.float32))
-                for row in np.flatnonzero(view.present & ~sound[view.source_rows(np.arange(len(view)))])[:1]:
-                    raise DataError(
-                        f'Row {row} of view "{name}" has NaN or infinite cells. Fill them, or make the '
-                        "whole row NaN to mark that reading as missing."
-                    )
+        for view in data.views.values():
+            refuse_unsound(view)
         return data
 
     def _to_predict(self, views: Any, sequence: Any, stamp: Any) -> Dataset:

@@ -2,14 +2,17 @@
 
 import json
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from fusion_engine.basics.errors import SettingsError
 from fusion_engine.learning import ranks
 
 
@@ -48,8 +51,28 @@ class TrainingState:
         network.load_state_dict(parts["network"])
         moments = {int(key): part for key, part in parts.items() if key.isdigit()}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+        for parameter, state in optimiser.state.items():
+            # Fused Adam walks raw memory, so moments must be laid out like their weights.
+            state.update({k: torch.empty_like(parameter).copy_(x) for k, x in state.items() if x.ndim})
         kept = parts.get("kept", parts["network"])
         return cls(json.loads(metadata["history"]), kept, int(metadata["kept_epoch"]))
+
+
+def claim(folder: Path, facts: list[Any]) -> None:
+    """Mark a checkpoint folder as belonging to the fit with these facts, or refuse another fit's."""
+    mark, digest = folder / "fit.sha256", sha256(json.dumps(facts, default=_as_text).encode()).hexdigest()
+    if ranks.is_first() and not any(folder.glob("*.safetensors")):
+        folder.mkdir(parents=True, exist_ok=True)
+        mark.write_text(digest)
+    if not ranks.from_first(mark.exists() and mark.read_text() == digest):
+        raise SettingsError(
+            f'The checkpoint in "{folder}" is from a fit with other data, settings or seed. Use the same '
+            "ones, with a fixed random_state, or choose an empty folder."
+        )
+
+
+def _as_text(array: np.ndarray) -> str:
+    return sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def _read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, str]]:

@@ -9,6 +9,7 @@ from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.habits import with_habits
 from fusion_engine.data.splits import validation_folds
+from fusion_engine.learning.checkpoints import claim
 from fusion_engine.learning.features import network_inputs
 from fusion_engine.learning.heldout import HeldOut, fit_answers, fit_familiarity, fit_weighing
 from fusion_engine.learning.model import FusionModel
@@ -52,6 +53,11 @@ def fit_classifier(
     assert data.classes is not None
     assert data.targets is not None
     model = start_model(settings, data, len(data.classes), job)
+    if job.checkpoint:
+        some = np.arange(0, len(data), len(data) // 64 + 1)
+        chosen = model.settings.model_dump(mode="json", exclude={"device"})
+        readings = [view.read(some) for view in data.views.values()]
+        claim(job.checkpoint, [chosen, validation, job.seed, data.targets, data.present, readings])
     with model.placed(job.device), seeded(job.seed, job.device):
         examples = Examples(network_inputs(model, data, job), data.targets)
         cross_fit = settings.folds > 1 and _cheap_to_refit(examples)

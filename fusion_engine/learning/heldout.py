@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.components import Timeline
 from fusion_engine.data.batches import Batches
 from fusion_engine.data.dataset import Dataset
@@ -124,7 +125,9 @@ def fit_answers(
     stages = [torch.stack([fuse(present * pattern.unsqueeze(1)).weight for pattern in patterns])]
     if model.filter is not None and data.sequence is not None:
         sequence = np.unique(data.sequence[held.rows], return_inverse=True)[1]
-        stamp_ns = held.rows * 10**9 if data.stamp_ns is None else data.stamp_ns[held.rows]
+        # Without stamps, the rows of a sequence are a second apart.
+        in_turn = data.sequence.argsort(kind="stable").argsort() * NS_PER_S
+        stamp_ns = (in_turn if data.stamp_ns is None else data.stamp_ns)[held.rows]
         with torch.enable_grad():
             model.filter.fit(fused, targets, Timeline.of(sequence, stamp_ns))
         fused = model.filter.run(fused, Timeline.of(sequence, stamp_ns))

@@ -153,7 +153,7 @@ class FusionModel(nn.Module):
         try:
             with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
                 for stage in (self.backbones, self.network, self.gates, self.coherence, self.weighing):
-                    stage.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+                    stage.to(device)
                 yield
         except torch.OutOfMemoryError as error:
             raise FusionError(

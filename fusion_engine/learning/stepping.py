@@ -1,11 +1,13 @@
 """One optimiser step, replayed as a CUDA graph where there is a GPU."""
 
+import gc
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from fusion_engine.basics.errors import SettingsError
 from fusion_engine.data.batches import Batch
 from fusion_engine.learning import ranks
 from fusion_engine.learning.objective import Objective
@@ -58,6 +60,16 @@ class Stepper:
         *inputs, present, rows = (tensor.clone() for tensor in batch.tensors())
         self.batch = Batch(inputs, present, rows)
         self.graph = torch.cuda.CUDAGraph()
-        # Reader threads go on pinning memory meanwhile, which a global capture would forbid.
-        with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
-            self.loss = self._step(self.batch)
+        gc.collect()  # An earlier fit's graph, collected in the middle of this capture, would abort it.
+        try:
+            # Reader threads go on pinning memory meanwhile, which a global capture would forbid.
+            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+                self.loss = self._step(self.batch)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise SettingsError(
+                "The training step can't be replayed as a CUDA graph, probably because a component reads a "
+                f"tensor's value. Set train.cuda_graph to false. ({str(error).splitlines()[0]})",
+                ("train", "cuda_graph"),
+            ) from error

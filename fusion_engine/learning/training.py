@@ -71,7 +71,7 @@ def train(
 
     stage: names the progress bar and the checkpoint file. until: the share of the schedule to run.
     """
-    network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(job.device)
     schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets))
     epochs = max(1, round(until * schedule.epochs))
     batches = Batches(examples.views, job.device, network.prepare)

@@ -48,6 +48,20 @@ def test_two_recordings_a_class_give_one_to_the_test_and_blocks_to_validation():
     assert (found.held_out[0] % 40).tolist() == list(range(10)) * 3
 
 
+@given(st.integers(0, 99))
+def test_classes_with_one_recording_do_not_make_the_test_cut_through_the_others(seed):
+    sequence = np.repeat(np.arange(37), 10)
+    test = (
+        assign_test(
+            dataset(np.where(sequence < 27, sequence % 3, sequence), sequence=sequence), 0.2, seed
+        ).split
+        == TEST
+    )
+    assert 50 <= test.sum() <= 60
+    assert not set(sequence[test]) & set(sequence[~test])
+    assert sequence[test].max() < 27
+
+
 def test_the_datas_own_split_wins_unless_groups_are_listed():
     own = np.tile([TRAIN, TRAIN, VALIDATION, TEST], 5)
     data = replace(dataset(np.arange(20) % 2, groups=np.arange(20) // 10), split=own)

@@ -123,6 +123,7 @@ def test_bad_training_data_is_named():
         ((views, labels * 0), 'only the class "0"'),
         (({**views, "a": stray}, labels), 'Row 7 of view "a"'),
         (({**views, "a": views["a"] * np.nan}, labels), '"a" is missing in every'),
+        (({**views, "a": views["a"] + 1e9}, labels), "Subtract a constant"),
         ((views, np.linspace(0, 1, 300)), "not classes"),
     ]:
         with pytest.raises(DataError, match=message):
@@ -158,6 +159,18 @@ def test_test_rows_and_unlabelled_rows_are_never_seen():
     before = fe.FusionClassifier(**QUICK).fit(data).predict_proba(blobs()[0])
     views["a"][unseen] = 1e6
     np.testing.assert_array_equal(fe.FusionClassifier(**QUICK).fit(data).predict_proba(blobs()[0]), before)
+
+
+def test_blanks_and_times_as_pandas_gives_them():
+    views = {"a": np.zeros((3, 1))}
+    for labels in (["x", np.nan, "y"], ["x", None, "y"], pd.array(["x", pd.NA, "y"], "string")):
+        assert as_dataset(views, labels).labels.tolist() == ["x", None, "y"]
+        with pytest.raises(DataError, match="groups is blank in row 1"):
+            as_dataset(views, groups=labels)
+    zoned = pd.Series(pd.to_datetime([1, 2, 3], unit="s", utc=True)).dt.tz_convert("Asia/Tokyo")
+    timed = as_dataset(views, stamp=zoned)
+    assert timed.stamp_ns.tolist() == [10**9, 2 * 10**9, 3 * 10**9]
+    assert len(set(timed.sequence)) == 1
 
 
 def test_a_class_with_one_sample_keeps_its_column():

@@ -62,16 +62,18 @@ def test_a_seed_repeats_a_streamed_run(monkeypatch):
     assert first == second
 
 
-def test_a_resumed_run_repeats_an_unbroken_one(tmp_path):
+@pytest.mark.parametrize("images", [False, True])
+def test_a_resumed_run_repeats_an_unbroken_one(tmp_path, images):
     def stop(task, done, total):
         if done > total // 2:
             raise KeyboardInterrupt
 
-    model = fe.FusionClassifier(folds=1, random_state=0)
+    model = image_model(epochs=4) if images else fe.FusionClassifier(folds=1, random_state=0)
+    views, labels = pictures() if images else blobs()
     with pytest.raises(KeyboardInterrupt):
-        model.fit(*blobs(), checkpoint=tmp_path, progress=stop)
-    resumed = model.fit(*blobs(), checkpoint=tmp_path).predict_proba(blobs()[0])
-    np.testing.assert_allclose(resumed, model.fit(*blobs()).predict_proba(blobs()[0]), atol=1e-4)
+        model.fit(views, labels, checkpoint=tmp_path, progress=stop)
+    resumed = model.fit(views, labels, checkpoint=tmp_path).predict_proba(views)
+    np.testing.assert_allclose(resumed, model.fit(views, labels).predict_proba(views), atol=1e-4)
 
 
 def test_a_step_never_waits_for_the_gpu():

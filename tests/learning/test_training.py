@@ -41,6 +41,33 @@ def test_a_resumed_fit_loses_only_the_current_epoch(tmp_path, stage):
     )
 
 
+def test_a_resumed_backbone_repeats_an_unbroken_one(tmp_path):
+    def stop(task, done, total):
+        if done > total // 2:
+            raise KeyboardInterrupt
+
+    model, (views, labels) = classifier(epochs=2).set_params(encoders={"colour": TINY_BACKBONE}), pictures(16)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit([views["rgb"]], labels, checkpoint=tmp_path, progress=stop)
+    resumed = model.fit([views["rgb"]], labels, checkpoint=tmp_path).model_.network.state_dict()
+    torch.testing.assert_close(
+        resumed, model.fit([views["rgb"]], labels).model_.network.state_dict(), atol=0, rtol=0
+    )
+
+
+def test_another_fits_checkpoint_is_refused(tmp_path):
+    views, labels = blobs(60)
+    classifier().fit(views, labels, checkpoint=tmp_path)
+    others = [(classifier(), views, (labels + 1) % 3), (classifier(), blobs(60, seed=1)[0], labels)]
+    others += [
+        (classifier(lr=0.1), views, labels),
+        (classifier().set_params(random_state=None), views, labels),
+    ]
+    for model, *data in others:
+        with pytest.raises(SettingsError, match="other data, settings or seed"):
+            model.fit(*data, checkpoint=tmp_path)
+
+
 def test_training_stops_when_validation_stops_improving():
     views, _ = blobs(200, widths=(50,))
     noise = np.random.default_rng(0).integers(2, size=200)
