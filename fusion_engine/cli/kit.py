@@ -66,7 +66,11 @@ def new_plugin(
     code = next(folder / path for path in files if path.name == "__init__.py")
     say(f'Wrote the {kind} "{name}". Make it yours in {code}, and then:')
     say(f"  pip install -e {_typed(folder)}")
-    say(f"  fusion-engine run {_typed(folder / 'pipeline.yaml')}")
+    pipeline = _typed(folder / "pipeline.yaml")
+    say(f"  fusion-engine run {pipeline}")
+    if rival := scaffold.RIVALS.get(kind.lower()):
+        say(f"To compare it with {rival}:")
+        say(f"  fusion-engine sweep {pipeline}")
 
 
 def _typed(path: Path) -> str:

@@ -46,6 +46,14 @@ task: classify
 sample:
   data: {{reader: "{reader}"}}
 """
+_SWEEP = """\
+sweep:  # for `fusion-engine sweep`
+  seeds: [0, 1, 2]
+  grid:
+    {kind}: [{rival}, "{name}"]
+"""
+# The built-in that a new component is compared with.
+RIVALS = {"divergence": "phd", "head": "softplus", "rule": "simplified_dst", "filter": "kalman"}
 _CHOICES = {
     "reader": 'data: {{reader: "{name}"}}',
     "encoder": 'encoders: {{vector: "{name}", series: "{name}"}}',
@@ -96,10 +104,11 @@ def plugin_package(kind: str, name: str) -> dict[Path, bytes]:
     code = (_TEMPLATES / f"{kind}.py").read_text("utf-8")
     code = code.replace('"example"', f'"{name}"').replace(f"Example{kind.capitalize()}", names["component"])
     choice = _CHOICES.get(kind, '{kind}: "{name}"').format(**names)
+    sweep = _SWEEP.format(**names, rival=RIVALS[kind]) if kind in RIVALS else ""
     files = {
         "pyproject.toml": _PROJECT.format(**names),
         "README.md": _README.format(**names),
-        "pipeline.yaml": _PIPELINE.format(**names, choice=choice),
+        "pipeline.yaml": _PIPELINE.format(**names, choice=choice) + sweep,
         f"{names['module']}/__init__.py": code,
         f"tests/test_{names['module']}.py": _TEST.format(**names),
     }

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.importer import import_plan
 from fusion_engine.data.layout import FORMAT_VERSION, digest, is_store
 from fusion_engine.data.plan import Plan
-from fusion_engine.data.sources import files_under, join_plans, natural_order, signature
+from fusion_engine.data.sources import files_under, is_shown, join_plans, natural_order, signature
 from fusion_engine.data.store import open_store, plan_of, require_every_shard
 from fusion_engine.data.views import Window
 
@@ -159,7 +160,7 @@ class _Import:
         if reader and (path.is_file() or _score(reader, path) > 0):
             self.readers[path] = reader
             return
-        members = [item for item in path.iterdir() if item.name[0] != "."] if path.is_dir() else []
+        members = [item for item in path.iterdir() if is_shown(item.name)] if path.is_dir() else []
         found: dict[Path, Reader | None] = {}
         passed_over = []
         for member in sorted(set(members) - {output}, key=natural_order):
@@ -169,8 +170,7 @@ class _Import:
             else:
                 passed_over.append(member.name)
         if not (found or reader):
-            known = ", ".join(sorted(registry().entries["reader"]))
-            raise DataError(f"{path} is in no format that a reader recognises. The readers are: {known}.")
+            raise DataError(_unrecognised(path))
         self.readers.update(found or {path: reader})
         if found and passed_over:
             self.notes.append(f"Not read in {path}: {', '.join(passed_over)}.")
@@ -205,3 +205,18 @@ def _revision(reader: type[Reader]) -> str:
     with suppress(OSError, TypeError):
         code = Path(inspect.getfile(reader)).read_bytes()
     return digest([reader.name, entry and entry.version, code.hex()])
+
+
+def _unrecognised(path: Path) -> str:
+    endings = {file.suffix.lower() for file in islice(files_under(path), 1000)}
+    if not endings:
+        return f"{path} holds no files. Check the path."
+    if endings & {".xlsx", ".xls", ".ods"}:
+        fix = "Save each sheet as CSV."
+    elif endings <= {".txt", ".dat", ".log"}:
+        fix = "A table in text needs a name that ends in .csv or .tsv."
+    elif endings & {".zip", ".tar", ".tgz", ".7z"}:
+        fix = "Unpack the archive first."
+    else:
+        fix = f"The readers are: {', '.join(sorted(registry().entries['reader']))}."
+    return f"{path} is in no format that a reader recognises. {fix}"

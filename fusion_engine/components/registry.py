@@ -76,7 +76,8 @@ class Registry:
             raise SettingsError(unknown("kind of component", kind, KINDS))
         if entry := self.entries[kind].get(str(name).casefold()):
             return entry
-        raise SettingsError(unknown(kind, name, self.entries[kind]) + self.failures())
+        advice = self.failures() or " If it is a plugin's, install that in this Python environment."
+        raise SettingsError(unknown(kind, name, self.entries[kind]) + advice)
 
     def choose(self, kind: str, given: Any) -> Component:
         """Return the component for a name, a mapping with a name and options, a class or an object."""

@@ -32,14 +32,15 @@ def files_under(path: Path) -> Iterator[Path]:
             subfolders.clear()
             continue
         subfolders[:] = sorted(
-            (name for name in subfolders if _is_shown(name) and not _leads_back(here / name)),
+            (name for name in subfolders if is_shown(name) and not _leads_back(here / name)),
             key=natural_order,
         )
-        yield from (here / name for name in sorted(filter(_is_shown, names), key=natural_order))
+        yield from (here / name for name in sorted(filter(is_shown, names), key=natural_order))
 
 
-def _is_shown(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
+def is_shown(name: str) -> bool:
+    """Tell a user's file from what an operating system, or a spreadsheet that is open, leaves beside it."""
+    return not name.startswith((".", "~$")) and name.lower() not in ("__macosx", "thumbs.db", "desktop.ini")
 
 
 def _leads_back(folder: Path) -> bool:

@@ -1,3 +1,4 @@
+import csv
 import json
 import runpy
 import shlex
@@ -9,6 +10,7 @@ from ruamel.yaml import YAML
 
 import fusion_engine as fe
 from fusion_engine.cli import main
+from fusion_engine.cli.scaffold import RIVALS
 from fusion_engine.components import KINDS, registry
 from fusion_engine.export.tracing import TOLERANCE
 from fusion_engine.pipeline.loading import dump_pipeline, load_pipeline
@@ -59,6 +61,18 @@ def test_a_new_plugin_installs_passes_its_test_and_trains(packages, kind):
     assert "my_own" in Path("run/pipeline.yaml").read_text() if kind == "reader" else named in used
 
 
+@pytest.mark.parametrize("kind", RIVALS)
+def test_a_new_plugin_is_compared_with_a_built_in(packages, kind, capsys):
+    sweep = ["sweep", str(packages / kind / "pipeline.yaml"), "--out", "study", "--seed", "0"]
+    sweep += ["--set", "train.epochs=1", "--set", "folds=1", "--set", "evaluate.corruptions=[]"]
+    assert main(sweep) == 2
+    assert "install that in this Python environment" in capsys.readouterr().err
+    with installed(packages / "site"):
+        assert main(sweep) == 0
+    with Path("study/results.csv").open(encoding="utf-8") as file:
+        assert [trial[kind] for trial in csv.DictReader(file)] == [RIVALS[kind], "my_own"]
+
+
 def test_new_plugins_export_together(packages):
     keys = [f"--set={key}=my_own" for key in ("head", "rule", "filter")]
     with installed(packages / "site"):
@@ -85,7 +99,9 @@ def test_the_renyi_example_installs_trains_and_is_missed(packages, capsys):
 
 def test_new_plugin_prints_commands_that_name_its_files(capsys):
     assert main(["new-plugin", "rule", "null", "--out", "my rules; é"]) == 0
-    install, run = map(shlex.split, capsys.readouterr().out.splitlines()[-2:])
+    lines = capsys.readouterr().out.splitlines()
+    install, run, sweep = (shlex.split(line) for line in lines if line.startswith("  "))
+    assert sweep == ["fusion-engine", "sweep", run[-1]]
     assert install == ["pip", "install", "-e", "./my rules; é"]
     assert YAML(typ="safe").load(Path(run[-1]))["rule"] == "null"
     assert main(["new-plugin", "head", "two-words", "--json"]) == 0

@@ -111,3 +111,14 @@ def test_listing_follows_links_but_not_in_circles(tmp_path):
     (tmp_path / "data/linked").symlink_to(tmp_path / "other")
     (tmp_path / "other/back").symlink_to(tmp_path / "data")
     assert [file.name for file in files_under(tmp_path / "data")] == ["9.txt", "10.txt", "a.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [("a.XLSX", "as CSV"), ("a.txt", "ends in .csv"), ("a.zip", "Unpack"), ("Thumbs.db", "holds no files")],
+)
+def test_a_folder_that_no_reader_takes_gets_its_own_fix(tmp_path, name, fix):
+    (tmp_path / "data/walk").mkdir(parents=True)
+    (tmp_path / "data/walk" / name).write_bytes(b"\0")
+    with pytest.raises(DataError, match=fix):
+        open_data(tmp_path / "data")

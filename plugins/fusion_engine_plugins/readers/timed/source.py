@@ -1,5 +1,6 @@
 """All the recordings at some paths, as a plan for the importer or as raw readings for a replay."""
 
+import filecmp
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -48,7 +49,7 @@ class Source:
         self.options, self.skipped = options, list[str]()
         self.root = common_folder(paths, lambda path: path.is_file() or is_bag(path))
         self.tables = Tables(options if isinstance(options, TableOptions) else TableOptions())
-        tables, bags, _ = tables_and_bags(paths)
+        tables, bags = map(self._without_copies, tables_and_bags(paths)[:2])
         self.label_table = options.label_table and options.label_table.absolute()
         label_tables = [file for file in tables if is_label_table(file)]
         # A trained model's table is for its own recordings, and new ones may bring theirs.
@@ -84,6 +85,21 @@ class Source:
     def _pass_over(self, files: list[Path], why: str) -> list[Path]:
         self.skipped += [f"{file}: {why}." for file in files]
         return []
+
+    def _without_copies(self, files: list[Path]) -> list[Path]:
+        """Leave out "a - Copy.csv" and "a (1).csv" where they equal "a.csv": one could test the other."""
+        listed_files, kept = set(files), []
+        for file in files:
+            starts = (file.stem[:place] for place, letter in enumerate(file.stem) if place and letter == " ")
+            originals = (file.with_name(start + file.suffix) for start in starts)
+            same = next(
+                (o for o in originals if o in listed_files and filecmp.cmp(file, o, shallow=False)), None
+            )
+            if same:
+                self._pass_over([file], f"it is a copy of {same.name}")
+            else:
+                kept.append(file)
+        return kept
 
     def _look(self, file: Path) -> Look | None:
         try:

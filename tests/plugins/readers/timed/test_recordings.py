@@ -227,3 +227,20 @@ def test_folders_that_each_hold_several_labels_are_people(table, load):
     for who, what in (("ann", "walk"), ("bob", "sit")):
         table(f"{who}/2.csv", time=TIME, x=RAMP, label=what)
     assert load().group.tolist() == ["ann"] * 6 + ["bob"] * 6
+
+
+def test_what_windows_leaves_in_a_folder_is_passed_over(table, load):
+    table("ice/a.csv", time=TIME, ax=RAMP)
+    clean = len(load())
+    for name in ("ice/~$a.csv", "ice/Thumbs.db", "desktop.ini"):
+        table(name, b"\x05owner\0")
+    assert len(load()) == clean
+
+
+def test_a_copy_of_a_recording_is_skipped_unless_it_differs(table, load):
+    for name in ("a b", "a b - Copy", "a b (1)"):
+        table(f"{name}.csv", time=TIME, ax=RAMP)
+    table("a b 2.csv", time=TIME, ax=-RAMP)
+    data = load()
+    assert len(set(data.sequence)) == 2
+    assert [line.endswith("is a copy of a b.csv.") for line in data.info["skipped"]] == [True, True]
