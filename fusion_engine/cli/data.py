@@ -83,6 +83,9 @@ def _print_data(found: Mapping[str, Any]) -> None:
             for name, view in found["views"].items()
         ],
     )
+    for name, view in found["views"].items():
+        for source, columns in view["origin"].get("mapping", {}).get("sources", {}).items():
+            say(f"{name} is from {source}" + (f": {_listed(list(map(str, columns)))}" if columns else ""))
     classes = [f"{label} ({count:,})" for label, count in found["classes"].items()]
     say(f"\n{len(classes):,} classes: {_listed(classes)}" if classes else "\nNo labels.")
     if classes and found["unlabelled"]:

@@ -34,7 +34,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
             else {"accuracy": "Accuracy", "macro_f1": "F1"}
         )
         _print_corruptions(metrics["corruptions"], titles)
-        _print_answers(test, titles)
+        _print_answers(test, titles, metrics.get("coverage_aim"))
     else:
         say("No scored row has a label, so there are no scores.")
     if data["generated"]:
@@ -57,7 +57,7 @@ def _print_corruptions(entries: list[dict[str, Any]], titles: Mapping[str, str])
         )
 
 
-def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str]) -> None:
+def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str], coverage_aim: float | None) -> None:
     answers = [(f"view {name}", scores) for name, scores in test["views"].items()]
     answers.append(("fused", test.get("fused", test)))
     later = {"filtered": "filtered", "sequences": "whole sequences"}
@@ -70,8 +70,8 @@ def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str]) -> None:
     if "ece" in test:
         say(
             f"\nCalibration error {_number(test['ece'])}. Prediction sets cover {percent(test['coverage'])} "
-            f"with {test['set_size']:.2f} classes. Answered {percent(test['answered'])}, "
-            f"of which {percent(test['answered_error'])} wrong."
+            f"(the aim is {percent(coverage_aim)}) with {test['set_size']:.2f} classes.\n"
+            f"Answered {percent(test['answered'])}, of which {percent(test['answered_error'])} wrong."
         )
 
 

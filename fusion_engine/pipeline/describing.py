@@ -26,6 +26,10 @@ def describe(path: Path, cache: Path | None = None, progress: Progress = silent)
         }
     if RunFolder(path).interrupted:
         raise DataError(f"{path} holds an unfinished run. Finish it with `fusion-engine run --resume`.")
+    if (path / "sweep-state").is_dir():
+        raise DataError(f"{path} is a sweep, not a store or a run. Open its report.html or results.csv.")
+    if (path / "manifest.json").is_file() and any(path.glob("*.onnx")):
+        raise DataError(f"{path} is an export, not a store or a run. Its manifest.json describes it.")
     if is_store(path):
         return describe_data(open_store(path))
     # Only an import needs the plugins, and with them torch.

@@ -87,7 +87,7 @@ def read_document(path: Path) -> Document:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SettingsError(
-            f"{path} can't be read: {error.strerror}. Name a pipeline's YAML file."
+            f"{path} can't be read: {error.strerror}. Name a YAML file; `fusion-engine init` writes some."
         ) from error
     values, lines = parse_yaml(content, str(path))
     if not isinstance(values, dict):

@@ -102,7 +102,9 @@ def parse_document(schema: type[Settings], document: Document) -> Settings:
             document.set(location, str(_absolute(path, origin)), origin)
         return schema.parse(document.values) if relative else settings
     except SettingsError as error:
-        raise SettingsError(f"{document.origin(error.location).where}: {error}", error.location) from error
+        where = document.origin(error.location).where
+        message = str(error).removeprefix(f"{where.removeprefix('--set ')}: ")
+        raise SettingsError(f"{where}: {message}", error.location) from error
 
 
 def dump_pipeline(pipeline: Pipeline) -> str:
@@ -119,6 +121,8 @@ def dump_pipeline(pipeline: Pipeline) -> str:
 
 def _extended(path: Path, heirs: tuple[Path, ...]) -> Document:
     document = read_document(path)
+    if isinstance(document.values.get("data"), str | list):
+        document.values["data"] = {"path": document.values["data"]}
     base = document.values.pop("extends", None)
     if base is None:
         return document
@@ -136,6 +140,8 @@ def _pipeline(document: Document) -> Pipeline:
         document.values["version"] = 1
     if task not in TASKS:
         raise SettingsError(f"{document.origin(('task',)).where}: {unknown('task', task, TASKS)}")
+    if str(document.values.get("filter", "")).lower() in ("none", "false", "off"):
+        document.values["filter"] = None
     views = document.values.get("views")
     if isinstance(views, list | dict):
         # `views: [rgb, depth]`, and a name with nothing after it, both mean a view with its defaults.

@@ -61,6 +61,7 @@ def score(
             "skipped": list(data.info.get("skipped", ())),
             "fingerprint": data.info.get("fingerprint"),
         },
+        "coverage_aim": model.settings_.coverage,
         "test": _scores(model, test, findings),
         "corruptions": entries,
         "notes": notes,

@@ -83,7 +83,7 @@ def test_the_resolved_pipeline_repeats_the_run_in_a_new_folder(cli):
     (again,) = Path("runs").iterdir()
     assert files(again)["predictions.csv"] == files(Path("run"))["predictions.csv"]
     assert files(again)["pipeline.yaml"] == files(Path("run"))["pipeline.yaml"]
-    assert all(text in printed for text in ("view near", "fused", "F1", str(again)))
+    assert all(text in printed for text in ("view near", "fused", "F1", "the aim is 90.0%", str(again)))
     assert "GENERATED" not in printed
 
 
@@ -271,6 +271,7 @@ def test_recordings_are_cut_into_the_runs_windows(cli):
     stamps = [record["stamp_ns"] for record in cli("predict cut drives/a/0.csv --json")]
     assert stamps == [seconds * 10**9 for seconds in (4, 8, 12, 16, 20)]
     assert "length_s 2.0" in cli("import drives drives.zarr --set window.length_s=2")
+    assert ": ax, ay" in cli("inspect drives.zarr")
     assert "windows of 2 s" in cli("predict cut drives.zarr", status=2)
 
 
@@ -306,6 +307,8 @@ def test_inspect_shows_users_text_as_text(cli):
     printed = cli("inspect odd.zarr")
     assert all(text in printed for text in ("[red]\\x1b[2J", "[bold]x (1), 苹果 (1)", "Groups: 2"))
     assert all(text in cli("inspect run") for text in ("phd (alpha", "苹果", "fused"))
+    Path("study/sweep-state").mkdir(parents=True)
+    assert "is a sweep" in cli("inspect study", status=2)
     np.savez("loose.npz", view_a=np.zeros((4, 2)), y=np.arange(4))
     assert cli("inspect loose.npz --json")["samples"] == 4
     Path("run/metrics.json").write_text("{")

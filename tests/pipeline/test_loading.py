@@ -105,6 +105,12 @@ def test_quoted_numbers_and_capitalised_names_mean_the_same(load):
     assert typed == load("seed: 3\nevaluate: {corruptions: [missing_views]}")
 
 
+def test_a_bare_path_and_no_filter_may_be_written_plainly(load):
+    assert load("data: scans\nfilter: None") == load("data: {path: scans}\nfilter: null")
+    with pytest.raises(SettingsError, match=r"^--set rule: Unknown rule"):
+        load("seed: 1", "rule=mine")
+
+
 def test_an_anchor_may_be_overridden_and_a_change_leaves_its_aliases_alone(load):
     text = "views:\n  a: &v {head: exp, encoder: {name: mlp}}\n  b: {<<: *v, head: relu}\n  c: *v\n  d:"
     views = load(text, "views.a.encoder.name=identity").views
