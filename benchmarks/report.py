@@ -49,7 +49,7 @@ def generated_run(samples: int, classes: list[str], views: list[str], **columns:
     test = classification_scores(assessment, data.targets, **answers)
     return {
         "title": "generated",
-        "metrics": {"data": {"generated": True}, "test": test},
+        "metrics": {"data": {"generated": True}, "test": test, "coverage_aim": 0.9},
         "data": data,
         "findings": SimpleNamespace(assessment=assessment, **answers),
         "summary": {},

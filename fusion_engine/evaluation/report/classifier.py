@@ -56,7 +56,14 @@ def classifier_page(
         corrupted_images(corrupted),
     ]
     verdict = f"{percent(test['accuracy'])} correct{against_best_view(test, 'accuracy')}."
-    return Page("Classifier", title, verdict, _detail(test, spoilt, answers), _tiles(test), sections)
+    return Page(
+        "Classifier",
+        title,
+        verdict,
+        _detail(test, spoilt, answers),
+        _tiles(test, metrics["coverage_aim"]),
+        sections,
+    )
 
 
 def _detail(test: Scores, spoilt: Sequence[Scores], answers: Answers) -> str:
@@ -74,7 +81,7 @@ def _detail(test: Scores, spoilt: Sequence[Scores], answers: Answers) -> str:
     return text + "."
 
 
-def _tiles(test: Scores) -> list[Tile]:
+def _tiles(test: Scores, coverage_aim: float) -> list[Tile]:
     auroc = test["error_auroc"]
     tiles = [
         Tile("Accuracy", percent(test["accuracy"]), f"macro F1 {percent(test['macro_f1'])}"),
@@ -82,7 +89,11 @@ def _tiles(test: Scores) -> list[Tile]:
         Tile(
             "Errors foreseen", "–" if auroc is None else f"{auroc:.2f}", "uncertainty's AUROC; 0.5 is chance"
         ),
-        Tile("Set coverage", percent(test["coverage"]), f"with {test['set_size']:.2f} classes a set"),
+        Tile(
+            "Set coverage",
+            percent(test["coverage"]),
+            f"aim {100 * coverage_aim:g}%; {test['set_size']:.2f} classes a set",
+        ),
     ]
     if test["answered"] < 1:
         tiles.append(Tile("Answered", percent(test["answered"]), f"{percent(test['answered_error'])} wrong"))

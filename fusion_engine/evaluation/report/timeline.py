@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.evaluation.report.answers import Answers
-from fusion_engine.evaluation.report.charts import BAD, PLAIN, Axis, Section, Span, Timeline, colour
+from fusion_engine.evaluation.report.charts import Axis, Section, Span, Timeline, colour
 from fusion_engine.evaluation.report.samples import highest
 
 _SEQUENCES, _ROWS, _MOST_VIEWS, _LEGEND = 3, 400, 6, 30
-_TROUBLE = {"missing": PLAIN, "unfamiliar": "var(--ink)", "outvoted": BAD}
+# Greys, since classes have the colours.
+_TROUBLE = {"missing": "var(--faint)", "unfamiliar": "var(--soft)", "outvoted": "var(--ink)"}
 
 
 def timelines(answers: Answers) -> Section | None:
@@ -27,8 +28,10 @@ def timelines(answers: Answers) -> Section | None:
         return None
     charts = [_timeline(answers, str(names[index]), np.flatnonzero(which == index)) for index in chosen]
     legend = {span.hint: span.colour for chart in charts for _, spans in chart.strips for span in spans}
+    statuses = [entry for entry in legend.items() if entry[1] in _TROUBLE.values()]
+    classes = [entry for entry in legend.items() if entry not in statuses]
     caption = "The sequence with the most errors, then the longest. A view has a strip where it had trouble."
-    return Section("Along time", caption, charts, wide=True, legend=list(legend.items())[:_LEGEND])
+    return Section("Along time", caption, charts, wide=True, legend=classes[:_LEGEND] + statuses)
 
 
 def _timeline(answers: Answers, name: str, rows: np.ndarray) -> Timeline:

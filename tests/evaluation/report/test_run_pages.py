@@ -83,6 +83,7 @@ def test_a_classifier_page_gives_the_verdict_and_then_every_section(page):
     ]
     assert {"Fused", "Filtered"} <= set(parsed.within("span"))
     assert "(&lt;i&gt;rgb lost) leaves 25.0%" in parsed.html
+    assert "aim 90%;" in parsed.html
     assert "This data is generated" in parsed.html
 
 
