@@ -20,7 +20,8 @@ def to_nanoseconds(stamp: Any) -> np.ndarray:
             raise DataError("A stamp is NaT. Give every reading its time.")
         return stamps.astype(f"{stamps.dtype.kind}8[ns]").astype(np.int64)
     if stamps.dtype.kind not in "iuf":
-        raise DataError(f"Stamps are {stamps.dtype} values. Give seconds, datetime64 or timedelta64.")
+        found = "text" if stamps.dtype.kind in "US" else f"{stamps.dtype} values"
+        raise DataError(f"Stamps are {found}. Give seconds, datetime64 or timedelta64.")
     seconds = stamps.astype(np.float64)
     if not (np.abs(seconds) < _LARGEST_S).all():
         raise DataError(

@@ -51,14 +51,24 @@ def export(
     for sensor in manifest.sensors:
         raw = manifest.window and sensor.kind == "series"
         reading = ", ".join(sensor.channels or ()) if raw else f"{sensor.kind} {tuple(sensor.shape)}"
-        rows.append([sensor.name, reading, f"{sensor.timeout_s:.3g}", _number(sensor.frozen_after_s)])
-    print_table(["Sensor", "Push", "Stale after (s)", "Frozen after (s)"], rows)
+        timeouts = f"{sensor.timeout_s:.3g}", _number(sensor.frozen_after_s)
+        rows.append([sensor.name, reading, _columns(sensor.origin), *timeouts])
+    print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Frozen after (s)"], rows)
     say(f"\nThe graphs agree with torch to {manifest.checks['largest_difference']:.1e}.")
     if loss := manifest.checks.get("int8"):
         say(f"int8 keeps {percent(loss['agreement'])} of the labels of {loss['samples']:,} samples.")
         if "accuracy" in loss:
             say(f"Accuracy: {percent(loss['accuracy'])}, and {percent(loss['float_accuracy'])} in float32.")
     say(f"Wrote {folder}.")
+
+
+def _columns(origin: dict[str, Any]) -> str:
+    """Name the columns or fields that a sensor's channels came from, in their order."""
+    sources = origin.get("mapping", {}).get("sources", {})
+    shown = (
+        [*names[:6], "..."] if len(names) > 7 else names or [source] for source, names in sources.items()
+    )
+    return " or ".join(dict.fromkeys(map(", ".join, shown))) or "-"
 
 
 @app.command()

@@ -66,7 +66,8 @@ class Sensor:
         if self.is_image:
             return as_frame(values, self.entry).tobytes()
         if values.dtype.kind not in "fiub":
-            raise DataError(f'A reading of "{self.name}" holds {values.dtype} values. Give numbers.')
+            found = "text" if values.dtype.kind in "US" else f"{values.dtype} values"
+            raise DataError(f'A reading of "{self.name}" holds {found}. Give numbers, as a list or an array.')
         if values.shape != self.shape and (values.shape, self.shape) != ((), (1,)):
             channels = f" ({', '.join(self.entry.channels)})" if self.is_raw and self.entry.channels else ""
             raise DataError(

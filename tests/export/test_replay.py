@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -42,7 +43,9 @@ def test_stored_windows_replay_as_they_are_predicted(bags, tmp_path, capsys):
     assert "not cut into the model's windows" in capsys.readouterr().err
 
 
-def test_the_terrain_example_runs_and_raw_husky_files_replay_as_they_are_predicted(real_data, tmp_path):
+def test_the_terrain_example_runs_and_raw_husky_files_replay_as_they_are_predicted(
+    real_data, tmp_path, capsys
+):
     # The script's commands are noted and run in this process, which spares four starts of torch.
     source, stand_in = real_data / "temporal/raw/boreal", tmp_path / "fusion-engine"
     stand_in.write_text("#!/bin/sh\nprintf '%s\\t' \"$@\"; echo\n")
@@ -51,6 +54,7 @@ def test_the_terrain_example_runs_and_raw_husky_files_replay_as_they_are_predict
     lines = subprocess.check_output(script, env={"PATH": f"{tmp_path}:{os.defpath}"}, text=True).splitlines()
     for words in (line.split("\t")[:-1] for line in lines):
         assert command(*words, *(["--set", "train.epochs=5"] if words[0] == "run" else [])) == 0
+    assert re.search(r"imu_gyro +x, y, z +wx, wy, wz", capsys.readouterr().out)
     assert "stale" in set(pd.read_csv(tmp_path / "estimates.csv").status_imu_acc)
     assert_replay_equals_predict(
         SimpleNamespace(run=tmp_path / "run", folder=tmp_path / "export"), source, tmp_path
