@@ -68,7 +68,7 @@ def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
 
 
 def refuse_unsound(view: View) -> None:
-    """Refuse an array to train on if it has stray NaN or infinite cells, or a column that float32 flattens."""
+    """Refuse to train on stray NaN or infinite cells, or on a column that float32 would flatten."""
     if not (isinstance(view.source, np.ndarray) and view.source.dtype.kind == "f"):
         return
     name, rows = view.spec.name, view.source_rows(np.arange(len(view)))
@@ -84,7 +84,7 @@ def refuse_unsound(view: View) -> None:
         spread, level = some.std(0), np.abs(some[0])
         for column in np.flatnonzero((spread > 1e-3) & (spread < 1e-6 * level))[:1]:
             raise DataError(
-                f'Column {column} of view "{name}" varies by {spread[column]:.3g} around {level[column]:.3g}, '
+                f'Column {column} of "{name}" varies by {spread[column]:.3g} around {level[column]:.3g}, '
                 "which float32 can't resolve. Subtract a constant from it."
             )
 

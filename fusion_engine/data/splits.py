@@ -15,10 +15,13 @@ from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALI
 
 @dataclass(frozen=True)
 class Folds:
-    """The rows that each fold holds out, and a note if they had to cut through sequences or groups."""
+    """The rows that each fold holds out. If they had to cut through sequences or groups, there is a note,
+    and `episodes` counts the stretches of one class in one unit: rows inside one say much the same.
+    """
 
     held_out: list[np.ndarray]
     note: str | None = None
+    episodes: int | None = None
 
 
 def assign_test(data: Dataset, test: float | Sequence[Any], seed: int) -> Dataset:
@@ -62,7 +65,11 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str) -
         return Folds(held_out)
     in_time = np.arange(len(data)) if data.stamp_ns is None else np.argsort(data.stamp_ns, kind="stable")
     strata = np.unique(units * (targets.max() + 1) + targets, return_inverse=True)[1]
-    return Folds(_by_position(targets, in_time, strata, share, folds), _too_few(data, units, purpose))
+    along = strata[in_time[np.argsort(units[in_time], kind="stable")]]
+    episodes = 1 + int(np.count_nonzero(np.diff(along)))
+    return Folds(
+        _by_position(targets, in_time, strata, share, folds), _too_few(data, units, purpose), episodes
+    )
 
 
 def _targets(data: Dataset) -> np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.opinion import Opinion
+from fusion_engine.settings.model import ClassifierSettings
 
 # Up to this many views, every pattern is calibrated by itself.
 _ALL_PATTERNS_UP_TO = 6
@@ -51,16 +52,17 @@ class Calibration(nn.Module):
         self.register_buffer("table", torch.tensor([1.0, 0.0, 0.0]).repeat(len(self.patterns), 1))
 
     def fit(
-        self, row: int, opinions: Opinion, targets: Tensor, coverage: float, max_error: float | None
+        self, row: int, opinions: Opinion, targets: Tensor, worth: float, settings: ClassifierSettings
     ) -> None:
-        """Fit one pattern on held-out opinions (N, K) that were made under it."""
-        scores = opinions.log_concentration
-        sharpness = _best_sharpness(scores, targets) if self.calibrate and len(targets) else 1.0
+        """Fit one pattern on held-out opinions (N, K) made under it, each `worth` so many independent ones."""
+        scores, count = opinions.log_concentration, worth * len(targets)
+        sharpness = _best_sharpness(scores, targets, count) if self.calibrate and len(targets) else 1.0
         probability = (scores * sharpness).softmax(-1)
+        true_probability = probability.gather(1, targets.unsqueeze(1)).squeeze(1)
         self.table[row, 0] = sharpness
-        self.table[row, 1] = _least_in_set(probability.gather(1, targets.unsqueeze(1)).squeeze(1), coverage)
-        if max_error is not None:
-            self.table[row, 2] = _least_to_answer(probability, targets, max_error)
+        self.table[row, 1] = _least_in_set(true_probability, worth, settings.coverage)
+        if settings.max_error is not None:
+            self.table[row, 2] = _least_to_answer(probability, targets, worth, settings.max_error)
 
     def forward(self, opinion: Opinion, usable: Tensor) -> Answer:
         """Return the answer for an opinion (B, K) made from the views marked in `usable` (V, B)."""
@@ -81,13 +83,13 @@ class Calibration(nn.Module):
         )
 
 
-def _best_sharpness(scores: Tensor, targets: Tensor) -> float:
+def _best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:
     """Return the inverse temperature of greatest likelihood, by Newton's method.
 
     As in Platt scaling, one row's worth of doubt keeps it finite when every row is right.
     """
     scores = scores - scores.amax(-1, keepdim=True)
-    doubt = 1 / (len(targets) + 2)
+    doubt = 1 / (count + 2)
     runner_up = scores.topk(2).values[:, 1].mean()
     aim = (1 - doubt) * scores.gather(1, targets.unsqueeze(1)).mean() + doubt * runner_up
     sharpness = 1.0
@@ -102,17 +104,17 @@ def _best_sharpness(scores: Tensor, targets: Tensor) -> float:
     return sharpness
 
 
-def _least_in_set(true_probability: Tensor, coverage: float) -> float:
+def _least_in_set(true_probability: Tensor, worth: float, coverage: float) -> float:
     """Return the split-conformal threshold; 0, which keeps every class, if the rows are too few."""
-    spare = len(true_probability) - ceil(coverage * (len(true_probability) + 1))
+    spare = len(true_probability) - ceil(coverage * (len(true_probability) + 1 / worth))
     return float(true_probability.kthvalue(spare + 1).values) if spare >= 0 else 0.0
 
 
-def _least_to_answer(probability: Tensor, targets: Tensor, max_error: float) -> float:
+def _least_to_answer(probability: Tensor, targets: Tensor, worth: float, max_error: float) -> float:
     """Return the lowest confidence above which the error, with one more counted, stays in bounds."""
     confidence, predicted = probability.max(-1)
     confidence, order = confidence.sort(descending=True)
     errors = (predicted != targets)[order].cumsum(0)
-    within = (errors + 1) / torch.arange(2, len(targets) + 2) <= max_error
+    within = (worth * errors + 1) / (worth * torch.arange(1, len(targets) + 1) + 1) <= max_error
     within[:-1] &= confidence[:-1] > confidence[1:]  # a threshold can't part equal confidences
     return float(confidence[within][-1]) if within.any() else _NEVER

@@ -95,7 +95,7 @@ def fit_classifier(
             notes.append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
         if settings.weigh_views:
             fit_weighing(model, held)
-        scores = fit_answers(model, held, data, settings)
+        scores = fit_answers(model, held, data, settings, folds.episodes or len(data))
     return model, {"history": histories[0], "validation": scores, "notes": notes}
 
 

@@ -111,9 +111,13 @@ def fit_weighing(model: FusionModel, held: HeldOut) -> None:
 
 @torch.no_grad()
 def fit_answers(
-    model: FusionModel, held: HeldOut, data: Dataset, settings: ClassifierSettings
+    model: FusionModel, held: HeldOut, data: Dataset, settings: ClassifierSettings, independent: int
 ) -> dict[str, Any]:
-    """Fit the filter, then calibrate with and without it. Return how the model does on these rows."""
+    """Fit the filter, then calibrate with and without it. Return how the model does on these rows.
+
+    independent: at most how many independent samples the rows stand for.
+    """
+    worth = min(1, independent / len(held.rows))
     right = (held.views.weight.argmax(-1) == held.targets) * held.present
     patterns = patterns_of((right.sum(1) / held.present.sum(1).clamp_min(1)).argsort().cpu())
     present, targets = held.present.cpu(), held.targets.cpu()
@@ -140,9 +144,7 @@ def fit_answers(
         calibration.patterns.copy_(patterns)
         for row, pattern in enumerate(patterns[1:], 1):
             rows = _showing(pattern, present)
-            calibration.fit(
-                row, Opinion(weights[row, rows]), targets[rows], settings.coverage, settings.max_error
-            )
+            calibration.fit(row, Opinion(weights[row, rows]), targets[rows], worth, settings)
     probability = model.answer(fused, present, len(stages) > 1).probability
     return {
         "samples": len(targets),

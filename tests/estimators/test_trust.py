@@ -137,6 +137,17 @@ def test_training_takes_missing_views():
     assert model.score(*blobs(seed=1)) > 0.93
 
 
+def test_one_recording_a_class_earns_no_confidence():
+    views, labels = blobs(spread=0.3)
+    with pytest.warns(UserWarning, match="too few recordings"):
+        model = fe.FusionClassifier(train=TRAIN, folds=2, max_error=0.05).fit(views, labels, sequence=labels)
+    result = model.assess(views)
+    assert (result.label == labels).all()
+    assert result.prediction_set.all()
+    assert result.abstain.all()
+    assert result.uncertainty.mean() > 0.2
+
+
 def other_models(seed, classes=4):
     labels, random = np.arange(800) % classes, np.random.default_rng(seed)
     truth = np.eye(4)[labels]
