@@ -38,6 +38,8 @@ def _explained(error: ValidationError) -> SettingsError:
     message = first["msg"].removeprefix("Value error, ")
     if first["type"] == "unknown_key":
         location = (*location, first["ctx"]["key"])
+    elif first["type"] in ("model_type", "dict_type"):
+        return SettingsError(f"{where} is {first['input']!r} but should hold `key: value` pairs.", location)
     elif message.startswith("Input should"):
         return SettingsError(f"{where} is {first['input']!r} but{message.removeprefix('Input')}.", location)
     return SettingsError(f"{where}: {message}" if where else message, location)

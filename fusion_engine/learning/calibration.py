@@ -54,7 +54,7 @@ class Calibration(nn.Module):
     def fit(
         self, row: int, opinions: Opinion, targets: Tensor, worth: float, settings: ClassifierSettings
     ) -> None:
-        """Fit one pattern on held-out opinions (N, K) made under it, each `worth` so many independent ones."""
+        """Fit a pattern on held-out opinions (N, K) made under it, each `worth` so many independent ones."""
         scores, count = opinions.log_concentration, worth * len(targets)
         sharpness = _best_sharpness(scores, targets, count) if self.calibrate and len(targets) else 1.0
         probability = (scores * sharpness).softmax(-1)

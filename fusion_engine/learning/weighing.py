@@ -11,7 +11,7 @@ from fusion_engine.components.dissent import dissent
 from fusion_engine.opinion import Opinion
 
 # The odds, before looking, that one view of a sample sees something else.
-_SUSPICION = 0.2
+_SUSPICION = 0.05
 
 
 class Weighing(nn.Module):

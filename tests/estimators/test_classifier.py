@@ -139,6 +139,7 @@ def test_bad_training_data_is_named():
         ({"divergence": {"name": "phd", "alpha": 1}}, "divergence.alpha is 1 but should be greater than 1"),
         ({"train": {"epoch": 3}}, 'Did you mean "epochs"'),
         ({"views": {"aa": {}}}, 'Did you mean "a"'),
+        ({"train": 3}, "train is 3 but should hold `key: value` pairs"),
         ({"device": "gpu"}, "Unknown device"),
         ({"device": "cuda:99"}, "no device"),
         ({"validation": 1}, "share"),
