@@ -199,11 +199,13 @@ class _Import:
 
 
 def _revision(reader: type[Reader]) -> str:
-    """Return what changes when a reader's package is upgraded, or its module is edited."""
+    """Return what changes when a reader's package is upgraded, or a module beside it is edited."""
     entry = registry().entries["reader"].get(reader.name)
     code = b""
     with suppress(OSError, TypeError):
-        code = Path(inspect.getfile(reader)).read_bytes()
+        file = Path(inspect.getfile(reader))
+        modules = sorted(file.parent.glob("*.py")) if file.with_name("__init__.py").exists() else [file]
+        code = b"".join(map(Path.read_bytes, modules))
     return digest([reader.name, entry and entry.version, code.hex()])
 
 

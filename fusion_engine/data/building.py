@@ -189,6 +189,8 @@ class StoreBuilder:
                 whole[given], values = values, whole
             if values is not None:
                 columns[name] = values
+        if "stamp_ns" in columns:  # Neighbours in time are alike, so splits must know them as a sequence.
+            columns.setdefault("sequence", columns.get("group", np.zeros(self.rows, np.int64)))
         if (labels := self._joined("labels")) is not None:
             met, codes = np.unique(labels, return_inverse=True)
             columns["classes"] = met if classes is None else _storable(np.asarray(classes))

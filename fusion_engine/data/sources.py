@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,21 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine.data.dataset import TEST, TRAIN, VALIDATION
 from fusion_engine.data.layout import digest
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.views import ViewSpec
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("training", "train"), TRAIN),
+    **dict.fromkeys(("validation", "valid", "val"), VALIDATION),
+    **dict.fromkeys(("testing", "test"), TEST),
+}
+
+
+def scored_split(split: int, all_splits: Collection[int | None]) -> int:
+    """Return the split to store. Where there is no test set, results are reported on the validation set."""
+    return TEST if split == VALIDATION and TEST not in all_splits else split
 
 
 def natural_order(name: object) -> list[Any]:
@@ -70,7 +82,7 @@ def join_plans(plans: dict[Path, Plan]) -> Plan:
         return next(iter(plans.values()))
     common = Path(os.path.commonpath([path.absolute().parent for path in plans]))
     specs: dict[str, tuple[ViewSpec, Path]] = {}
-    parts = []
+    parts, splits = [], _named_splits(plans, common)
     for path, plan in plans.items():
         for spec in plan.views:
             first, origin = specs.setdefault(spec.name, (spec, path))
@@ -82,7 +94,9 @@ def join_plans(plans: dict[Path, Plan]) -> Plan:
             dtype = np.result_type(first.dtype, spec.dtype).name
             specs[spec.name] = first.model_copy(update={"dtype": dtype}), origin
         prefix = f"{path.absolute().relative_to(common).as_posix()}:"
-        parts += [replace(part, load=partial(_prefixed, part, prefix)) for part in plan.parts]
+        parts += [
+            replace(part, load=partial(_joined_rows, part, prefix, splits.get(path))) for part in plan.parts
+        ]
     orders = [plan.classes for plan in plans.values()]
     return Plan(
         views=[spec for spec, _ in specs.values()],
@@ -100,8 +114,21 @@ def _form(spec: ViewSpec) -> str:
     return f"{spec.kind} {spec.shape}{channels}" + (f" in windows of {spec.window}" if spec.window else "")
 
 
-def _prefixed(part: Part, prefix: str) -> Iterator[Rows]:
+def _named_splits(paths: Iterable[Path], common: Path) -> dict[Path, int]:
+    """Return the splits of sources such as train.npz beside test.npz; none without a training set."""
+    splits = {}
+    for path in paths:
+        words = re.findall("[a-z]+", str(path.absolute().relative_to(common)).lower())
+        if len(named := {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}) == 1:
+            splits[path] = named.pop()
+    found = set(splits.values())
+    return {path: scored_split(split, found) for path, split in splits.items() if found > {TRAIN}}
+
+
+def _joined_rows(part: Part, prefix: str, split: int | None) -> Iterator[Rows]:
     for rows in part.load():
+        if split is not None and rows.split is None and rows.views:
+            rows = replace(rows, split=np.full(next(iter(rows.views.values())).shape[0], split))
         sequence = rows.sequence
         if sequence is None and rows.stamp_ns is not None:
             sequence = np.full(len(rows.stamp_ns), "")

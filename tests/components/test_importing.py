@@ -122,3 +122,22 @@ def test_a_folder_that_no_reader_takes_gets_its_own_fix(tmp_path, name, fix):
     (tmp_path / "data/walk" / name).write_bytes(b"\0")
     with pytest.raises(DataError, match=fix):
         open_data(tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["train", "Test_1", "val"], [0, 2, 1]),
+        (["x_train", "x_val"], [0, 2]),
+        (["test_1", "test_2"], None),
+        (["train", "latest"], None),
+    ],
+)
+def test_sources_named_for_splits_keep_them(tmp_path, names, expected):
+    split = open_data([save(tmp_path / f"{name}.npz") for name in names]).split
+    assert (split if split is None else split[::2].tolist()) == expected
+
+
+def test_stamps_alone_make_a_sequence_of_all_rows_or_of_each_group(tmp_path):
+    assert open_data(save(tmp_path / "a.npz", stamp=[0.0, 0.1])).sequence.tolist() == [0, 0]
+    assert open_data(save(tmp_path / "b.npz", stamp=[0.0, 0.1], group=[4, 7])).sequence.tolist() == [4, 7]

@@ -17,10 +17,10 @@ from fusion_engine.basics.resizing import resized
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import Plan
-from fusion_engine.data.sources import files_under, natural_order
+from fusion_engine.data.sources import SPLIT_WORDS, files_under, natural_order, scored_split
 from fusion_engine.data.views import Window
 from fusion_engine_plugins.readers import pictures
-from fusion_engine_plugins.readers.naming import SPLIT_WORDS, a_few, scored_split
+from fusion_engine_plugins.readers.naming import a_few
 from fusion_engine_plugins.readers.pictures import ImageKind, PictureReader
 
 _FIELDS = ("view", "label", "group", "sequence", "frame", "split")

@@ -1,15 +1,11 @@
 """What the names in people's files say about splits and labels."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from fusion_engine.data.dataset import TEST, TRAIN, VALIDATION
+from fusion_engine.data.dataset import TEST, TRAIN
+from fusion_engine.data.sources import SPLIT_WORDS
 
-SPLIT_WORDS = {
-    **dict.fromkeys(("training", "train"), TRAIN),
-    **dict.fromkeys(("validation", "valid", "val"), VALIDATION),
-    **dict.fromkeys(("testing", "test"), TEST),
-}
 LABEL_NAME = re.compile(r"(.*\.)?(y|gt|gnd|(ground_?)?truth|(true_?|class_?)?labels?|class|targets?)", re.I)
 _SHORT_WORDS = {"tr": TRAIN, "te": TEST, "ts": TEST}
 _WORD = "|".join(SPLIT_WORDS)
@@ -32,11 +28,6 @@ def by_split(keys: Iterable[str]) -> dict[int | None, dict[str, str]]:
         if split is not None:
             splits.setdefault(split, {})[name] = key
     return dict(sorted(splits.items()))
-
-
-def scored_split(split: int, all_splits: Collection[int | None]) -> int:
-    """Return the split to store. Where there is no test set, results are reported on the validation set."""
-    return TEST if split == VALIDATION and TEST not in all_splits else split
 
 
 def a_few(names: Sequence[object]) -> str:

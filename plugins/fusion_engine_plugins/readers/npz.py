@@ -20,15 +20,9 @@ from fusion_engine.data.arrays import as_view
 from fusion_engine.data.chunks import row_bytes
 from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, VALIDATION
 from fusion_engine.data.plan import PIECE_BYTES, Part, Plan, Rows
+from fusion_engine.data.sources import SPLIT_WORDS, scored_split
 from fusion_engine.data.views import ViewSpec, Window
-from fusion_engine_plugins.readers.naming import (
-    LABEL_NAME,
-    SPLIT_WORDS,
-    a_few,
-    by_split,
-    scored_split,
-    without_split,
-)
+from fusion_engine_plugins.readers.naming import LABEL_NAME, a_few, by_split, without_split
 
 _COLUMNS = {
     "sequence": "sequence",

@@ -14,11 +14,12 @@ from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.components import Reader
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.sources import scored_split
 from fusion_engine.data.views import ViewSpec, Window
 from fusion_engine_plugins.readers.matlab import structure
 from fusion_engine_plugins.readers.matlab.structure import as_vector, choose, is_matrix, is_wide
 from fusion_engine_plugins.readers.matlab.variables import load_variables
-from fusion_engine_plugins.readers.naming import LABEL_NAME, a_few, by_split, scored_split, without_split
+from fusion_engine_plugins.readers.naming import LABEL_NAME, a_few, by_split, without_split
 
 
 @dataclass

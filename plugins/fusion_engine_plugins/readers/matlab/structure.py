@@ -10,8 +10,8 @@ from scipy import sparse
 from fusion_engine.basics.errors import DataError
 from fusion_engine.data.dataset import TRAIN, UNASSIGNED
 from fusion_engine.data.plan import PIECE_BYTES
-from fusion_engine.data.sources import natural_order
-from fusion_engine_plugins.readers.naming import a_few, scored_split, without_split
+from fusion_engine.data.sources import natural_order, scored_split
+from fusion_engine_plugins.readers.naming import a_few, without_split
 
 VIEWS_NAME = re.compile(r"(.*\.)?(xs?|data|fea(ture)?s?|views?)", re.I)
 

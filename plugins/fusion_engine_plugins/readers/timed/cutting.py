@@ -64,6 +64,9 @@ class Cutter:
         starts, ends = grid.start(numbers), grid.end(numbers)
         cuts = {spec.name: _cut(found[spec.name], spec, starts, ends) for spec in specs}
         labels = self._labels(recording, starts, ends, grid.origin_ns)
+        splits, is_mixed = _window_splits(recording, starts, ends)
+        if is_mixed.any():
+            notes.append(f"{recording.name}: {is_mixed.sum()} windows that span two splits were left out.")
         size = max(1, _VALUES_AT_ONCE // sum(math.prod(spec.shape) for spec in specs))
         made = 0
         for first in range(0, len(numbers), size):
@@ -74,8 +77,9 @@ class Cutter:
                 for place, row in zip(range(count), cut, strict=False):
                     if row is not None:
                         views[name][place], present[name][place] = row, True
-            kept = np.flatnonzero(np.any(list(present.values()), axis=0))
-            made += len(kept)
+            is_heard = np.any(list(present.values()), axis=0)
+            kept = np.flatnonzero(is_heard & ~is_mixed[first : first + count])
+            made += int(is_heard.sum())
             yield self._described(
                 recording,
                 Rows(
@@ -83,6 +87,7 @@ class Cutter:
                     {name: mask[kept] for name, mask in present.items()},
                     labels=None if labels is None else labels[first + kept],
                     stamp_ns=ends[first + kept],
+                    split=None if splits is None else splits[first + kept],
                     notes=tuple(notes),
                 ),
                 [f"{recording.name}@{(end - grid.origin_ns) / NS_PER_S:.9g}" for end in ends[first + kept]],
@@ -154,7 +159,7 @@ class Cutter:
             else None,
             sequence=None if rows.stamp_ns is None else np.full(count, recording.name),
             group=None if recording.group is None else np.full(count, recording.group),
-            split=np.full(count, _split(split, recording)) if split else None,
+            split=np.full(count, _split(split, recording)) if split else rows.split,
             ids=np.array(ids, dtype=str),
         )
 
@@ -202,6 +207,27 @@ def _joined_tags(recording: Recording, places: dict[int, np.ndarray], count: int
                 )
             column[rows[values != ""]] = values[values != ""]
     return tags
+
+
+def _window_splits(
+    recording: Recording, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return each window's split by the tables' own column, and whether it holds readings of several."""
+    held: dict[int, np.ndarray] = {}
+    for stream in recording.streams:
+        for name in set(stream.tags.get("split", ())) - {""}:
+            stamps = np.sort(np.asarray(stream.stamps_ns)[stream.tags["split"] == name])
+            code = _split(name, recording)
+            held[code] = held.get(code, False) | (stamps.searchsorted(starts) < stamps.searchsorted(ends))
+    if not held or recording.split:
+        return None, np.zeros(len(starts), bool)
+    is_mixed = np.sum(list(held.values()), axis=0) > 1
+    if 2 * is_mixed.sum() > max(len(starts), 10):
+        raise DataError(
+            f"{recording.name}: its split changes within most windows, so test readings would lie among "
+            "training ones. Split it in stretches of time, or remove the column."
+        )
+    return np.select(list(held.values()), list(held), UNASSIGNED), is_mixed
 
 
 def _split(name: str, recording: Recording) -> int:

@@ -45,7 +45,8 @@ _ROLES = {
     "id": ["id", "(sample|row)_?id", "(file|sample)_?name"],
 }
 _COUNTER = re.compile(
-    r"unnamed(_\d+)?|index(_level_\d+)?|idx|seq|row|sample|frame|counter|(row|frame)_?(id|no|number)"
+    r"unnamed(_\d+)?|index(_level_\d+)?|idx|seq|row|sample|frame|counter"
+    r"|(row|frame|sample|line|record)_?(id|no|nr|num|number|idx|index)"
 )
 _PLACE = re.compile(
     r"((gps|gnss|utm|fix)_)?(lat|lon|lng|latitude|longitude|altitude|easting|northing|heading)(_(deg|m))?"
@@ -119,7 +120,7 @@ def _stream(cells: Cells, options: TableOptions) -> Stream:
     for name, values in columns.items():
         if np.isnan(values).all() and name not in problems:
             left_out[name] = "empty"
-        elif _COUNTER.fullmatch(name):
+        elif _COUNTER.fullmatch(name) or (time is None and _counts_rows(values)):
             left_out[name] = "row numbers"
         elif time and _PLACE.fullmatch(name):
             left_out[name] = "tells where or when"
@@ -169,6 +170,11 @@ def _roles(cells: Cells, options: TableOptions) -> dict[str, str]:
         if "time" in roles and name.endswith("id"):
             roles["sensor"] = name
     return roles
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    """Under any name, a row's number gives away the labels of a sorted table."""
+    return len(values) >= 10 and bool((np.diff(values) == 1).all())
 
 
 def _rises(cells: Cells, name: str) -> bool:

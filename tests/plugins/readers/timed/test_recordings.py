@@ -244,3 +244,20 @@ def test_a_copy_of_a_recording_is_skipped_unless_it_differs(table, load):
     data = load()
     assert len(set(data.sequence)) == 2
     assert [line.endswith("is a copy of a b.csv.") for line in data.info["skipped"]] == [True, True]
+
+
+def test_windows_keep_a_split_column_and_never_span_it(table, load):
+    tick = np.arange(200)
+    table("a.csv", time=tick / 10, ax=tick, split=np.where(tick < 155, "train", "Test"))
+    data = load(length_s=1, hop_s=0.5)
+    (readings,) = (view[:] for view in data.views.values())
+    assert (readings[data.split == 0].max(), readings[data.split == 2].min()) == (154, 155)
+    assert "1 windows that span two splits" in notes(data)
+    table("a.csv", time=tick / 10, ax=tick, split=np.where(tick % 5, "train", "test"))
+    with pytest.raises(DataError, match="changes within most windows"):
+        load()
+
+
+def test_a_column_that_numbers_the_rows_is_no_view(table, load):
+    table("a.csv", nummer=RAMP + 1, sample_no=RAMP[::-1], f_1=RAMP % 3, f_2=RAMP % 4, label=RAMP // 10)
+    assert {name: view.spec.shape for name, view in load().views.items()} == {"f": (2,)}
