@@ -36,7 +36,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "`head: softplus`": {"head": "softplus"},
     "`pseudo_view: false`": {"pseudo_view": False},
     "`drop_views: 0`": {"train": {"drop_views": 0}},
-    "`swap_views: 0`": {"train": {"swap_views": 0}},
+    "`swap_views: 0.1`": {"train": {"swap_views": 0.1}},
     "`gate: false`": {"gate": False},
     "`cross_check: false`": {"cross_check": False},
     "`cross_check: false`, `rule: discounted`": {"cross_check": False, "rule": "discounted"},

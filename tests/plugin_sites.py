@@ -32,6 +32,7 @@ def write_plugin(site, name, code):
 @contextmanager
 def installed(site):
     """Start a new registry that sees `site`, and afterwards forget all that came from there."""
+    before = vars(registry()).copy()  # other tests have registered components by hand
     sys.path.append(str(site))
     invalidate_caches()
     registry.cache_clear()
@@ -40,6 +41,7 @@ def installed(site):
     finally:
         sys.path.remove(str(site))
         registry.cache_clear()
+        vars(registry()).update(before)
         for name, module in list(sys.modules.items()):
             if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(site)):
                 del sys.modules[name]

@@ -56,7 +56,7 @@ class TrainSettings(Options):
     divergence_weight: float = Field(0.001, ge=0, description="The divergence's final weight in the loss.")
     ramp: float = Field(0.5, ge=0, le=1, description="The share of training over which that weight rises.")
     drop_views: float = Field(0.2, ge=0, lt=1, description="Chance that a view is hidden in a step.")
-    swap_views: float = Field(0.1, ge=0, lt=1, description="Chance that a sample gets another's view.")
+    swap_views: float = Field(0.0, ge=0, lt=1, description="Chance that a sample gets another's view.")
     balance: bool = Field(True, description="Weigh classes equally in the loss of each view.")
     patience: int | None = Field(
         10, ge=1, description="Stop after this many epochs without a better validation score; null: never."

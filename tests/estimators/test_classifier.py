@@ -246,7 +246,7 @@ def test_a_crushing_divergence_is_reported():
         {"train__ramp": 0},
         {"train__balance": False},
         {"train__drop_views": 0},
-        {"train__swap_views": 0},
+        {"train__swap_views": 0.3},
     ],
     ids=str,
 )

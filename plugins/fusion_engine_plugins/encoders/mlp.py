@@ -12,7 +12,7 @@ from fusion_engine.components.scaling import Whitener
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.encoders.identity import flat_width
 
-WHITENED_DIRECTIONS = 128
+WHITENED_DIRECTIONS = 64
 
 
 class Mlp(Encoder):
