@@ -114,7 +114,9 @@ def _whole_units(
     for unit in random.permutation(np.flatnonzero(~sole_holders & (counts.sum(1) > 0))):
         entries = slice(*counts.indptr[unit : unit + 2])
         classes, rows = counts.indices[entries], counts.data[entries]
-        filled = (dealt[:, classes] / wanted[:, classes]) @ rows + 1e-6 * dealt.sum(1) / wanted.sum(1)
+        # Counting half of this unit keeps large ones from overfilling a small share that has its first.
+        held = dealt[:, classes] + (folds == 1) * (dealt[:, classes] > 0) * rows / 2
+        filled = (held / wanted[:, classes]) @ rows + 1e-6 * dealt.sum(1) / wanted.sum(1)
         fold_of[unit] = filled.argmin()
         dealt[fold_of[unit], classes] += rows
     held_out = [np.flatnonzero(fold_of[units] == fold) for fold in ([1] if folds == 1 else range(folds))]

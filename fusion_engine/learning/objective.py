@@ -13,11 +13,10 @@ from fusion_engine.settings.model import ModelSettings
 class Objective(nn.Module):
     """The mean loss of a batch, over each present view, the pseudo-view and the fused opinion."""
 
-    def __init__(
-        self, network: EvidenceNetwork, targets: Tensor, settings: ModelSettings, compiled: bool
-    ) -> None:
+    def __init__(self, network: EvidenceNetwork, targets: Tensor, settings: ModelSettings) -> None:
         super().__init__()
         self.network, self.targets, self.settings = network, targets, settings
+        compiled = settings.train.compile
         self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
         self.prior = counts / counts.min() if settings.prior == "class_frequency" else torch.ones_like(counts)

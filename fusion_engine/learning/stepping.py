@@ -1,4 +1,4 @@
-"""One optimiser step, replayed as a CUDA graph where there is a GPU."""
+"""One optimiser step, which a GPU can replay as a CUDA graph."""
 
 import gc
 from collections.abc import Callable

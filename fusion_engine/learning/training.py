@@ -24,7 +24,6 @@ from fusion_engine.learning.stepping import Stepper
 from fusion_engine.settings.model import ModelSettings
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
-_STEPS_TO_REPAY_COMPILING = 30_000
 
 
 @dataclass(frozen=True)
@@ -76,17 +75,11 @@ def train(
     epochs = max(1, round(until * schedule.epochs))
     batches = Batches(examples.views, job.device, network.prepare)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
-    compiled = settings.train.compile
-    if compiled is None:
-        images = any(spec.is_image for spec in network.specs)
-        compiled = (
-            job.device.type == "cuda" and images and epochs * schedule.steps >= _STEPS_TO_REPAY_COMPILING
-        )
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad():
         _adapt(network, examples, job)
         targets = torch.from_numpy(examples.targets).to(job.device)
-        step = Stepper(Objective(network, targets, settings, compiled), job.device)
+        step = Stepper(Objective(network, targets, settings), job.device)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
         while (epoch := len(state.history)) < epochs and not _stalled(state, settings.train.patience):

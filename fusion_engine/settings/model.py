@@ -62,13 +62,8 @@ class TrainSettings(Options):
         10, ge=1, description="Stop after this many epochs without a better validation score; null: never."
     )
     crop: float = Field(0.875, gt=0, le=1, description="The side of an image's crop, as a share (224/256).")
-    compile: bool | None = Field(
-        None,
-        description="Compile the encoders; by default on a GPU, when training is long enough to repay it.",
-    )
-    cuda_graph: bool = Field(
-        True, description="Replay steps as a CUDA graph; off for a plugin that can't be."
-    )
+    compile: bool = Field(False, description="Compile the encoders, which only a long training repays.")
+    cuda_graph: bool = Field(False, description="On one GPU, replay each step as a CUDA graph.")
 
 
 class ModelSettings(Options):

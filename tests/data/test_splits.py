@@ -62,6 +62,14 @@ def test_classes_with_one_recording_do_not_make_the_test_cut_through_the_others(
     assert sequence[test].max() < 27
 
 
+def test_uneven_recordings_give_the_share_that_was_asked_for():
+    sequence = np.repeat(np.arange(24), np.random.default_rng(0).integers(5, 100, 24))
+    data = dataset(sequence % 2, sequence=sequence)
+    assert np.mean([assign_test(data, 0.2, seed).split == TEST for seed in range(40)]) == pytest.approx(
+        0.2, abs=0.015
+    )
+
+
 def test_the_datas_own_split_wins_unless_groups_are_listed():
     own = np.tile([TRAIN, TRAIN, VALIDATION, TEST], 5)
     data = replace(dataset(np.arange(20) % 2, groups=np.arange(20) // 10), split=own)

@@ -37,13 +37,13 @@ def test_training_without_chance_follows_the_cpu(rule, divergence):
     views, labels = blobs()
     train = {"epochs": 3, "drop_views": 0, "swap_views": 0, "divergence_weight": 0.5}
     losses = []
-    for device in ("cpu", "cuda"):
+    for device, cuda_graph in (("cpu", False), ("cuda", False), ("cuda", True)):
         model = fe.FusionClassifier(
             encoders={"vector": "identity"}, rule=rule, divergence=divergence, train=train, folds=1
         )
-        model.set_params(device=device, random_state=0).fit(views, labels)
+        model.set_params(device=device, train__cuda_graph=cuda_graph, random_state=0).fit(views, labels)
         losses.append([record["loss"] for record in model.summary_["history"]])
-    np.testing.assert_allclose(*losses, rtol=1e-4)
+    np.testing.assert_allclose(losses[1:], losses[:1] * 2, rtol=1e-4)
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -55,10 +55,13 @@ def test_images_learn_in_bfloat16_and_agree_with_the_cpu(frozen):
     np.testing.assert_allclose(on_gpu, model.set_params(device="cpu").predict_proba(fresh), atol=0.03)
 
 
-def test_a_seed_repeats_a_streamed_run(monkeypatch):
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_a_seed_repeats_a_streamed_run(monkeypatch, cuda_graph):
     monkeypatch.setattr("fusion_engine.data.batches.RESIDENT_BYTES", 0)
     monkeypatch.setattr("fusion_engine.data.batches._BUFFER_BYTES", 0)
-    first, second = (image_model(epochs=3).fit(*pictures(96)).summary_["history"] for _ in range(2))
+    first, second = (
+        image_model(epochs=3, cuda_graph=cuda_graph).fit(*pictures(96)).summary_["history"] for _ in range(2)
+    )
     assert first == second
 
 
@@ -84,7 +87,7 @@ def test_a_step_never_waits_for_the_gpu():
         watched.append(done)
         torch.cuda.set_sync_debug_mode("error" if done in (2, 3) else "default")
 
-    image_model(epochs=1, cuda_graph=False).fit(*pictures(96), progress=watch)
+    image_model(epochs=1).fit(*pictures(96), progress=watch)
     assert 4 in watched
 
 

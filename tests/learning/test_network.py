@@ -33,9 +33,7 @@ def test_the_objective_is_the_papers_three_part_loss():
             wrong = Dirichlet(concentration.index_fill(0, target, 1))
             penalty = 0.3 * kl_divergence(wrong, Dirichlet(torch.ones(3)))
             expected += concentration.sum().digamma() - concentration[target].digamma() + penalty
-    loss = Objective(network, targets, settings, False)(
-        Batch(inputs, present, torch.arange(4)), torch.tensor(0.3)
-    )
+    loss = Objective(network, targets, settings)(Batch(inputs, present, torch.arange(4)), torch.tensor(0.3))
     assert loss.item() == pytest.approx(expected.item() / 4, rel=1e-4)
 
 

@@ -2,13 +2,13 @@
 
 import os
 import struct
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from isal import isal_zlib
 from PIL import Image
 
 from fusion_engine.basics.errors import DataError
@@ -124,7 +124,7 @@ def decode_frame(path: Path, header: Header, frame: Frame, colour_spec: ViewSpec
             views["depth"] = pictures.to_millimetres(nearest, 1000 / header.depth_shift)
         if colour and header.colour_coding == RAW:
             views["rgb"] = resized(Image.frombytes("RGB", header.colour_size, colour), "colour", shape)
-    except (ValueError, zlib.error) as error:
+    except (ValueError, isal_zlib.error) as error:
         raise DataError(f"{where} can't be decoded: {error}. Download the scan again.") from error
     if colour and header.colour_coding != RAW:
         views["rgb"] = pictures.decode(colour, colour_spec, where, LEAST_DECODED)
@@ -132,7 +132,7 @@ def decode_frame(path: Path, header: Header, frame: Frame, colour_spec: ViewSpec
 
 
 def _inflate(stream: bytes, length: int) -> bytes:
-    inflater = zlib.decompressobj()
+    inflater = isal_zlib.decompressobj()
     found = inflater.decompress(stream, length + 1)
     if len(found) != length or not inflater.eof:
         raise ValueError(f"its depth does not unpack to {length} bytes")
