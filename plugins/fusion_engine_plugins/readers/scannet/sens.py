@@ -124,7 +124,7 @@ def decode_frame(path: Path, header: Header, frame: Frame, colour_spec: ViewSpec
             views["depth"] = pictures.to_millimetres(nearest, 1000 / header.depth_shift)
         if colour and header.colour_coding == RAW:
             views["rgb"] = resized(Image.frombytes("RGB", header.colour_size, colour), "colour", shape)
-    except (ValueError, isal_zlib.error) as error:
+    except (ValueError, isal_zlib.error) as error:  # type: ignore[misc]
         raise DataError(f"{where} can't be decoded: {error}. Download the scan again.") from error
     if colour and header.colour_coding != RAW:
         views["rgb"] = pictures.decode(colour, colour_spec, where, LEAST_DECODED)
