@@ -134,10 +134,9 @@ def main() -> None:
 
         def rows() -> Iterator[tuple[str, ...]]:
             yield "Literal loop", f"{literal:.0f}", "1.0", ""
-            graph = {"cuda_graph": True}
             runs = [("Streamed", {}, 0), ("Data already on the GPU", {}, 1 << 40)]
-            runs += [("CUDA graph, streamed", graph, 0), ("CUDA graph, data on the GPU", graph, 1 << 40)]
-            runs += [("CUDA graph and compiled, streamed", {**graph, "compile": True}, 0)] * options.compile
+            runs += [("Streamed, without a CUDA graph", {"cuda_graph": False}, 0)]
+            runs += [("Streamed and compiled", {"compile": True}, 0)] * options.compile
             for name, train, resident_bytes in runs:
                 with patch("fusion_engine.data.batches.RESIDENT_BYTES", resident_bytes):
                     rate, start_s = engine_rate(store, size, **train)

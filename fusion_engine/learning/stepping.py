@@ -13,6 +13,13 @@ from fusion_engine.learning import ranks
 from fusion_engine.learning.objective import Objective
 
 _STEPS_BEFORE_CAPTURE = 3
+_KNOWN_PACKAGES = {"fusion_engine", "fusion_engine_plugins", "torch", "torchvision", "timm", "mambapy"}
+
+
+def replays_safely(objective: Objective) -> bool:
+    """Tell whether a step runs only known code. A graph would freeze any choice that Python makes in it."""
+    parts = [*objective.modules(), objective.settings.rule, objective.settings.divergence]
+    return {type(part).__module__.partition(".")[0] for part in parts} <= _KNOWN_PACKAGES
 
 
 class Stepper:
@@ -32,7 +39,8 @@ class Stepper:
         self.objective: Callable[[Batch, Tensor], Tensor] = (
             objective if alone else DistributedDataParallel(objective)
         )
-        self.eager_steps_left = _STEPS_BEFORE_CAPTURE if on_gpu and alone and train.cuda_graph else -1
+        replay = replays_safely(objective) if train.cuda_graph is None else train.cuda_graph
+        self.eager_steps_left = _STEPS_BEFORE_CAPTURE if on_gpu and alone and replay else -1
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, batch: Batch, lr: float, strength: float) -> Tensor:

@@ -63,7 +63,9 @@ class TrainSettings(Options):
     )
     crop: float = Field(0.875, gt=0, le=1, description="The side of an image's crop, as a share (224/256).")
     compile: bool = Field(False, description="Compile the encoders, which only a long training repays.")
-    cuda_graph: bool = Field(False, description="On one GPU, replay each step as a CUDA graph.")
+    cuda_graph: bool | None = Field(
+        None, description="On one GPU, replay each step as a CUDA graph; by default if all is built in."
+    )
 
 
 class ModelSettings(Options):

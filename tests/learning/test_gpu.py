@@ -3,8 +3,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Dirichlet, kl_divergence
 
 import fusion_engine as fe
+from fusion_engine.components import Divergence
 from tests.generated import TINY_BACKBONE, blobs, pictures
 
 pytestmark = pytest.mark.gpu
@@ -87,8 +89,36 @@ def test_a_step_never_waits_for_the_gpu():
         watched.append(done)
         torch.cuda.set_sync_debug_mode("error" if done in (2, 3) else "default")
 
-    image_model(epochs=1).fit(*pictures(96), progress=watch)
+    image_model(epochs=1, cuda_graph=False).fit(*pictures(96), progress=watch)
     assert 4 in watched
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        {"name": "timm", "model": "resnet18", "pretrained": False},
+        {"name": "timm", "model": "vit_tiny_patch16_224", "pretrained": False},
+        {"name": "timm", "model": "densenet121", "pretrained": False},
+        {"name": "unet"},
+        {"name": "mamba"},
+    ],
+    ids=lambda encoder: encoder.get("model", encoder["name"]),
+)
+def test_each_backbone_learns_in_a_cuda_graph(encoder):
+    encoders = dict.fromkeys(("colour", "depth"), {**encoder, "size": 32})
+    history = image_model(epochs=5).set_params(encoders=encoders).fit(*pictures(96)).summary_["history"]
+    assert history[-1]["loss"] < 0.8 * history[0]["loss"]
+
+
+def test_a_plugin_that_reads_values_trains_by_default():
+    class Checked(Divergence):
+        name = "checked"
+
+        def __call__(self, p, q):
+            return kl_divergence(Dirichlet(p), Dirichlet(q))
+
+    model = fe.FusionClassifier(divergence=Checked(), folds=1, train={"epochs": 5}, random_state=0)
+    assert model.fit(*blobs()).score(*blobs(seed=1)) > 0.9
 
 
 def test_running_out_of_memory_gives_advice():

@@ -4,11 +4,13 @@ from torch.distributions import Dirichlet, kl_divergence
 
 import fusion_engine as fe
 from benchmarks.pairwise import pairwise_dempster
+from fusion_engine.components import Rule
 from fusion_engine.components.dissent import dissent
 from fusion_engine.data.batches import Batch
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.learning.objective import Objective
+from fusion_engine.learning.stepping import replays_safely
 from fusion_engine.settings.model import ClassifierSettings
 
 SPECS = {name: ViewSpec(name=name, kind="vector", shape=(4,)) for name in "abc"}
@@ -35,6 +37,19 @@ def test_the_objective_is_the_papers_three_part_loss():
             expected += concentration.sum().digamma() - concentration[target].digamma() + penalty
     loss = Objective(network, targets, settings)(Batch(inputs, present, torch.arange(4)), torch.tensor(0.3))
     assert loss.item() == pytest.approx(expected.item() / 4, rel=1e-4)
+
+
+def test_only_known_code_is_replayed_as_a_cuda_graph():
+    class Strangers(Rule):
+        name = "strangers"
+
+        def __call__(self, opinions):
+            return opinions[0]
+
+    for rule, safe in (("average", True), (Strangers(), False)):
+        settings = ClassifierSettings(rule=rule)
+        objective = Objective(FusionModel(settings, SPECS, 3).network, torch.arange(3), settings)
+        assert replays_safely(objective) == safe
 
 
 def test_an_untrusted_view_cannot_speak_through_the_pseudo_view():
