@@ -51,7 +51,9 @@ class Whitener(nn.Module):
         residual = self.standardiser(rows)
         if targets is not None:
             counts = targets.bincount().clamp_min(1).unsqueeze(1)
-            sums = residual.new_zeros(len(counts), rows.shape[1]).index_add(0, targets, residual)
+            # A GPU adds in no fixed order, so a seed wouldn't repeat a fit there.
+            sums = torch.zeros(len(counts), rows.shape[1], dtype=residual.dtype)
+            sums = sums.index_add(0, targets.cpu(), residual.cpu()).to(rows.device)
             residual = residual - (sums / counts)[targets]
         rank = min(len(rows), len(self.damping))
         _, lengths, directions = torch.svd_lowrank(residual, q=rank, niter=1)

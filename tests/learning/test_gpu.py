@@ -105,7 +105,7 @@ def test_a_step_never_waits_for_the_gpu():
     ids=lambda encoder: encoder.get("model", encoder["name"]),
 )
 def test_each_backbone_learns_in_a_cuda_graph(encoder):
-    encoders = dict.fromkeys(("colour", "depth"), {**encoder, "size": 32})
+    encoders = {kind: {**encoder, "size": 32} for kind in ("colour", "depth")}
     history = image_model(epochs=5).set_params(encoders=encoders).fit(*pictures(96)).summary_["history"]
     assert history[-1]["loss"] < 0.8 * history[0]["loss"]
 
