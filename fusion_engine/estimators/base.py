@@ -87,8 +87,7 @@ class FusionEstimator(BaseEstimator):
 
     def predict(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
         """Return the most probable label (N,), also where `assess` would abstain."""
-        best = self.predict_proba(views, sequence=sequence, stamp=stamp).argmax(-1)
-        return self.classes_[best]
+        return self.assess(views, sequence=sequence, stamp=stamp).label
 
     def predict_proba(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
         """Return probabilities (N, K), with columns in the order of `classes_`."""
@@ -100,9 +99,8 @@ class FusionEstimator(BaseEstimator):
         save_estimator(self, Path(folder), overwrite)
 
     def _settings(self) -> Any:
-        given = self.get_params(deep=False)
-        keys = self.settings_class.model_fields.keys() & given.keys()
-        return self.settings_class.parse({key: given[key] for key in keys})
+        keys = self.settings_class.model_fields
+        return self.settings_class.parse({key: getattr(self, key) for key in keys})
 
     def _job(self, seed: int | None, progress: Progress, checkpoint: str | Path | None = None) -> Job:
         """Return how to run; without a `seed`, with the one that `random_state` gives."""

@@ -93,9 +93,6 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
                 pieces.append(torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu())
         return torch.cat(pieces).numpy()
 
-    def _settings(self) -> ClustererSettings:
-        return ClustererSettings.parse({key: getattr(self, key) for key in ClustererSettings.model_fields})
-
 
 def _unlabelled(data: Dataset, settings: ClustererSettings) -> Dataset:
     """Return the views alone. Groups, splits, sequences and file names can all give the classes away."""

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from fusion_engine.basics.errors import SettingsError
+from fusion_engine.data.layout import digest
 from fusion_engine.learning import ranks
 
 
@@ -58,21 +59,18 @@ class TrainingState:
         return cls(json.loads(metadata["history"]), kept, int(metadata["kept_epoch"]))
 
 
-def claim(folder: Path, facts: list[Any]) -> None:
-    """Mark a checkpoint folder as belonging to the fit with these facts, or refuse another fit's."""
-    mark, digest = folder / "fit.sha256", sha256(json.dumps(facts, default=_as_text).encode()).hexdigest()
+def claim(folder: Path, facts: list[Any], arrays: list[np.ndarray]) -> None:
+    """Mark a checkpoint folder as belonging to the fit with these facts and arrays, or refuse another's."""
+    contents = [sha256(array.tobytes()).hexdigest() for array in arrays]
+    mark, name = folder / "fit.sha256", digest([facts, contents])
     if ranks.is_first() and not any(folder.glob("*.safetensors")):
         folder.mkdir(parents=True, exist_ok=True)
-        mark.write_text(digest)
-    if not ranks.from_first(mark.exists() and mark.read_text() == digest):
+        mark.write_text(name)
+    if not ranks.from_first(mark.exists() and mark.read_text() == name):
         raise SettingsError(
             f'The checkpoint in "{folder}" is from a fit with other data, settings or seed. Use the same '
             "ones, with a fixed random_state, or choose an empty folder."
         )
-
-
-def _as_text(array: np.ndarray) -> str:
-    return sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def _read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, str]]:

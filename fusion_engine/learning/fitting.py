@@ -57,7 +57,7 @@ def fit_classifier(
         some = np.arange(0, len(data), len(data) // 64 + 1)
         chosen = model.settings.model_dump(mode="json", exclude={"device"})
         readings = [view.read(some) for view in data.views.values()]
-        claim(job.checkpoint, [chosen, validation, job.seed, data.targets, data.present, readings])
+        claim(job.checkpoint, [chosen, validation, job.seed], [data.targets, data.present, *readings])
     with model.placed(job.device), seeded(job.seed, job.device):
         examples = Examples(network_inputs(model, data, job), data.targets)
         cross_fit = settings.folds > 1 and _cheap_to_refit(examples)

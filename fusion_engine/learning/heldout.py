@@ -29,8 +29,7 @@ def read_vectors(model: FusionModel, network: EvidenceNetwork, examples: Example
     batches = Batches(examples.views, job.device)
     own = batches.in_order(batch_size_for(examples.views), ranks.own_rows(len(batches)))
     pieces = [[model.vectors(v, x, network).cpu() for v, x in enumerate(batch.inputs)] for batch in own]
-    everyones = [piece for rank in ranks.from_all(pieces) for piece in rank]
-    return [torch.cat(view).to(job.device) for view in zip(*everyones, strict=True)]
+    return [vectors.to(job.device) for vectors in ranks.concatenated(pieces)]
 
 
 def fit_familiarity(model: FusionModel, examples: Examples, held_out: np.ndarray, job: Job) -> None:
@@ -132,13 +131,14 @@ def fit_answers(
         # Without stamps, the rows of a sequence are a second apart.
         in_turn = data.sequence.argsort(kind="stable").argsort() * NS_PER_S
         stamp_ns = (in_turn if data.stamp_ns is None else data.stamp_ns)[held.rows]
+        timeline = Timeline.of(sequence, stamp_ns)
         with torch.enable_grad():
-            model.filter.fit(fused, targets, Timeline.of(sequence, stamp_ns))
-        fused = model.filter.run(fused, Timeline.of(sequence, stamp_ns))
+            model.filter.fit(fused, targets, timeline)
+        fused = model.filter.run(fused, timeline)
         # Each pattern gets sequences of its own, so that the filter steps all of them together.
         copies = (sequence + len(sequence) * np.arange(len(patterns))[:, None]).ravel()
-        timeline = Timeline.of(copies, np.tile(stamp_ns, len(patterns)))
-        stages.append(model.filter.run(Opinion(stages[0].flatten(0, 1)), timeline).weight.view_as(stages[0]))
+        tiled = Timeline.of(copies, np.tile(stamp_ns, len(patterns)))
+        stages.append(model.filter.run(Opinion(stages[0].flatten(0, 1)), tiled).weight.view_as(stages[0]))
     for calibration, weights in zip(model.calibrations, stages, strict=True):
         assert isinstance(calibration, Calibration)
         calibration.patterns.copy_(patterns)

@@ -71,8 +71,7 @@ def _judged(model: FusionModel, data: Dataset, job: Job) -> list[Tensor]:
             pieces.append([tensor.cpu() for tensor in piece])
             done += len(batch)
             job.progress("Predicting", done, len(rows))
-    everyones = [piece for rank in ranks.from_all(pieces) for piece in rank]
-    return [torch.cat(column) for column in zip(*everyones, strict=True)]
+    return ranks.concatenated(pieces)
 
 
 def _answered(model: FusionModel, weight: Tensor, usable: Tensor, filtered: bool) -> Answer:

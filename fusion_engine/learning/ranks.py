@@ -56,7 +56,7 @@ def is_first() -> bool:
 
 
 def own_rows(count: int) -> np.ndarray:
-    """Return this rank's stretch of `count` rows. `from_all` puts the ranks' results in row order."""
+    """Return this rank's stretch of `count` rows. `concatenated` joins the ranks' results."""
     rank, ranks = shard()
     return np.array_split(np.arange(count), ranks)[rank]
 
@@ -67,6 +67,12 @@ def from_all(value: Value) -> list[Value]:
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
+
+
+def concatenated(batches: list[list[torch.Tensor]]) -> list[torch.Tensor]:
+    """Join the tensors that every rank made from each batch of its `own_rows`, in row order."""
+    everyones = [batch for rank in from_all(batches) for batch in rank]
+    return [torch.cat(column) for column in zip(*everyones, strict=True)]
 
 
 def from_first(value: Value) -> Value:
