@@ -38,16 +38,18 @@ class UnknownEncodingError(DataError):
     """An image may be sound, but its encoding or codec is not one that is read."""
 
 
-def decode(message: Any, kind: str, shape: Sequence[int], fields: Sequence[str] = ()) -> np.ndarray:
+def decode(
+    message: Any, kind: str, shape: Sequence[int], fields: Sequence[str] = (), range_limits: bool = False
+) -> np.ndarray:
     """Return the message as one reading of a view with this kind and row shape.
 
-    With `fields`: (C,) float32, NaN for a value that the message lacks or marks invalid.
-    Otherwise a laser scan as (D,) ranges, or an image resized to `shape`.
+    With `fields`: (C,) float64, NaN for a value that the message lacks or marks invalid.
+    Otherwise a laser scan as (D,) ranges (see `scan_ranges`), or an image resized to `shape`.
     """
     if fields:
-        return np.array([number(message, field) for field in fields], np.float32)
+        return np.array([number(message, field) for field in fields], np.float64)
     if kind == "vector":
-        return scan_ranges(message, shape[0])
+        return scan_ranges(message, shape[0], range_limits)
     pixels = image_pixels(message)
     if (image_kind(pixels) == "depth") != (kind == "depth"):
         raise DataError(f"The image is {image_kind(pixels)}, but the view is {kind}. Check the topic.")
@@ -86,10 +88,12 @@ def number(message: Any, field: str) -> float:
         raise DataError(f'The message has no number at "{field}". Check the topic\'s type.') from error
 
 
-def scan_ranges(message: Any, rays: int = SCAN_RAYS) -> np.ndarray:
-    """Return (rays,) metres at even angles, anticlockwise from straight ahead; 0 for no valid return.
+def scan_ranges(message: Any, rays: int = SCAN_RAYS, range_limits: bool = False) -> np.ndarray:
+    """Return (rays,) metres at even angles, anticlockwise from straight ahead.
 
-    Going by angle makes scans of any length comparable.
+    Going by angle makes scans of any length comparable. With `range_limits`, as ROS REP 117 defines them,
+    +inf (nothing in range) is the laser's longest range, -inf (too close) its shortest, and any other
+    invalid ray is NaN. Without, all of these are 0.
     """
     ranges, step = np.asarray(message.ranges, np.float32), float(message.angle_increment)
     if not len(ranges) or not step or not np.isfinite([step, message.angle_min]).all():
@@ -97,8 +101,12 @@ def scan_ranges(message: Any, rays: int = SCAN_RAYS) -> np.ndarray:
     turned = (np.arange(rays) * (2 * np.pi / rays) - message.angle_min) * np.sign(step)
     nearest = ((turned + abs(step) / 2) % (2 * np.pi) // abs(step)).astype(np.int64)
     found = ranges[np.minimum(nearest, len(ranges) - 1)]
-    inside = (found >= message.range_min) & (found <= message.range_max) & np.isfinite(found)
-    return np.where(inside & (nearest < len(ranges)), found, np.float32(0))
+    shortest, longest = np.float32(message.range_min), np.float32(message.range_max)
+    if range_limits:
+        # Before that standard, drivers wrote any finite value past the longest range for the same.
+        found = np.where(found == -np.inf, shortest, np.minimum(found, longest))
+    inside = (found >= shortest) & (found <= longest) & np.isfinite(found)
+    return np.where(inside & (nearest < len(ranges)), found, np.float32(np.nan if range_limits else 0))
 
 
 def image_pixels(message: Any) -> np.ndarray:

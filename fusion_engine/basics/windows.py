@@ -71,13 +71,24 @@ def series_row(
 
     stamps_ns: (N,) sorted, equal ones in their order of arrival. values: (N, C).
     Each step takes the nearest reading. Interpolating would damp vibration by an amount that depends
-    on the sensor's rate and phase, which a model could learn.
+    on the sensor's rate and phase, which a model could learn. A channel skips its own NaN or infinite
+    values, and is all NaN if it alone was silent.
     """
     first, past = np.searchsorted(stamps_ns, (start_ns, end_ns))
-    if first == past:
+    offsets, readings, length = stamps_ns[first:past] - start_ns, values[first:past], end_ns - start_ns
+    finite = np.isfinite(readings)
+    if finite.all():
+        return _evenly(offsets, readings, length, steps)
+    row = np.full((steps, readings.shape[1]), np.nan, readings.dtype)
+    for channel, kept in enumerate(finite.T):
+        if (found := _evenly(offsets[kept], readings[kept, channel, None], length, steps)) is not None:
+            row[:, channel] = found[:, 0]
+    return None if np.isnan(row).all() else row
+
+
+def _evenly(offsets: np.ndarray, readings: np.ndarray, length: int, steps: int) -> np.ndarray | None:
+    if not len(offsets):
         return None
-    length = end_ns - start_ns
-    offsets, readings = stamps_ns[first:past] - start_ns, values[first:past]
     times = _spread(offsets, length)
     longest_hole = max(times[0], length - times[-1], np.diff(times).max(initial=0))
     if longest_hole > length * max(_SILENT_SHARE, _SILENT_STEPS / steps):

@@ -4,7 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from fusion_engine.data.views import ViewSpec, Window
 
 
 class Reader(Component):
-    """Reads one family of files. The importer turns its plan into a store."""
+    """Reads one family of files. The importer turns its plan into a store.
+
+    format_1_options: the options under which it gives the values that a model of format 1 was trained on.
+    """
 
     kind: ClassVar[str] = "reader"
+    format_1_options: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     @abstractmethod

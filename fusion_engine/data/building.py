@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.data import layout
+from fusion_engine.data.account import Account, add_up, left_out_notes
 from fusion_engine.data.arrays import encode_labels
 from fusion_engine.data.chunks import RowWriter
 from fusion_engine.data.dataset import UNASSIGNED, UNLABELLED
@@ -93,6 +94,7 @@ class StoreBuilder:
         self.key: str | None = None
         self.notes: list[str] = []
         self.skipped: list[str] = []
+        self.account: Account = {}
         self.rows = 0
         positions = self._resume(resumable) or [() for _ in specs]
         arrays = layout.array_names([spec.name for spec in specs])
@@ -111,7 +113,7 @@ class StoreBuilder:
                     break
                 self._saved.append({name: saved[name] for name in saved.files if name != "state"})
             self.key, self.rows, positions = state["key"], state["rows"], state["positions"]
-            self.notes, self.skipped = state["notes"], state["skipped"]
+            self.notes, self.skipped, self.account = state["notes"], state["skipped"], state["account"]
         for file in reversed(files[len(self._saved) :]):
             file.unlink()
         if not self._saved:
@@ -121,6 +123,7 @@ class StoreBuilder:
     def append(self, rows: Rows, limit: int | None = None) -> None:
         """Add `rows`, or as many of them as bring the store to `limit`."""
         self.notes += [note for note in dict.fromkeys(rows.notes) if note not in self.notes]
+        add_up(self.account, rows.tallies)
         count = self._count(rows) if limit is None else min(self._count(rows), limit - self.rows)
         if count <= 0:
             return
@@ -165,7 +168,7 @@ class StoreBuilder:
             writer.flush()
         positions = [(writer.rows, writer.digest, writer.stray) for writer in self._writers.values()]
         state = {"key": key, "rows": self.rows, "positions": positions}
-        state |= {"notes": self.notes, "skipped": self.skipped}
+        state |= {"notes": self.notes, "skipped": self.skipped, "account": self.account}
         self._journal.mkdir(exist_ok=True)
         with (self._journal / "next").open("wb") as file:
             np.savez(file, allow_pickle=False, state=json.dumps(state), **self._gather())
@@ -207,14 +210,14 @@ class StoreBuilder:
         """Write the columns, and last of all the manifest. `classes` fixes their order, if not None."""
         self._gather()
         columns = self._columns(classes)
-        notes = [*info.get("notes", ()), *self.notes]
+        notes = [*info.get("notes", ()), *self.notes, *left_out_notes(self.account)]
         views = []
         for index, (name, writer) in enumerate(self._writers.items()):
             spec = writer.spec.model_dump(mode="json")
             views.append({"spec": spec, "array": writer.folder.name, "fingerprint": writer.finish()})
             columns[f"present/{writer.folder.name}"] = np.asarray(self._joined(f"present{index}"))
             if writer.stray:
-                notes.append(f'View "{name}": {writer.stray} rows with NaN or infinity are marked missing.')
+                notes.append(f'View "{name}": {writer.stray} rows have gaps: empty or infinite cells.')
         for group in ("views", "present"):
             layout.write_group(self._store / group)
         for name, column in columns.items():
@@ -223,6 +226,7 @@ class StoreBuilder:
         info = {"generated": False, "reader": None, **info, "notes": list(dict.fromkeys(notes))}
         info |= {
             "skipped": [*info.get("skipped", ()), *self.skipped],
+            "account": self.account or info.get("account", {}),
             "fingerprint": layout.digest([views, content]),
         }
         lengths = {name: len(column) for name, column in columns.items() if "/" not in name}

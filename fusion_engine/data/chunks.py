@@ -61,7 +61,7 @@ class RowWriter:
     """Appends a view's rows to its array, holding one shard in memory.
 
     digest: names the whole shards written so far. With `rows`, it is all that a resumed import needs.
-    stray: how many rows were masked for NaN or infinite cells among real values.
+    stray: how many rows have gaps: NaN or infinite cells among real values. Gaps are stored as NaN.
     """
 
     def __init__(self, folder: Path, spec: ViewSpec, rows: int = 0, digest: str = "", stray: int = 0) -> None:
@@ -89,7 +89,7 @@ class RowWriter:
                 piece = values[start : start + len(block)]
                 with np.errstate(over="ignore"):
                     np.copyto(block, piece.toarray() if sparse.issparse(piece) else piece)
-                self._mask_non_finite(block.reshape(len(block), -1), mask)
+                self._mark_gaps(block.reshape(len(block), -1), mask)
             block[~mask] = 0
             start += len(block)
             self.rows += len(block)
@@ -99,11 +99,11 @@ class RowWriter:
                 self.digest, self._filled = self._hash(), 0
         return present
 
-    def _mask_non_finite(self, block: np.ndarray, mask: np.ndarray) -> None:
-        if block.dtype.kind == "f":
-            unusable = mask & ~np.isfinite(block).all(1)
-            self.stray += int((~np.isnan(block[unusable]).all(1)).sum())
-            mask[unusable] = False
+    def _mark_gaps(self, block: np.ndarray, mask: np.ndarray) -> None:
+        if block.dtype.kind == "f" and (gaps := ~np.isfinite(block)).any():
+            block[gaps] = np.nan
+            mask &= ~gaps.all(1)
+            self.stray += int((mask & gaps.any(1)).sum())
 
     def _hash(self) -> str:
         digest = hashlib.sha256(f"{self.digest} {self.spec.shape} {self.spec.dtype}".encode())

@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.account import add_up
 from fusion_engine.data.building import StoreBuilder, workshop
 from fusion_engine.data.chunks import row_bytes
 from fusion_engine.data.dataset import Dataset
@@ -84,6 +85,7 @@ def import_plan(
             raise DataError(" ".join(["The source gave no samples.", *causes]))
         if builder.rows == limit:
             builder.notes.append(f"The import was limited to the first {limit} samples.")
+        add_up(builder.account, plan.tallies)
         facts = {"generated": plan.generated, "notes": plan.notes, "skipped": plan.skipped}
         builder.finish(plan.classes, {**info, **facts, "source_key": source_key})
     progress(task, total, total)

@@ -1,11 +1,13 @@
 """What a reader hands to the importer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fusion_engine.data.account import Tally
 from fusion_engine.data.views import ViewSpec
 
 # A good size for the pieces that a part gives.
@@ -17,11 +19,12 @@ class Rows:
     """Some consecutive samples. Every array has one entry for each.
 
     views: name to values (an array or sparse matrix); a view left out is missing in all these rows.
-    present: name to mask, for a view with missing rows. The importer also masks and counts rows
-        with NaN or infinite cells.
+    present: name to mask, for a view with missing rows. So is a row that is all NaN. Any other NaN or
+        infinite cell is a gap.
     labels: numbers or text; None or NaN for an unlabelled row.
     sequence, stamp_ns, group, split, ids: as in `Dataset`.
-    notes: what the user should know about these rows, such as readings that were left out.
+    notes: what the user should know about these rows, such as readings that were out of order.
+    tallies: what became of the source's rows or columns, where only loading tells.
     """
 
     views: dict[str, Any]
@@ -33,6 +36,7 @@ class Rows:
     split: np.ndarray | None = None
     ids: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    tallies: tuple[Tally, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class Plan:
     skipped: one line for each sample or recording that is left out, with the reason.
     settings: options that the reader worked out from the data. The store records them, so that new
         data can be read in the same way.
+    used_files: each file that is read, to its role; None if the reader doesn't say.
+    unused_files: each file that is passed over, to the reason. The importer lists those in neither.
+    tallies: what became of the variables, topics, columns and rows inside the files.
     """
 
     views: list[ViewSpec]
@@ -70,3 +77,6 @@ class Plan:
     generated: bool = False
     skipped: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
+    used_files: Mapping[Path, str] | None = None
+    unused_files: Mapping[Path, str] = field(default_factory=dict)
+    tallies: tuple[Tally, ...] = ()

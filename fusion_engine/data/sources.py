@@ -106,6 +106,7 @@ def join_plans(plans: dict[Path, Plan]) -> Plan:
         generated=any(plan.generated for plan in plans.values()),
         skipped=tuple(entry for plan in plans.values() for entry in plan.skipped),
         settings=next(iter(plans.values())).settings,
+        tallies=tuple(tally for plan in plans.values() for tally in plan.tallies),
     )
 
 

@@ -17,11 +17,14 @@ from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALI
 class Folds:
     """The rows that each fold holds out. If they had to cut through sequences or groups, there is a note,
     and `episodes` counts the stretches of one class in one unit: rows inside one say much the same.
+
+    beside: for each fold, rows that share readings with those held out, so that it must not train on them.
     """
 
     held_out: list[np.ndarray]
     note: str | None = None
     episodes: int | None = None
+    beside: list[np.ndarray] | None = None
 
 
 def assign_test(data: Dataset, test: float | Sequence[Any], seed: int) -> Dataset:

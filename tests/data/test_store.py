@@ -81,12 +81,13 @@ def test_labels_keep_their_type(tmp_path, labels):
     assert (found, list(map(type, found))) == (labels, list(map(type, labels)))
 
 
-def test_missing_rows_are_masked_and_stray_cells_counted(tmp_path):
+def test_missing_rows_are_masked_and_stray_cells_are_gaps(tmp_path):
     values = np.array([[1, 2], [np.nan, np.nan], [np.nan, 3], [np.inf, 4]])
     with pytest.warns(FusionWarning, match='"a": 2 rows'):
         store = write_store(tmp_path / "s", {"a": values, "b": sparse.eye_array(4)})
-    assert store.present.tolist() == [[True, False, False, False], [True] * 4]
-    assert np.isfinite(zarr.open(tmp_path / "s")["views/a"][:]).all()
+    assert store.present.tolist() == [[True, False, True, True], [True] * 4]
+    stored = zarr.open(tmp_path / "s")["views/a"][:]
+    np.testing.assert_array_equal(stored, [[1, 2], [0, 0], [np.nan, 3], [np.nan, 4]])
     np.testing.assert_array_equal(store.views["b"], np.eye(4))
 
 

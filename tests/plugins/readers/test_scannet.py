@@ -91,7 +91,6 @@ def test_a_lost_pose_is_missing_and_its_images_stay(scan, read):
     store = read(scan("scene0001_00", count=3, lost=[1]), every=1, size=8, pose=True)
     assert store.present.tolist() == [[True] * 3, [True] * 3, [True, False, True]]
     assert store.views["pose"].read(np.arange(3))[:, 0].tolist() == [0, 0, 2]
-    assert any('"pose": 1 rows' in note for note in store.info["notes"])
 
 
 def test_types_spaces_and_the_official_split(scan, tmp_path, read):

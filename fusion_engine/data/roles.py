@@ -1,0 +1,148 @@
+"""What a column's values say about its part, whatever it is called. Readers and `fit` both ask here."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+# Fewer values than this show no pattern.
+_FEWEST = 10
+_ROWS_IN_A_LOOK = 2000
+# Seconds from 1970 to 2000 and to 2038.
+_ERA_S = (9.5e8, 2.15e9)
+_NAMED_FOR_TIME = re.compile(r"time|date|stamp|epoch|clock|elapsed|created|_at$", re.IGNORECASE)
+
+
+def tells_order(values: np.ndarray, name: str = "") -> bool:
+    """Whether a column is a clock or a counter, which would give away the labels of a sorted table.
+
+    A table that is sorted by a measurement rises too, but in steps that grow towards its ends.
+    """
+    values = values[np.isfinite(values)].astype(np.float64, copy=False)
+    if len(values) < _FEWEST:
+        return False
+    start = values[:_ROWS_IN_A_LOOK]
+    is_whole = bool((start == np.rint(start)).all())
+    is_named = bool(_NAMED_FOR_TIME.search(name))
+    dated = is_epoch(start)
+    if dated and (is_named or is_whole) and 2 * len(np.unique(start)) > len(start) and np.ptp(start) > 1000:
+        return True
+    # Row numbers stay dense and distinct when rows are shuffled, or some are deleted.
+    if is_whole and len(values) >= 3 * _FEWEST and np.ptp(values) < 1.5 * len(values):
+        distinct = len(np.unique(values))
+        if distinct >= 0.95 * len(values):
+            return True
+    signs = np.sign(np.diff(start))
+    if not signs.any() or abs(signs.sum()) < 0.8 * np.count_nonzero(signs):
+        return False
+    steps = np.diff(values) * np.sign(signs.sum())
+    usual = np.median(steps)
+    if usual > 0 and np.mean(np.abs(steps - usual) <= 0.1 * usual) >= 0.9:
+        return True
+    if np.mean(steps < 0) > 0.01:
+        return False
+    if dated or is_named:
+        return np.count_nonzero(steps) >= _FEWEST - 1
+    if np.mean(steps > 0) < 0.9 or len(steps) < 3 * _FEWEST:
+        return False
+    steps = steps.clip(0, 5 * usual)
+    paces = [stretch.mean() for stretch in np.array_split(steps, min(10, len(steps) // _FEWEST))]
+    # Sorted random numbers step as unevenly as anything can; a clock with jitter is steadier.
+    return bool(max(paces) < 2.2 * min(paces) and (is_whole or steps.std() < 0.75 * steps.mean()))
+
+
+def is_epoch(values: np.ndarray) -> bool:
+    """Whether all are times of our era, in seconds or in a thousandth, millionth or billionth of one."""
+    return any(
+        _ERA_S[0] * unit < values.min() <= values.max() < _ERA_S[1] * unit for unit in (1, 1e3, 1e6, 1e9)
+    )
+
+
+def label_copies(columns: Mapping[str, np.ndarray], targets: np.ndarray) -> list[str]:
+    """Return the columns that spell the label anew: with one value for each class, or together one-hot.
+
+    targets: (N,) each row's class as a number, negative for none. A sensor that merely predicts the label
+    has several values in a class, or one value in several.
+    """
+    known = np.flatnonzero(targets >= 0)
+    classes, firsts, codes = np.unique(targets[known], return_index=True, return_inverse=True)
+    if len(classes) < 2 or len(known) < max(_FEWEST, 2 * len(classes)):
+        return []
+    copies: list[str] = []
+    marks: dict[int, list[str]] = {}
+    for name, values in columns.items():
+        by_class = values[known[firsts]]
+        if not all(
+            _agree(values[known[rows]], by_class[codes[rows]]) for rows in (slice(0, None, 97), slice(None))
+        ):
+            continue
+        if len(np.unique(by_class)) == len(classes):
+            copies.append(name)
+        elif np.isin(by_class, (0, 1)).all() and by_class.sum() == 1:
+            marks.setdefault(int(by_class.argmax()), []).append(name)
+    # One-hot coding often leaves out the first class.
+    if len(marks) >= len(classes) - 1:
+        copies += [name for names in marks.values() for name in names]
+    return copies
+
+
+def _agree(values: np.ndarray, expected: np.ndarray) -> bool:
+    return bool(((values == expected) | (values != values)).all())
+
+
+def find_sentinels(columns: Mapping[str, np.ndarray]) -> dict[str, list[float]]:
+    """Return, for each column that has any, the values that a logger wrote where it had no reading.
+
+    A sentinel is repeated, in this column or across these, and lies far outside the column's other values.
+    Zero is never one. Nor is a saturated value, since others come close to it.
+    """
+    found = {name: _far_ends(values) for name, values in columns.items()}
+    counts: dict[float, int] = {}
+    for ends in found.values():
+        for value, count in ends.items():
+            counts[value] = counts.get(value, 0) + count
+    repeated = {
+        name: sorted(value for value in ends if counts[value] >= (2 if _is_customary(value) else 3))
+        for name, ends in found.items()
+    }
+    return {name: values for name, values in repeated.items() if values}
+
+
+def _far_ends(values: np.ndarray) -> dict[float, int]:
+    """Return the lowest or highest value, or both, with its count, if it lies apart from the rest."""
+    values = values[np.isfinite(values)]
+    if len(values) < _FEWEST:
+        return {}
+    ends = float(values.min()), float(values.max())
+    between = values[(values != ends[0]) & (values != ends[1])]
+    if not len(between):
+        return {}
+    inner = float(between.min()), float(between.max())
+    for far in (ends, ends[:1], ends[1:]):
+        rest = [*inner, *(end for end in ends if end not in far)]
+        low, high = min(rest), max(rest)
+        if low == high or not all(end and max(low - end, end - high) > 3 * (high - low) for end in far):
+            continue
+        counts = {end: int(np.count_nonzero(values == end)) for end in far}
+        # A setting that a machine often runs at, or one of a few, is a real value.
+        is_rare = 5 * sum(counts.values()) <= len(values) and len(np.unique(between[:5000])) >= _FEWEST
+        return {end: count for end, count in counts.items() if is_rare or _is_customary(end)}
+    return {}
+
+
+def _is_customary(value: float) -> bool:
+    """Whether it is all nines, the end of an integer type's range, or vast."""
+    size = abs(value)
+    is_nines = size >= 99 and not f"{size:.6g}".split("e")[0].strip("9.")
+    return is_nines or size >= 1e30 or any(0 <= 2**bits - size <= 1 for bits in (15, 16, 31, 32))
+
+
+def needs_float64(values: np.ndarray) -> np.ndarray:
+    """Return for each column of (N, ...) values whether it varies too little, for its level, for float32."""
+    if values.dtype.itemsize < 4 or values.dtype == np.float32 or not len(values):
+        return np.zeros(values.shape[1:], bool)
+    some = np.ma.masked_invalid(values[:: len(values) // _ROWS_IN_A_LOOK + 1].astype(np.float64))
+    with np.errstate(over="ignore", invalid="ignore"):
+        lost = np.abs(some - some.astype(np.float32)).max(0)
+        spread = some.std(0)
+        return np.ma.filled((lost > 0.01 * spread) & (spread > 1e-13 * np.abs(some).max(0)), False)
