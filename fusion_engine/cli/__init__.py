@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from fusion_engine.basics.errors import FusionError, FusionWarning
+from fusion_engine.basics.errors import AmbiguousError, FusionError, FusionWarning
 from fusion_engine.cli import console
 from fusion_engine.cli.app import app as _app
 
 MISTAKE = 2
+# Their --set takes the options of a reader. That of the other commands takes the keys of a pipeline.
+_IMPORTING = ("import", "inspect")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,6 +29,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _app(arguments, prog_name="fusion-engine")
         except SystemExit as stop:
             return int(stop.code or 0)
+        except AmbiguousError as error:
+            command = (sys.argv[1:] if arguments is None else arguments)[0]
+            console.note(f"Error: {error.advice('' if command in _IMPORTING else 'data.reader.')}")
+            return MISTAKE
         except FusionError as error:
             console.note(f"Error: {error}")
             return MISTAKE

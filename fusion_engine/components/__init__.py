@@ -1,5 +1,6 @@
-"""Everything that a plugin needs: the six interfaces, the hook, and the registry."""
+"""Everything that a plugin needs: the six interfaces, what they take and give, the hook and the registry."""
 
+from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.components.base import Component
 from fusion_engine.components.encoder import Encoder, EncoderModule
 from fusion_engine.components.evidence import Divergence, Head, Rule
@@ -7,21 +8,36 @@ from fusion_engine.components.filter import Filter, FilterModule
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import KINDS, create, hookimpl, register, registry
 from fusion_engine.components.timeline import Timeline
+from fusion_engine.data.account import SAMPLE, Tally
+from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.sources import files_under, signature
+from fusion_engine.data.views import ViewSpec, Window
 
 __all__ = [
     "KINDS",
+    "SAMPLE",
+    "AmbiguousError",
     "Component",
+    "DataError",
     "Divergence",
     "Encoder",
     "EncoderModule",
     "Filter",
     "FilterModule",
     "Head",
+    "Part",
+    "Plan",
     "Reader",
+    "Rows",
     "Rule",
+    "Tally",
     "Timeline",
+    "ViewSpec",
+    "Window",
     "create",
+    "files_under",
     "hookimpl",
     "register",
     "registry",
+    "signature",
 ]

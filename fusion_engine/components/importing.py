@@ -1,11 +1,11 @@
-"""From what a user names to an opened store: choosing the readers, importing, and reusing imports."""
+"""From what a user names to an opened store: planning, importing, and reusing imports."""
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,24 @@ from filelock import FileLock
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.components.assigning import ReaderChoice, assign_readers, choose_reader, takes
 from fusion_engine.components.reader import Reader
-from fusion_engine.components.registry import create, registry
+from fusion_engine.components.registry import registry
+from fusion_engine.components.unpacking import unpack_sources, unpacked
 from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.importer import import_plan
+from fusion_engine.data.joining import failing_plan, join_plans, plan_each, with_failures
 from fusion_engine.data.layout import FORMAT_VERSION, digest, is_store
 from fusion_engine.data.plan import Plan
-from fusion_engine.data.sources import files_under, is_shown, join_plans, natural_order, signature
+from fusion_engine.data.sources import entries_under, is_empty, reworded, signature
 from fusion_engine.data.store import open_store, plan_of, require_every_shard
+from fusion_engine.data.tallying import with_every_file
 from fusion_engine.data.views import Window
 
+__all__ = ["ReaderChoice", "Source", "choose_reader", "import_data", "open_data", "takes", "unpacked"]
+
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-# A reader, its name, or its settings. Without a name, the data's form chooses it.
-ReaderChoice = Reader | str | Mapping[str, Any] | None
 
 
 def open_data(
@@ -47,7 +51,7 @@ def open_data(
     if len(paths) == 1 and is_store(paths[0]) and limit is None:
         return open_store(paths[0])
     folder = (cache_folder(cache).expanduser() / "imports").resolve()
-    job = _Import(paths, reader, window, folder)
+    job = _Import(paths, reader, window, folder, cache)
     store = folder / f"{paths[0].stem[:40]}-{digest([job.info, limit, skip_bad])[:16]}.zarr"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,32 +86,6 @@ def import_data(
     )
 
 
-def choose_reader(paths: Path | Sequence[Path], reader: ReaderChoice = None) -> Reader | None:
-    """Return the reader that was named, else the surest of those that recognise all `paths`, else None."""
-    if isinstance(reader, Reader):
-        return reader
-    options = {"name": reader} if isinstance(reader, str) else dict(reader or {})
-    name = options.pop("name", None)
-    if name is None:
-        scores = {
-            name: min(
-                _score(entry.component, path) for path in ([paths] if isinstance(paths, Path) else paths)
-            )
-            for name, entry in registry().entries["reader"].items()
-        }
-        name = max(scores, key=scores.__getitem__, default=None)
-        if name is None or scores[name] <= 0:
-            return None
-    return create("reader", name, **options)
-
-
-def _score(reader: Any, path: Path) -> float:
-    try:
-        return reader.recognises(path)
-    except OSError as error:
-        raise DataError(f"{error.filename or path} can't be read: {error.strerror}.") from error
-
-
 def _paths(source: Source) -> list[Path]:
     given = [source] if isinstance(source, str | os.PathLike) else list(source)
     # Links keep their own names, since a file's name and folder may be its label.
@@ -125,14 +103,19 @@ def _paths(source: Source) -> list[Path]:
 class _Import:
     """Some sources with their readers. A store among them has none. Files under `output` are ignored."""
 
-    def __init__(self, paths: list[Path], choice: ReaderChoice, window: Window | None, output: Path) -> None:
-        self.window = window
-        self.readers: dict[Path, Reader | None] = {}
-        self.notes: list[str] = []
-        if len(paths) > 1 and not any(map(is_store, paths)):
-            choice = choose_reader(paths, choice) or choice
-        for path in paths:
-            self._assign(path, choice, output)
+    def __init__(
+        self,
+        paths: list[Path],
+        choice: ReaderChoice,
+        window: Window | None,
+        output: Path,
+        cache: str | Path | None = None,
+    ) -> None:
+        self.window, self.sources = window, unpack_sources(paths, cache)
+        self._ignored = (f"{output}{os.sep}", f"{cache_folder(cache).expanduser().absolute()}{os.sep}")
+        self._listings: dict[Path, list[Path]] = {}
+        with self._in_users_terms():
+            self.readers = assign_readers(self.sources.paths, choice)
         used = [reader for reader in self.readers.values() if reader]
         settings = list(
             {digest(found): found for found in (reader.as_settings() for reader in used)}.values()
@@ -146,56 +129,65 @@ class _Import:
         inputs = [
             place
             for path, reader in self.readers.items()
-            for place in (reader.inputs(path) if reader else [path / "zarr.json"])
+            for place in (
+                reader.inputs(path) if reader else [path / name for name in ("zarr.json", ".zattrs")]
+            )
         ]
-        files = (file for place in inputs for file in files_under(place) if not file.is_relative_to(output))
+        # The account names every file, so one that is only added makes an import stale too.
+        names = [str(file) for path in self.sources.paths for file in self._listing(path)]
         code = sorted(map(_revision, {type(reader) for reader in used}))
-        self.source_key = signature(files, FORMAT_VERSION, code)
+        files = sorted({file for place in inputs for file in self._listing(place)}, key=str)
+        zips = [*self.sources.passed_over, *self.sources.failed]
+        self.source_key = signature(files, FORMAT_VERSION, code, names, zips)
 
-    def _assign(self, path: Path, choice: ReaderChoice, output: Path) -> None:
-        if is_store(path):
-            self.readers[path] = None
-            return
-        reader = choose_reader(path, choice)
-        if reader and (path.is_file() or _score(reader, path) > 0):
-            self.readers[path] = reader
-            return
-        members = [item for item in path.iterdir() if is_shown(item.name)] if path.is_dir() else []
-        found: dict[Path, Reader | None] = {}
-        passed_over = []
-        for member in sorted(set(members) - {output}, key=natural_order):
-            candidate = choose_reader(member, choice) if member.is_file() else None
-            if candidate and _score(candidate, member) > 0:
-                found[member] = candidate
-            else:
-                passed_over.append(member.name)
-        if not (found or reader):
-            raise DataError(_unrecognised(path))
-        self.readers.update(found or {path: reader})
-        if found and passed_over:
-            self.notes.append(f"Not read in {path}: {', '.join(passed_over)}.")
+    def _listing(self, path: Path) -> list[Path]:
+        if path not in self._listings:
+            ignored = tuple(place for place in self._ignored if not str(path).startswith(place))
+            found = entries_under(path)
+            self._listings[path] = [f for f in found if f == path or not f"{f}{os.sep}".startswith(ignored)]
+        return self._listings[path]
+
+    @contextmanager
+    def _in_users_terms(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            if self.sources.mirror is None:
+                raise
+            raise reworded(error, self.sources.in_users_terms) from error
+
+    def _plan_with(self, reader: Reader | None, paths: list[Path]) -> Plan:
+        if reader is None:
+            return replace(plan_of(open_store(paths[0]), str(paths[0])), used_files={paths[0]: "store"})
+        links = {key: self.sources.mirrored(value) for key, value in reader if isinstance(value, Path)}
+        plan = reader.model_copy(update=links).plan_all(paths, self.window)
+        files = (file for path in paths for file in self._listing(path))
+        return with_every_file(plan, files, f'the reader "{reader.name}"')
 
     def _plan(self) -> Plan:
-        plans = {path: plan_of(open_store(path), str(path)) for path, by in self.readers.items() if not by}
-        pending = {path: reader for path, reader in self.readers.items() if reader}
-        while pending:
-            first, reader = next(iter(pending.items()))
-            alike = [path for path, other in pending.items() if other == reader]
-            pending = {path: other for path, other in pending.items() if other != reader}
-            try:
-                plans[first] = reader.plan_all(alike, self.window)
-            except OSError as error:
-                raise DataError(
-                    f"{error.filename or first} can't be read: {error.strerror or error}."
-                ) from error
-        plan = join_plans({path: plans[path] for path in self.readers if path in plans})
-        return replace(plan, notes=(*self.notes, *plan.notes))
+        alike: dict[Any, list[Path]] = {}
+        for path, reader in self.readers.items():
+            alike.setdefault(reader.name if reader else path, []).append(path)
+        planners = {
+            paths[0]: partial(self._plan_with, self.readers[paths[0]], paths) for paths in alike.values()
+        }
+        plan = join_plans(plan_each(planners))
+        plan = with_failures(plan, [failing_plan(*failure) for failure in self.sources.failed.items()])
+        used = {**dict.fromkeys(self.sources.opened, "unpacked"), **(plan.used_files or {})}
+        unused = {**self.sources.passed_over, **plan.unused_files}
+        for file in (file for path in self.sources.paths for file in self._listing(path)):
+            if file not in used and file not in unused:
+                unused[file] = "empty" if is_empty(file) else "no reader takes it"
+        return replace(plan, used_files=used, unused_files=unused)
 
     def run(self, store: str | Path, **options: Any) -> Dataset:
-        plan, info = self._plan(), dict(self.info)
-        if isinstance(info["reader"], dict):
-            info["reader"] = {**info["reader"], **plan.settings}
-        return import_plan(plan, store, info=info, source_key=self.source_key, **options)
+        root = os.path.commonpath([p if self._listing(p) != [p] else p.parent for p in self.sources.paths])
+        with self._in_users_terms():
+            plan, info = self._plan(), dict(self.info)
+            if isinstance(info["reader"], dict):
+                info["reader"] = {**info["reader"], **plan.settings}
+            options |= {"root": Path(root), "reword": self.sources.in_users_terms}
+            return import_plan(plan, store, info=info, source_key=self.source_key, **options)
 
 
 def _revision(reader: type[Reader]) -> str:
@@ -207,18 +199,3 @@ def _revision(reader: type[Reader]) -> str:
         modules = sorted(file.parent.glob("*.py")) if file.with_name("__init__.py").exists() else [file]
         code = b"".join(map(Path.read_bytes, modules))
     return digest([reader.name, entry and entry.version, code.hex()])
-
-
-def _unrecognised(path: Path) -> str:
-    endings = {file.suffix.lower() for file in islice(files_under(path), 1000)}
-    if not endings:
-        return f"{path} holds no files. Check the path."
-    if endings & {".xlsx", ".xls", ".ods"}:
-        fix = "Save each sheet as CSV."
-    elif endings <= {".txt", ".dat", ".log"}:
-        fix = "A table in text needs a name that ends in .csv or .tsv."
-    elif endings & {".zip", ".tar", ".tgz", ".7z"}:
-        fix = "Unpack the archive first."
-    else:
-        fix = f"The readers are: {', '.join(sorted(registry().entries['reader']))}."
-    return f"{path} is in no format that a reader recognises. {fix}"

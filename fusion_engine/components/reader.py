@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components.base import Component
+from fusion_engine.data.joining import join_plans, plan_each
 from fusion_engine.data.plan import Plan
-from fusion_engine.data.sources import join_plans
 from fusion_engine.data.views import ViewSpec, Window
 
 
@@ -29,13 +30,18 @@ class Reader(Component):
     def recognises(cls, path: Path) -> float:
         """Return how surely `path` is in this format, from 0 to 1, after a quick look."""
 
+    @classmethod
+    def attaches(cls, path: Path) -> bool:
+        """Return whether `plan_all` takes `path` beside sources that it recognises, as it may their index."""
+        return False
+
     @abstractmethod
     def plan(self, path: Path, window: Window | None = None) -> Plan:
         """Return the views and parts at `path`. `window` cuts timed readings into rows."""
 
     def plan_all(self, paths: Sequence[Path], window: Window | None = None) -> Plan:
         """Return one plan for several sources. By default their views are matched by name."""
-        return join_plans({path: self.plan(path, window) for path in paths})
+        return join_plans(plan_each({path: partial(self.plan, path, window) for path in paths}))
 
     def inputs(self, path: Path) -> list[Path]:
         """Return the files and folders that an import of `path` depends on, so that it's redone in time.

@@ -6,7 +6,9 @@ from typing import Any, Literal, get_args
 
 from fusion_engine.basics.errors import PluginError, listed
 
-Unit = Literal["file", "variable", "topic", "column", "row"]
+Unit = Literal["file", "variable", "topic", "column", "row", "sample"]
+# The role of a row that is one sample. The importer checks that it was given as many.
+SAMPLE = "sample"
 # Their names, or for things without names their number.
 Items = Sequence[str] | int
 # A store's account: unit to its `total`, `used` and `left_out`. Those two map a role or reason to the
@@ -42,6 +44,8 @@ def add_up(account: Account, tallies: Iterable[Tally]) -> Account:
                 f"{tally.place} has {tally.total:,} {tally.unit}s, but its reader used {used:,} and left out "
                 f"{left_out:,}. Nothing was imported, since data would be lost. This is the reader's fault."
             )
+        if not tally.total:
+            continue
         sums = account.setdefault(tally.unit, {"total": 0, "used": {}, "left_out": {}})
         sums["total"] += int(tally.total)
         for side, groups in sides.items():
@@ -58,11 +62,19 @@ def left_out_notes(account: Account) -> list[str]:
     """Return a sentence for each reason for which something was left out."""
     return [
         f"Left out ({reason}): "
-        + (listed(entry["names"], 60) or f"{entry['count']:,} {unit}{'s' * (entry['count'] != 1)}")
+        + (some_names(entry, 60) or f"{entry['count']:,} {unit}{'s' * (entry['count'] != 1)}")
         + "."
         for unit in get_args(Unit)
         for reason, entry in account.get(unit, {}).get("left_out", {}).items()
     ]
+
+
+def some_names(entry: Mapping[str, Any], most: int) -> str:
+    """Return the first names that the account holds for a role or a reason."""
+    names = entry["names"]
+    if len(names) in _MOST_NAMES.values() and entry["count"] > len(names):
+        return f"{', '.join(names[:most])} and more"
+    return listed(names, most)
 
 
 def _count(items: Items) -> int:

@@ -120,19 +120,17 @@ class StoreBuilder:
             shutil.rmtree(self._store, ignore_errors=True)
         return positions
 
-    def append(self, rows: Rows, limit: int | None = None) -> None:
-        """Add `rows`, or as many of them as bring the store to `limit`."""
+    def append(self, rows: Rows) -> None:
         self.notes += [note for note in dict.fromkeys(rows.notes) if note not in self.notes]
         add_up(self.account, rows.tallies)
-        count = self._count(rows) if limit is None else min(self._count(rows), limit - self.rows)
-        if count <= 0:
+        if not (count := self._count(rows)):
             return
         for index, (name, writer) in enumerate(self._writers.items()):
-            present = rows.present.get(name, np.ones(count, bool))[:count] & (name in rows.views)
+            present = rows.present.get(name, np.ones(count, bool)) & (name in rows.views)
             self._fresh[f"present{index}"].append(writer.append(rows.views.get(name), present))
         for name in (*_FILLS, "labels"):
             if (column := getattr(rows, name)) is not None:
-                column = np.asarray(column)[:count]
+                column = np.asarray(column)
                 given = np.arange(self.rows, self.rows + count)
                 if name == "labels":
                     classes, targets = encode_labels(column)
@@ -142,10 +140,18 @@ class StoreBuilder:
                     self._fresh[f"{name}_rows"].append(given)
         self.rows += count
 
+    def end_part(self, outcome: int) -> None:
+        """Remember a number for the part that was just added, or left out."""
+        self._fresh["outcomes"].append(np.array([outcome]))
+
+    def outcomes(self) -> list[int]:
+        earlier = [saved["outcomes"] for saved in self._saved if "outcomes" in saved]
+        return [
+            outcome for piece in (*earlier, *self._fresh.get("outcomes", ())) for outcome in piece.tolist()
+        ]
+
     def _count(self, rows: Rows) -> int:
-        lengths = {
-            name: len(column) for name in (*_FILLS, "labels") if (column := getattr(rows, name)) is not None
-        }
+        lengths = {name: len(column) for name, column in rows.columns.items()}
         lengths |= {f'the mask of "{name}"': len(mask) for name, mask in rows.present.items()}
         for name, values in rows.views.items():
             if name not in self._writers:

@@ -1,11 +1,12 @@
 """What a store or a run folder holds, as JSON values."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.dataset import TEST, TRAIN, UNLABELLED, VALIDATION, Dataset
 from fusion_engine.data.store import is_store, open_store
@@ -13,8 +14,12 @@ from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import RunFolder, is_run, read_json
 
 
-def describe(path: Path, cache: Path | None = None, progress: Progress = silent) -> dict[str, Any]:
-    """Describe a run folder or a store. Anything else is first imported into the cache."""
+def describe(
+    path: Path, cache: Path | None = None, progress: Progress = silent, sets: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Describe a run folder or a store. Anything else is first imported into the cache, as `sets` say."""
+    if sets and (is_run(path) or is_store(path)):
+        raise SettingsError(f"--set tells how to read files, but {path} is read already. Leave it out.")
     if is_run(path):
         metrics = path / "metrics.json"
         return {
@@ -34,8 +39,13 @@ def describe(path: Path, cache: Path | None = None, progress: Progress = silent)
         return describe_data(open_store(path))
     # Only an import needs the plugins, and with them torch.
     from fusion_engine.components.importing import open_data
+    from fusion_engine.pipeline.loading import import_settings, overrides_from
 
-    return describe_data(open_data(path, cache=cache, progress=progress)) | {"path": str(path)}
+    reader, how = import_settings(overrides_from(sets))
+    data = open_data(
+        path, reader, how.window, cache=cache, limit=how.limit, skip_bad=how.skip_bad, progress=progress
+    )
+    return describe_data(data) | {"path": str(path)}
 
 
 def describe_data(data: Dataset) -> dict[str, Any]:
@@ -63,4 +73,5 @@ def describe_data(data: Dataset) -> dict[str, Any]:
             key: data.info.get(key)
             for key in ("path", "reader", "generated", "notes", "skipped", "fingerprint")
         },
+        "account": data.info.get("account") or None,
     }

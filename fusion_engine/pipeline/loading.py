@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from ruamel.yaml import YAML
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
-from fusion_engine.components.importing import choose_reader
+from fusion_engine.components.assigning import reader_kinds
+from fusion_engine.components.unpacking import unpack_sources
 from fusion_engine.data.options import Options
 from fusion_engine.pipeline.document import Document, Location, Origin, parse_yaml, read_document
 from fusion_engine.settings.pipeline import TASKS, DataSettings, Pipeline
@@ -77,7 +78,8 @@ def import_settings(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], DataS
     document = Document({}, {(): Origin("--set", Path())})
     for key, value in overrides.items():
         location = tuple(key.removeprefix("data.").split("."))
-        if location[0] not in ("reader", "window", "limit", "skip_bad"):
+        # Only the readers of recordings know the window "none".
+        if location[0] not in ("reader", "window", "limit", "skip_bad") or (key, value) == ("window", "none"):
             location = ("reader", *location)
         document.set(location, value, Origin(f"--set {key}", Path()))
     reader = document.values.pop("reader", None) or {}
@@ -159,10 +161,14 @@ def _name_components(schema: type[Options], document: Document) -> None:
     options, source = document.get(_READER), document.get(_DATA_PATH)
     if isinstance(options, dict) and "name" not in options and source:
         named = source if isinstance(source, list) else [source]
-        if reader := choose_reader(
-            [_absolute(Path(str(path)), document.origin(_DATA_PATH)) for path in named]
-        ):
-            document.set((*_READER, "name"), reader.name, document.origin(_READER))
+        paths = [_absolute(Path(str(path)), document.origin(_DATA_PATH)) for path in named]
+        for path in paths:
+            if not path.exists():
+                raise DataError(f"{path} does not exist. Check data.path, or --data.")
+        kinds = [kind for kind in reader_kinds(unpack_sources(paths).paths).values() if kind]
+        if kinds:
+            fitting = max(kinds, key=lambda kind: len(options.keys() & kind.model_fields))
+            document.set((*_READER, "name"), fitting.name, document.origin(_READER))
 
 
 def _absolute(path: Path, origin: Origin) -> Path:

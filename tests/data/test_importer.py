@@ -11,10 +11,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from filelock import FileLock
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fusion_engine import open_store
-from fusion_engine.basics.errors import DataError, SettingsError
-from fusion_engine.data import chunks, importer
+from fusion_engine.basics.errors import AmbiguousError, DataError, PluginError, SettingsError
+from fusion_engine.data import chunks, decoding, importer
+from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.dataset import TEST, UNASSIGNED
 from fusion_engine.data.importer import import_plan
 from fusion_engine.data.plan import Part, Plan, Rows
@@ -88,14 +91,95 @@ def test_nothing_readable_is_an_error_with_the_cause(tmp_path):
         import_plan(files(failures=dict.fromkeys(range(6), DataError("Cut."))), tmp_path / "s", skip_bad=True)
 
 
-def test_a_limit_keeps_the_first_rows_and_ignores_later_faults(tmp_path):
-    loaded = []
-    store = import_plan(files(loaded, {2: DataError("Cut.")}), tmp_path / "s", limit=4, workers=1)
-    np.testing.assert_array_equal(store.views["x"], VALUES[:4])
-    assert "first 4 samples" in store.info["notes"][-1]
-    assert 5 not in loaded
+def numbered(sizes, planned=None, loaded=None, bad=()):
+    """Parts whose rows hold their own numbers, in pieces of seven."""
+    starts = np.cumsum([0, *sizes])
+
+    def load(part):
+        if loaded is not None:
+            loaded.add(part)
+        if part in bad:
+            raise DataError("Cut.")
+        for start in range(starts[part], starts[part + 1], 7):
+            numbers = np.arange(start, min(start + 7, starts[part + 1]))
+            yield Rows({"x": np.stack([numbers, -numbers], 1).astype("f4")}, ids=numbers)
+
+    return Plan([SPEC], [Part(f"file{n}", rows, partial(load, n)) for n, rows in enumerate(planned or sizes)])
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.integers(1, 60))
+def test_a_limit_keeps_one_sample_of_each_stretch_and_accounts_for_the_rest(tmp_path_factory, sizes, limit):
+    loaded, total = set(), sum(sizes)
+    store = import_plan(numbered(sizes, loaded=loaded), tmp_path_factory.mktemp("limit") / "s", limit=limit)
+    assert len(set(store.ids)) == len(store) == min(limit, total)
+    np.testing.assert_array_equal(store.views["x"][:, 0], store.ids)
+    assert np.diff([-1, *store.ids, total]).max() <= 2 * -(-total // limit)
+    assert loaded == set(np.searchsorted(np.cumsum(sizes), store.ids, "right"))
+    if limit < total:
+        assert store.info["account"]["sample"]["left_out"]["beyond the limit"]["count"] == total - limit
+
+
+def test_a_limit_meets_every_class_of_those_that_take_turns(tmp_path):
+    first, second = (import_plan(numbered([100] * 6), tmp_path / f"{n}", limit=60, workers=n) for n in (1, 3))
+    assert set(first.ids % 10) == set(range(10))
+    assert first.ids.tolist() == second.ids.tolist()
     with pytest.raises(SettingsError, match="at least 1"):
         import_plan(files(), tmp_path / "t", limit=0)
+
+
+@pytest.mark.parametrize("planned", [[1, 1, 1], [0, 0, 0], [500, 500, 500], [400, 50, 50]])
+def test_a_limit_holds_where_the_plan_misjudged_its_parts(tmp_path, planned):
+    store = import_plan(numbered([50, 50, 50], planned), tmp_path / "s", limit=30)
+    assert len(store) == 30
+    assert store.ids.max() >= 125
+
+
+def test_other_parts_make_up_for_a_skipped_one(tmp_path):
+    store = import_plan(numbered([10] * 5, bad=[1]), tmp_path / "s", limit=20, skip_bad=True)
+    assert len(store) == 20
+    left_out = store.info["account"]["sample"]["left_out"]
+    assert {reason: of["count"] for reason, of in left_out.items()} == {
+        "can't be read": 10,
+        "beyond the limit": 20,
+    }
+
+
+@pytest.mark.parametrize("skip_bad", [False, True])
+def test_a_question_is_neither_skipped_nor_answered_with_skip_bad(tmp_path, skip_bad):
+    plan = files(failures={2: AmbiguousError("It has two clocks.", {"if so": {"time": "t"}})})
+    with pytest.raises(AmbiguousError) as raised:
+        import_plan(plan, tmp_path / "s", skip_bad=skip_bad)
+    assert str(raised.value) == "file2: It has two clocks. Add this:\n  --set time=t  # if so"
+
+
+@pytest.mark.parametrize(
+    ("tally", "message"),
+    [
+        (Tally("column", "a.csv", 5, {"view x": ["p", "q"]}, {"text": ["r"]}), "5 columns.*used 2.*out 1"),
+        (Tally("row", "a.csv", 19, {SAMPLE: 19}), "19 rows that are samples, but its reader gave 18"),
+    ],
+)
+def test_totals_that_do_not_add_up_leave_no_store(tmp_path, tally, message):
+    with pytest.raises(PluginError, match=message):
+        import_plan(replace(files(), tallies=(tally,)), tmp_path / "s")
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_skipped_part_takes_its_file_and_rows_out_of_the_account_also_after_a_break(tmp_path):
+    def plan(failures):
+        return replace(
+            files(failures={1: DataError("Cut."), **failures}),
+            used_files={tmp_path / f"file{n}.txt": "data" for n in range(6)},
+            tallies=(Tally("row", "all", 20, {SAMPLE: 18}, {"blank": 2}),),
+        )
+
+    with pytest.raises(KeyboardInterrupt):
+        import_plan(plan({4: KeyboardInterrupt()}), tmp_path / "s", skip_bad=True)
+    account = import_plan(plan({}), tmp_path / "s", skip_bad=True, root=tmp_path).info["account"]
+    assert account["file"]["left_out"] == {"can't be read": {"count": 1, "names": ["file1.txt"]}}
+    assert (account["row"]["total"], account["row"]["used"][SAMPLE]["count"]) == (20, 15)
+    assert account["row"]["left_out"]["can't be read"]["count"] == 3
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), DataError("Cut.")])
@@ -139,7 +223,7 @@ def test_damaged_work_of_an_earlier_try_is_done_again(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_kill_harms_no_earlier_store_and_loses_little(tmp_path):
-    import_plan(files(), tmp_path / "s", limit=2)
+    import_plan(of_rows(Rows({"x": VALUES[:2]})), tmp_path / "s")
 
     def die(task, done, total):
         if done == 11:
@@ -216,7 +300,7 @@ def test_rows_that_break_the_plan_are_refused(tmp_path, plan, message):
 
 def test_memory_does_not_grow_with_the_size_of_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "SHARD_BYTES", 1 << 20)
-    monkeypatch.setattr(importer, "_SPOOL_BYTES", 1 << 18)
+    monkeypatch.setattr(decoding, "_SPOOL_BYTES", 1 << 18)
     spec = ViewSpec(name="x", kind="grey", shape=(256, 256), dtype="uint8")
     part = Part("video", 150, lambda: (Rows({"x": np.ones((1, 256, 256), np.uint8)}) for _ in range(150)))
     import_plan(files(), tmp_path / "loads the libraries")

@@ -1,0 +1,125 @@
+"""Which reader reads each of the files and folders that a user names."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from fusion_engine.basics.errors import DataError, listed
+from fusion_engine.components.reader import Reader
+from fusion_engine.components.registry import create, registry
+from fusion_engine.data.layout import is_store
+from fusion_engine.data.sources import entries_under, is_empty
+
+# A reader, its name, or its settings. Without a name, the data's form chooses it.
+ReaderChoice = Reader | str | Mapping[str, Any] | None
+# With less than this, a reader has seen only a stray file of its own in a folder.
+_SURE = 0.5
+
+
+def choose_reader(paths: Path | Sequence[Path], reader: ReaderChoice = None) -> Reader | None:
+    """Return the reader that was named, else the surest of those that recognise all `paths`, else None."""
+    named, options = _named(reader)
+    kind = None if named else _surest([paths] if isinstance(paths, Path) else paths, _all_kinds())
+    return create("reader", kind.name, **options) if kind else named
+
+
+def assign_readers(paths: Sequence[Path], choice: ReaderChoice = None) -> dict[Path, Reader | None]:
+    """Return the reader of each source, or of each file in a folder that no reader takes whole.
+
+    A store has none. Where several readers are needed, each gets the options that it has.
+    """
+    named, options = _named(choice)
+    kinds = reader_kinds(paths, type(named) if named else None)
+    for path in paths:
+        if not any(member.is_relative_to(path) for member in kinds):
+            raise DataError(_unrecognised(path))
+    needed = dict.fromkeys(filter(None, kinds.values()))
+    known = {key for kind in needed for key in kind.model_fields}
+    readers = {
+        kind: named
+        if isinstance(named, kind)
+        else create(
+            "reader",
+            kind.name,
+            **{key: value for key, value in options.items() if key in kind.model_fields or key not in known},
+        )
+        for kind in needed
+    }
+    return {path: readers[kind] if kind else None for path, kind in kinds.items()}
+
+
+def reader_kinds(paths: Sequence[Path], named: type[Reader] | None = None) -> dict[Path, type[Reader] | None]:
+    """Return what `assign_readers` would, as classes, and without the sources that none recognises."""
+    sources = [path for path in paths if not is_store(path)]
+    kinds = [named] if named else _all_kinds()
+    if len(sources) > 1 and (common := _surest(sources, kinds)):
+        return {path: common if path in sources else None for path in paths}
+    found = {path: _members(path, kinds) for path in sources}
+    if named:
+        # Among sources of several formats, the named reader is for its own.
+        others = _all_kinds() if any(found.values()) else []
+        found = {path: own or _members(path, others) or {path: named} for path, own in found.items()}
+    return {member: kind for path in paths for member, kind in found.get(path, {path: None}).items()}
+
+
+def takes(reader: Reader, paths: Sequence[Path]) -> bool:
+    """Whether `reader` recognises one of these sources, or a file in them. Unpack zips first."""
+    return any(_members(path, [type(reader)]) for path in paths if not is_store(path))
+
+
+def has_fixed_layout(folder: Path) -> bool:
+    """Whether a reader knows a folder for certain, as a published data set."""
+    return any(_score(kind, folder) >= 1 for kind in _all_kinds())
+
+
+def _named(choice: ReaderChoice) -> tuple[Reader | None, dict[str, Any]]:
+    """Return the reader if it is named, else the options for the one that the data asks for."""
+    if isinstance(choice, Reader):
+        return choice, {}
+    options = {"name": choice} if isinstance(choice, str) else dict(choice or {})
+    name = options.pop("name", None)
+    return (None, options) if name is None else (create("reader", name, **options), {})
+
+
+def _all_kinds() -> list[Any]:
+    return [entry.component for entry in registry().entries["reader"].values()]
+
+
+def _surest(paths: Sequence[Path], kinds: Sequence[type[Reader]]) -> type[Reader] | None:
+    scores = {}
+    for kind in kinds:
+        found = ((_score(kind, path), path) for path in paths)
+        scores[kind] = min((score for score, path in found if score or not kind.attaches(path)), default=0)
+    return max((kind for kind in scores if scores[kind] > 0), key=scores.__getitem__, default=None)
+
+
+def _members(path: Path, kinds: Sequence[type[Reader]]) -> dict[Path, type[Reader]]:
+    """Return the source with its reader or, if more of it is read that way, its files with theirs."""
+    whole = _surest([path], kinds)
+    if not path.is_dir() or (whole and _score(whole, path) >= _SURE):
+        return {path: whole} if whole else {}
+    of_files = [kind for kind in kinds if not _score(kind, path)]
+    entries = [entry for entry in entries_under(path) if not (is_empty(entry) or is_store(entry))]
+    members = {entry: kind for entry in entries if (kind := _surest([entry], of_files))}
+    if whole and (not members or len(members) <= sum(_score(whole, entry) > 0 for entry in entries)):
+        return {path: whole}
+    return members
+
+
+def _score(kind: type[Reader], path: Path) -> float:
+    try:
+        return kind.recognises(path)
+    except OSError as error:
+        raise DataError(f"{error.filename or path} can't be read: {error.strerror}.") from error
+
+
+def _unrecognised(path: Path) -> str:
+    entries = list(islice(entries_under(path), 1000))
+    if not entries:
+        return f"{path} holds no files. Check the path."
+    if stores := list(filter(is_store, entries)):
+        return f"{path} holds stores, such as {stores[0].name}. Name each that you want as a source."
+    held = f" It holds {listed((entry.name for entry in entries), 3)}." if path.is_dir() else ""
+    readers = ", ".join(sorted(registry().entries["reader"]))
+    return f"{path} is in no format that a reader recognises.{held} The readers are: {readers}."
