@@ -1,6 +1,6 @@
 """Turn what users hold in memory into a `Dataset`, refusing what can't be one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,37 @@ from scipy import sparse
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import to_nanoseconds
 from fusion_engine.data.dataset import UNLABELLED, Dataset
+from fusion_engine.data.frames import paired
 from fusion_engine.data.views import Kind, View, ViewSpec
+
+ChannelsFirst = bool | Mapping[str, bool] | None
+_FEWEST_STEPS, _CELLS_IN_A_LOOK = 12, 1 << 17
+# float32 holds every whole number up to this.
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def as_dataset(
-    views: Any, labels: Any = None, *, sequence: Any = None, stamp: Any = None, groups: Any = None
+    views: Any,
+    labels: Any = None,
+    *,
+    sequence: Any = None,
+    stamp: Any = None,
+    groups: Any = None,
+    channels_first: ChannelsFirst = False,
 ) -> Dataset:
     """Return `views` (a dict or list of arrays, or a store) with any columns given replacing its own.
 
     A list's views are named view0, view1, ... One array or frame is a single view. Stamps without
-    a sequence make one of each group, or of all rows.
+    a sequence make one of each group, or of all rows. pandas objects are joined on their indexes.
+    channels_first: whether arrays of series are (N, C, T), for all or by name. Those that it leaves
+    unsaid, as None does, are refused if they look so.
     """
-    data = views if isinstance(views, Dataset) else Dataset(_named_views(views))
+    views, given = paired(views, {"labels": labels, "sequence": sequence, "stamp": stamp, "groups": groups})
+    labels, sequence, stamp, groups = given.values()
+    data = views if isinstance(views, Dataset) else Dataset(_named_views(views, channels_first))
     columns: dict[str, Any] = {}
     if labels is not None:
-        columns["classes"], columns["targets"] = encode_labels(_column("labels", labels, len(data)))
+        columns["classes"], columns["targets"] = encode_labels(_labels(labels, len(data)))
     if sequence is not None:
         columns["sequence"] = _names("sequence", sequence, len(data))
     if groups is not None:
@@ -50,7 +66,7 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
-    """Return an array, frame, tensor or sparse matrix as a view. A row that is all NaN is missing."""
+    """Return an array, frame, tensor or sparse matrix as a view. A row of only gaps is missing."""
     if isinstance(values, View):
         return replace(values, spec=values.spec.model_copy(update={"name": name}))
     if sparse.issparse(values):
@@ -62,34 +78,60 @@ def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
     kind = kind or _kind(name, array)
     spec = ViewSpec(name=name, kind=kind, shape=array.shape[1:], dtype=array.dtype.name, channels=channels)
     flat = array.reshape(len(array), -1)
-    present = ~np.isnan(flat[:, 0])
-    present[~present] = ~np.isnan(flat[~present]).all(1)
+    present = np.isfinite(flat[:, 0])
+    present[~present] = np.isfinite(flat[~present]).any(1)
     return View(spec, array, present)
 
 
-def refuse_unsound(view: View) -> None:
-    """Refuse to train on stray NaN or infinite cells, or on a column that float32 would flatten."""
-    if not (isinstance(view.source, np.ndarray) and view.source.dtype.kind == "f"):
+def refuse_swapped_axes(name: str, sample: np.ndarray, fix: str) -> None:
+    """Refuse series that are given as (N, T, C) but look like (N, C, T). `fix` ends the message.
+
+    Cells that are near in time are more alike than distant ones. Channels have no such order.
+    """
+    if sample.ndim != 3 or sample.shape[2] < max(_FEWEST_STEPS, sample.shape[1] + 1):
         return
-    name, rows = view.spec.name, view.source_rows(np.arange(len(view)))
-    values = view.source.reshape(len(view.source), -1)
-    with np.errstate(all="ignore"):
-        stray = view.present & ~np.isfinite(values.sum(1, np.float32))[rows]
-    for row in np.flatnonzero(stray)[:1]:
+    _, steps, channels = sample.shape
+    some = sample[:: sample.size // _CELLS_IN_A_LOOK + 1].astype(np.float64)
+    some[~np.isfinite(some)] = np.nan
+    # A level that every case shares, or that lasts along the whole axis, says nothing of order.
+    centred = _centred(some, 0) if len(some) >= 8 else some
+    moves = _centred(centred, 2)
+    near = [_likeness(moves, 2, lag) for lag in (1, 2, 3)]
+    if np.ptp([*near, _likeness(moves, 2, channels // 2)]) > 0.1 + 8 / some.size**0.5:
+        is_swapped = max(map(abs, near)) > abs(_likeness(moves, 1, 1))
+    else:  # Where nothing shows order, as in white noise, only an extreme shape tells.
+        is_swapped = channels >= 32 * steps and abs(_likeness(centred, 1, 1)) < 0.05
+    if is_swapped:
         raise DataError(
-            f'Row {row} of view "{name}" has NaN or infinite cells. Fill them, or make the whole row NaN to '
-            "mark that reading as missing."
+            f'View "{name}" has rows of {steps} steps and {channels} channels, but they look like {steps} '
+            f"channels of {channels} steps. Series are (cases, steps, channels). {fix}"
         )
-    if values.dtype == np.float64 and len(some := values[rows[view.present][:: len(rows) // 1000 + 1]]):
-        spread, level = some.std(0), np.abs(some[0])
-        for column in np.flatnonzero((spread > 1e-3) & (spread < 1e-6 * level))[:1]:
-            raise DataError(
-                f'Column {column} of "{name}" varies by {spread[column]:.3g} around {level[column]:.3g}, '
-                "which float32 can't resolve. Subtract a constant from it."
-            )
 
 
-def _named_views(views: Any) -> dict[str, View]:
+def _centred(values: np.ndarray, axis: int) -> np.ndarray:
+    return values - np.ma.median(np.ma.masked_invalid(values), axis, keepdims=True).filled(0)
+
+
+def _likeness(values: np.ndarray, axis: int, lag: int) -> float:
+    """Return the correlation of centred cells so far apart, from their signs: no wild value sways those."""
+    signs = np.moveaxis(np.nan_to_num(np.sign(values)), axis, 0)
+    products = signs[lag:] * signs[:-lag]
+    return float(np.sin(np.pi / 2 * products.sum() / max(1, np.count_nonzero(products))))
+
+
+def _oriented(view: View, channels_first: ChannelsFirst) -> View:
+    """Return a series from an array with its steps first."""
+    name, values = view.spec.name, view.source
+    stated = channels_first.get(name) if isinstance(channels_first, Mapping) else channels_first
+    if view.spec.kind != "series" or not isinstance(values, np.ndarray):
+        return view
+    if stated is None:
+        fix = f'Pass channels_first={{"{name}": True}} to have them swapped, or False if they are right.'
+        refuse_swapped_axes(name, values, fix)
+    return as_view(name, values.transpose(0, 2, 1)) if stated else view
+
+
+def _named_views(views: Any, channels_first: ChannelsFirst) -> dict[str, View]:
     if isinstance(views, str | Path):
         raise DataError(f'Views are arrays or a store, not the path "{views}". Open it with open_store.')
     if getattr(getattr(views, "columns", None), "nlevels", 1) == 2:
@@ -97,7 +139,17 @@ def _named_views(views: Any) -> dict[str, View]:
     elif not isinstance(views, Mapping):
         arrays = views if isinstance(views, list | tuple) else [views]
         views = {f"view{index}": array for index, array in enumerate(arrays)}
-    named = {str(name): as_view(str(name), values) for name, values in views.items() if values is not None}
+    if not isinstance(channels_first, bool | Mapping | None):
+        raise DataError(
+            f"channels_first is {channels_first!r}. Give True, False, or a dict of view to either."
+        )
+    named = {
+        str(name): as_view(str(name), x)
+        if isinstance(x, View)
+        else _oriented(as_view(str(name), x), channels_first)
+        for name, x in views.items()
+        if x is not None
+    }
     if not named:
         raise DataError("No view was given. Pass a dict of name to array, a list of arrays, or a store.")
     (first_name, first), *others = named.items()
@@ -117,6 +169,8 @@ def _to_numpy(values: Any) -> np.ndarray:
 def _numbers(name: str, values: Any) -> np.ndarray:
     try:
         array = _to_numpy(values)
+        if array.dtype == object and hasattr(values, "isna"):
+            array = np.where(values.isna(), np.nan, array)
         if array.dtype.kind not in "iuf":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -124,7 +178,10 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     if array.ndim < 2 or not array.size:
         raise DataError(f'View "{name}" has shape {array.shape}. Give one row per sample, as (N, D).')
     is_pixels = array.ndim > 2 and array.dtype in (np.uint8, np.uint16)
-    return array if is_pixels or array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+    if is_pixels or array.dtype in (np.float32, np.float64):
+        return array
+    is_large = array.itemsize >= 4 and max(-float(array.min()), float(array.max())) > _EXACT_IN_FLOAT32
+    return array.astype(np.float64 if is_large else np.float32)
 
 
 def _kind(name: str, array: np.ndarray) -> Kind:
@@ -150,6 +207,21 @@ def _blank(column: np.ndarray) -> np.ndarray:
     if column.dtype != object:
         return column != column
     return np.array([cell is None or str(cell == cell) != "True" for cell in column], bool)
+
+
+def _labels(values: Any, rows: int) -> np.ndarray:
+    shape: Any = getattr(values, "shape", ())
+    cells = values if not shape or (len(shape) == 1 and values.dtype == object) else ()
+    is_nested = isinstance(cells, Iterable) and any(
+        isinstance(cell, set | frozenset) or (isinstance(cell, list | tuple | np.ndarray) and len(cell) != 1)
+        for cell in cells
+    )
+    if is_nested or (len(shape) == 2 and shape[0] == rows and shape[1] > 1):
+        raise DataError(
+            "The labels have several values in a row, and multi-label targets are not supported. Fit a "
+            "model for each label or, if the columns are one-hot, give y.argmax(1)."
+        )
+    return _column("labels", values, rows)
 
 
 def _names(name: str, values: Any, rows: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.data.layout import digest
 from fusion_engine.data.options import Options
+from fusion_engine.data.roles import needs_float64
 from fusion_engine.data.views import View
 
 _BLOCK_VALUES = 2**14  # random numbers drawn from one seed
@@ -263,8 +264,17 @@ def _sample(view: View) -> np.ndarray:
     """Return evenly spaced readings, as (values, channels)."""
     rows = np.flatnonzero(view.present)
     rows = rows[:: len(rows) * prod(view.spec.shape) // _SAMPLE_VALUES + 1]
-    values = view.read(rows).astype(np.float32) if len(rows) else np.zeros(view.spec.shape, np.float32)
-    return values.reshape(-1, 1 if view.spec.is_image else view.spec.shape[-1])
+    values = view.read(rows) if len(rows) else np.zeros(view.spec.shape, np.float32)
+    values = values.reshape(-1, 1 if view.spec.is_image else view.spec.shape[-1])
+    if view.spec.is_image:
+        return values.astype(np.float32)
+    values = values if needs_float64(values).any() else values.astype(np.float32)
+    return values if np.isfinite(values).all() else _resampled(values)
+
+
+def _resampled(values: np.ndarray) -> np.ndarray:
+    """Return (values, channels) with each channel's readings repeated in the place of its gaps."""
+    return np.stack([np.resize(column[np.isfinite(column)], len(column)) for column in values.T], 1)
 
 
 def _span(view: View) -> Any:

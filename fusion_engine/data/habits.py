@@ -54,5 +54,7 @@ def _same_as_next(view: View, rows: np.ndarray) -> np.ndarray:
     size = max(1, _CELLS_AT_ONCE // int(np.prod(view.spec.shape)))
     for start in range(0, len(same), size):
         values = view.read(rows[start : start + size + 1])
-        same[start : start + size] = (values[1:] == values[:-1]).reshape(len(values) - 1, -1).all(1)
+        # A gap equals a gap.
+        values = np.where(np.isfinite(values), values, np.inf).reshape(len(values), -1)
+        same[start : start + size] = (values[1:] == values[:-1]).all(1)
     return same

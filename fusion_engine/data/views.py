@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from pydantic import Field
 from scipy import sparse
 
+from fusion_engine.basics.errors import listed
 from fusion_engine.data.options import Options
 
 Kind = Literal["vector", "series", "colour", "grey", "depth", "logits", "probabilities"]
 IMAGE_KINDS = ("colour", "grey", "depth")
+_CELLS_IN_A_PIECE = 1 << 20
 
 
 class Window(Options):
@@ -40,6 +44,14 @@ class ViewSpec(Options):
     @property
     def is_image(self) -> bool:
         return self.kind in IMAGE_KINDS
+
+    def columns_named(self, positions: Iterable[int]) -> str:
+        """Return some places along the last axis in words, for a message."""
+        names = [f'"{self.channels[position]}"' if self.channels else position for position in positions]
+        return f"column{'s' * (len(names) > 1)} {listed(names, 6)}"
+
+    def with_origin(self, **facts: Any) -> ViewSpec:
+        return self.model_copy(update={"origin": {**self.origin, **facts}})
 
 
 class RowSource(Protocol):
@@ -80,10 +92,23 @@ class View:
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Return a copy of these rows, in the order given, with zeros where the view is missing."""
-        values = self.source[self.source_rows(rows)]
-        values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+        values = _dense(self.source[self.source_rows(rows)])
         values[~self.present[rows]] = 0
         return values
+
+    def pieces(self) -> Iterator[np.ndarray]:
+        """Yield every row in order, a few megabytes at a time."""
+        size = max(1, _CELLS_IN_A_PIECE // prod(self.spec.shape))
+        for start in range(0, len(self), size):
+            yield self.read(np.arange(start, min(start + size, len(self))))
+
+    def rows_with(self, how_many: Callable[..., np.ndarray]) -> np.ndarray:
+        """Return (N,): whether `np.any`, or `np.all`, of a row's cells are finite."""
+        return np.concatenate([how_many(np.isfinite(x).reshape(len(x), -1), 1) for x in self.pieces()])
+
+    def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> View:
+        """Return a view whose rows pass through `convert` as they are read."""
+        return replace(self, source=_Converted(self.source, convert))
 
     def take(self, rows: np.ndarray) -> View:
         """Return a view of these rows, without reading them."""
@@ -100,3 +125,16 @@ class View:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
+
+
+@dataclass(frozen=True)
+class _Converted:
+    source: RowSource
+    convert: Callable[[np.ndarray], np.ndarray]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.convert(_dense(self.source[rows]))
+
+
+def _dense(values: Any) -> np.ndarray:
+    return values.toarray() if sparse.issparse(values) else np.asarray(values)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.data.arrays import as_dataset, refuse_unsound
+from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
@@ -37,7 +37,9 @@ _DEFAULT = defaults(ModelSettings)
 class FusionEstimator(BaseEstimator):
     """An estimator whose parameters are a pipeline's keys, with `random_state` and `cache` beside them.
 
-    After `fit`: `classes_`, `settings_` (resolved), `model_`, and `summary_` (history, validation, notes).
+    channels_first: whether arrays of series are (N, C, T) and not (N, T, C), for all views or by name.
+    After `fit`: `classes_`, `settings_` (resolved), `model_`, `summary_` (history, validation, notes), and
+    `training_rows_`, the digests by which a classifier knows its training rows again.
     """
 
     task: ClassVar[str]
@@ -53,8 +55,12 @@ class FusionEstimator(BaseEstimator):
     rule: Any = _DEFAULT["rule"]
     gate: bool = _DEFAULT["gate"]
     cross_check: bool = _DEFAULT["cross_check"]
+    sentinels: bool = _DEFAULT["sentinels"]
+    check_columns: bool = _DEFAULT["check_columns"]
+    columns: Any = _DEFAULT["columns"]
     train: Any = _DEFAULT["train"]
     device: str = _DEFAULT["device"]
+    channels_first: ChannelsFirst = None
     random_state: Any = None
     cache: str | Path | None = None
 
@@ -112,10 +118,7 @@ class FusionEstimator(BaseEstimator):
         return Job(ranks.choose_device(self.device), seed, progress, *folders)
 
     def _to_fit(self, views: Any, labels: Any = None, **columns: Any) -> Dataset:
-        data = as_dataset(views, labels, **columns)
-        for view in data.views.values():
-            refuse_unsound(view)
-        return data
+        return as_dataset(views, labels, **columns, channels_first=self.channels_first)
 
     def _to_predict(self, views: Any, sequence: Any, stamp: Any) -> Dataset:
         check_is_fitted(self, "model_")
@@ -127,12 +130,24 @@ class FusionEstimator(BaseEstimator):
                     "Put None in the place of a missing one."
                 )
             views = dict(zip(names, views, strict=True))
-        data = as_dataset(views, sequence=sequence, stamp=stamp)
+        # The model's own shapes check the axes now.
+        stated = self.channels_first_
+        order = (
+            {name: stated.get(name, False) for name in names} if isinstance(stated, dict) else bool(stated)
+        )
+        data = as_dataset(views, sequence=sequence, stamp=stamp, channels_first=order)
         if not len(data):
             raise DataError("There are no samples to predict.")
         return data
 
-    def _keep(self, model: FusionModel, classes: np.ndarray, summary: Mapping[str, Any]) -> None:
+    def _keep(
+        self,
+        model: FusionModel,
+        classes: np.ndarray,
+        summary: Mapping[str, Any],
+        training_rows: dict[str, np.ndarray] | None = None,
+    ) -> None:
+        self.training_rows_, self.channels_first_ = training_rows, self.channels_first
         self.model_: FusionModel = model.eval()
         self.classes_: np.ndarray = classes
         self.summary_: dict[str, Any] = dict(summary)

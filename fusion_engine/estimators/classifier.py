@@ -1,22 +1,29 @@
 """The classifier."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.copies import row_digests
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
+from fusion_engine.data.frames import paired
 from fusion_engine.estimators.base import FusionEstimator, defaults
+from fusion_engine.learning.columns import shared_groups_note, with_group_column
 from fusion_engine.learning.fitting import fit_classifier
 from fusion_engine.learning.model import with_views
 from fusion_engine.learning.outputs import OUTPUT_KINDS
+from fusion_engine.learning.screening import screened
 from fusion_engine.settings.model import VALIDATION_SHARE, ClassifierSettings
 
 _DEFAULT = defaults(ClassifierSettings)
+_FEW_CLASSES = 20
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,20 +58,36 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
     ) -> Self:
         """Train on `views`: a dict of name to array, a list of arrays, or a store, which is streamed.
 
-        A row that is all NaN is a missing reading. Rows without a label, and a store's test rows, are
-        left out. No held-out part cuts through a `sequence` or one of the `groups`. Training is kept
+        A NaN or infinite cell is a gap, and a row of them is a missing reading. pandas frames and Series
+        are joined on their indexes. Rows without a label, and a store's test rows, are left out.
+        No held-out part cuts through a `sequence` or one of the `groups`. Training is kept
         in the folder `checkpoint` after each epoch, and continues from what is there.
         """
         settings = self._settings()
-        if not 0 < self.validation < 1:
-            raise SettingsError("validation must be a share between 0 and 1, such as 0.15.", ("validation",))
+        if not (isinstance(self.validation, Real) and 0 < self.validation < 1):
+            raise SettingsError(
+                "validation must be a share between 0 and 1, such as 0.15. It takes no data: give all rows "
+                "to fit, which holds that share out, and keeps any `groups` whole.",
+                ("validation",),
+            )
         data = self._to_fit(views, y, sequence=sequence, stamp=stamp, groups=groups)
-        data, notes = _training_rows(data, settings)
+        data = with_group_column(data, settings)
+        notes = shared_groups_note(data) if settings.columns else []
+        given, on_rows = _training_rows(data, settings)
+        data, on_cells = screened(given, settings)
+        notes += on_rows + on_cells
         job = self._job(None, progress, checkpoint)
         model, summary = fit_classifier(settings, data, self.validation, job)
         assert data.classes is not None
-        self._keep(model, data.classes, {**summary, "notes": notes + summary["notes"]})
+        self._keep(model, data.classes, {**summary, "notes": notes + summary["notes"]}, row_digests(given))
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the views `X`. pandas frames and Series are joined on their indexes."""
+        views, columns = paired(X, {"labels": y, "sample_weight": sample_weight})
+        return float(
+            accuracy_score(columns["labels"], self.predict(views), sample_weight=columns["sample_weight"])
+        )
 
 
 def _training_rows(data: Dataset, settings: ClassifierSettings) -> tuple[Dataset, list[str]]:
@@ -82,8 +105,7 @@ def _training_rows(data: Dataset, settings: ClassifierSettings) -> tuple[Dataset
     if len(classes) < 2:
         found = f'only the class "{classes[0]}"' if len(classes) else "no labelled sample"
         raise DataError(f"The training rows hold {found}. A classifier needs at least two classes.")
-    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > usable.sum() / 2:
-        raise DataError(f"The labels look like measurements, not classes: {classes[:3]}. Put them in bins.")
+    _refuse_continuous(classes, counts)
     notes = []
     if blank := int((wanted & ~usable).sum()):
         notes.append(f"{blank} training rows have no view at all, and were left out.")
@@ -99,3 +121,26 @@ def _training_rows(data: Dataset, settings: ClassifierSettings) -> tuple[Dataset
             elif np.isin(classes, np.arange(spec.shape[0])).all():
                 classes, targets = np.arange(spec.shape[0]), classes[targets].astype(np.int64)
     return replace(data.take(np.flatnonzero(usable)), classes=classes, targets=targets), notes
+
+
+def _refuse_continuous(classes: np.ndarray, counts: np.ndarray) -> None:
+    """Measurements take many values, some only once. Codes of classes repeat, or leave no holes."""
+    try:
+        values = classes.astype(np.float64)
+    except (TypeError, ValueError):
+        return
+    values = values[np.isfinite(values)]
+    kinds, rows, lonely = len(values), counts.sum(), np.mean(counts == 1)
+    if (values % 1).any():
+        continuous = kinds > rows / 2 or (kinds > _FEW_CLASSES and counts.min() < 0.5 * np.median(counts) + 1)
+    elif kinds > _FEW_CLASSES:
+        has_holes = kinds < 0.9 * np.ptp(values)
+        continuous = lonely > 0.5 or (has_holes and lonely > 0.1 and (rows < 10 * kinds or kinds > 100))
+    else:
+        continuous = False
+    if continuous:
+        raise DataError(
+            f"The labels are a continuous target, not classes: {kinds:,} different numbers from "
+            f"{values.min():g} to {values.max():g} in {rows:,} rows. The engine does no regression. Put them "
+            'in bins or, if they are classes, give them names such as "class 7".'
+        )

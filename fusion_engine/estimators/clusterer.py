@@ -19,6 +19,7 @@ from fusion_engine.learning.clustering.fitting import fit_clusterer
 from fusion_engine.learning.features import network_inputs
 from fusion_engine.learning.inference import examine
 from fusion_engine.learning.outputs import OUTPUT_KINDS
+from fusion_engine.learning.screening import screened
 from fusion_engine.learning.training import Job, batch_size_for
 from fusion_engine.settings.clustering import PLAIN_IMAGE_ENCODERS, ClustererSettings
 
@@ -75,21 +76,24 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
         data = _unlabelled(self._to_fit(views, sequence=sequence, stamp=stamp), settings)
         settings = _with_default_views(settings, data)
         with _features_kept(data, self._job(None, progress, checkpoint)) as (data, job):
-            model, summary = fit_clusterer(settings, data, job)
+            sound, notes = screened(data, settings)
+            model, summary = fit_clusterer(settings, sound, job)
             classes = np.arange(model.classes)
             self.labels_ = examine(model.eval(), classes, data, job).assessment.label
-        self._keep(model, classes, summary)
+        self._keep(model, classes, {**summary, "notes": notes + summary["notes"]})
         return self
 
     @torch.no_grad()
     def embed(self, views: Any) -> np.ndarray:
         """Return (N, d): the features that the heads see, side by side, and zero for a missing view."""
         data, job, pieces = self._to_predict(views, None, None), self._job(0, silent), []
-        with self.model_.placed(job.device):
-            inputs = network_inputs(self.model_, data, job)
+        with (model := self.model_).placed(job.device):
+            inputs = network_inputs(model, data, job)
             for batch in Batches(inputs, job.device).in_order(batch_size_for(inputs), np.arange(len(data))):
-                features = self.model_.features([self.model_.vectors(*x) for x in enumerate(batch.inputs)])
-                shown = [torch.where(batch.present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
+                filled = [model.filled(v, model.vectors(v, x)) for v, x in enumerate(batch.inputs)]
+                present = batch.present * torch.stack([x.left for x in filled])
+                features = model.features([x.rows for x in filled])
+                shown = [torch.where(present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
                 pieces.append(torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu())
         return torch.cat(pieces).numpy()
 

@@ -17,10 +17,13 @@ from fusion_engine.basics.errors import DataError, PluginError, SettingsError, u
 from fusion_engine.components import registry
 from fusion_engine.components.code import NamesCode
 from fusion_engine.data.views import ViewSpec
+from fusion_engine.estimators.migration import migrated
 from fusion_engine.estimators.saving import (
     DESCRIPTION,
     FORMAT_VERSION,
+    TRAINING_ROWS,
     WEIGHTS,
+    checksum,
     components_in,
     probe_features,
 )
@@ -47,6 +50,8 @@ class _Description(BaseModel):
     filtered: bool
     settings: dict[str, Any]
     parameters: dict[str, bool | int | float]
+    channels_first: bool | dict[str, bool] | None
+    weights_sha256: str | None
     plugins: list[_Plugin]
     probes: dict[str, list[float]] = {}
     summary: dict[str, Any]
@@ -71,12 +76,16 @@ def load(
     if not allow_code:
         _refuse_code(settings, folder)
     # The device that it was trained on says nothing of this machine.
-    given = {**saved.settings, **saved.parameters, "device": "auto"}
+    given = {**saved.settings, **saved.parameters, "channels_first": saved.channels_first, "device": "auto"}
     estimator.set_params(**{key: given[key] for key in estimator.get_params(deep=False) if key in given})
     estimator.classes_ = np.array(saved.classes, dtype=saved.class_dtype)
     with torch.random.fork_rng([]):
         estimator.model_ = FusionModel(settings, saved.views, len(saved.classes), saved.filtered)
-    _restore(estimator.model_, saved, folder)
+    tensors = _read_tensors(folder / WEIGHTS, saved.weights_sha256)
+    names = [name for name in tensors if name.startswith(TRAINING_ROWS)]
+    digests = {name.removeprefix(TRAINING_ROWS): tensors.pop(name).numpy().copy() for name in names}
+    _restore(estimator.model_, tensors, saved, folder)
+    estimator.training_rows_, estimator.channels_first_ = digests or None, saved.channels_first
     estimator.summary_ = saved.summary
     return estimator
 
@@ -85,7 +94,7 @@ def _read_description(folder: Path) -> _Description:
     try:
         content = json.loads((folder / DESCRIPTION).read_bytes())
         if content["format_version"] <= FORMAT_VERSION:
-            return _Description.model_validate(content)
+            return _Description.model_validate(migrated(content))
     except OSError as error:
         raise DataError(f'"{folder}" holds no model: it has no {DESCRIPTION}. Give a run folder.') from error
     except (ValueError, KeyError, TypeError) as error:
@@ -138,11 +147,21 @@ def _refuse_code(settings: Any, folder: Path) -> None:
         )
 
 
-def _restore(model: FusionModel, saved: _Description, folder: Path) -> None:
+def _read_tensors(path: Path, sha256: str | None) -> dict[str, torch.Tensor]:
     try:
-        model.load_state_dict(load_file(folder / WEIGHTS))
+        if sha256 is None or checksum(path) == sha256:
+            return load_file(path)
     except (OSError, SafetensorError) as error:
-        raise DataError(f'"{folder / WEIGHTS}" is missing or damaged: {error}') from error
+        raise DataError(f'"{path}" is missing or damaged: {error}') from error
+    raise DataError(
+        f'"{path}" is damaged, or another model\'s: its checksum is not the one in {DESCRIPTION}. '
+        "Restore it, or train again."
+    )
+
+
+def _restore(model: FusionModel, tensors: dict[str, torch.Tensor], saved: _Description, folder: Path) -> None:
+    try:
+        model.load_state_dict(tensors)
     except RuntimeError as error:
         fix = _SAME_CODE if saved.probes else "It is damaged, or a plugin has changed since training."
         cause = " ".join(str(error).split())[:400]

@@ -1,5 +1,6 @@
 """Write a fitted estimator as plain files: JSON, YAML and safetensors."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -17,9 +18,12 @@ from fusion_engine.components import Component, registry
 from fusion_engine.components.code import NamesCode
 from fusion_engine.components.probes import probe_rows
 from fusion_engine.learning.model import FusionModel
+from fusion_engine.learning.writing import writing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, PIPELINE = "model.json", "model.safetensors", "pipeline.yaml"
+# Starts the names of the tensors that are no weights, but digests of the training rows.
+TRAINING_ROWS = "training_rows/"
 # What a run wrote about the model that is being replaced.
 _OUTDATED = ("metrics.json", "predictions.csv", "report.html")
 
@@ -43,20 +47,35 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         "parameters": {
             k: v for k, v in parameters.items() if k not in settings and isinstance(v, int | float)
         },
+        "channels_first": estimator.channels_first_,
         "plugins": _plugins(model.settings),
         "probes": probe_features(model),
         "summary": estimator.summary_,
     }
+    digests = {TRAINING_ROWS + name: torch.tensor(x) for name, x in (estimator.training_rows_ or {}).items()}
+    tensors = {name: x.contiguous().clone() for name, x in (model.state_dict() | digests).items()}
+    with writing("The model", folder):
+        _write(folder, description, tensors)
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write(folder: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """Write all aside first, so that a failure leaves any earlier model as it was."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         staged = Path(scratch)
-        save_file({name: x.contiguous().clone() for name, x in model.state_dict().items()}, staged / WEIGHTS)
-        YAML().dump({"version": 1, "task": estimator.task, **settings}, staged / PIPELINE)
+        save_file(tensors, staged / WEIGHTS)
+        YAML().dump({"version": 1, "task": description["task"], **description["settings"]}, staged / PIPELINE)
+        description = {**description, "weights_sha256": checksum(staged / WEIGHTS)}
         text = json.dumps(description, indent=2, ensure_ascii=False, default=str)
         (staged / DESCRIPTION).write_text(text, encoding="utf-8")
         # safetensors makes its file private, whatever the umask.
         (staged / WEIGHTS).chmod((staged / DESCRIPTION).stat().st_mode)
-        for name in (DESCRIPTION, *_OUTDATED) if DESCRIPTION in taken else ():
+        for name in (DESCRIPTION, *_OUTDATED) if (folder / DESCRIPTION).exists() else ():
             (folder / name).unlink(missing_ok=True)
         for name in (WEIGHTS, PIPELINE, DESCRIPTION):
             (staged / name).replace(folder / name)
@@ -83,7 +102,8 @@ def probe_features(model: FusionModel) -> dict[str, list[float]]:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         vectors = [model.describe(name, probe_rows(spec, 4)) for name, spec in model.specs.items()]
-        features = [x.nan_to_num().flatten() for x in model.features(vectors)]
+        filled = [model.filled(index, x).rows for index, x in enumerate(vectors)]
+        features = [x.nan_to_num().flatten() for x in model.features(filled)]
     return {name: x[:: len(x) // 32 | 1].tolist() for name, x in zip(model.specs, features, strict=True)}
 
 

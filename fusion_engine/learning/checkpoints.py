@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from fusion_engine.basics.errors import SettingsError
+from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.data.layout import digest
 from fusion_engine.learning import ranks
+from fusion_engine.learning.writing import writing
 
 
 @dataclass
@@ -37,10 +38,14 @@ class TrainingState:
         if self.kept_epoch != len(self.history):
             parts["kept"] = self.kept
         tensors = {f"{p}/{name}": x.contiguous() for p, part in parts.items() for name, x in part.items()}
-        path.parent.mkdir(parents=True, exist_ok=True)
         metadata = {"history": json.dumps(self.history), "kept_epoch": str(self.kept_epoch)}
-        save_file(tensors, path.with_suffix(".partial"), metadata)
-        path.with_suffix(".partial").replace(path)
+        with writing("The checkpoint", path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                save_file(tensors, path.with_suffix(".partial"), metadata)
+                path.with_suffix(".partial").replace(path)
+            finally:
+                path.with_suffix(".partial").unlink(missing_ok=True)
 
     @classmethod
     def restore(cls, path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> "TrainingState":
@@ -64,8 +69,9 @@ def claim(folder: Path, facts: list[Any], arrays: list[np.ndarray]) -> None:
     contents = [sha256(array.tobytes()).hexdigest() for array in arrays]
     mark, name = folder / "fit.sha256", digest([facts, contents])
     if ranks.is_first() and not any(folder.glob("*.safetensors")):
-        folder.mkdir(parents=True, exist_ok=True)
-        mark.write_text(name)
+        with writing("The checkpoint", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            mark.write_text(name)
     if not ranks.from_first(mark.exists() and mark.read_text() == name):
         raise SettingsError(
             f'The checkpoint in "{folder}" is from a fit with other data, settings or seed. Use the same '
@@ -75,8 +81,13 @@ def claim(folder: Path, facts: list[Any], arrays: list[np.ndarray]) -> None:
 
 def _read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, str]]:
     parts: dict[str, dict[str, Tensor]] = {}
-    with safe_open(path, "pt") as file:
-        for key in file.keys():  # noqa: SIM118
-            part, name = key.split("/", 1)
-            parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-        return parts, file.metadata()
+    try:
+        with safe_open(path, "pt") as file:
+            for key in file.keys():  # noqa: SIM118
+                part, name = key.split("/", 1)
+                parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
+            return parts, file.metadata()
+    except SafetensorError as error:
+        raise DataError(
+            f'The checkpoint "{path}" is damaged. Delete it, and that part trains anew.'
+        ) from error

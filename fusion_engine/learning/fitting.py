@@ -1,21 +1,23 @@
 """Fit a classifier: the network, then on held-out rows the gate, weights, filter and calibration."""
 
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.habits import with_habits
-from fusion_engine.data.splits import validation_folds
+from fusion_engine.data.splits import Folds, validation_folds
 from fusion_engine.learning.checkpoints import claim
 from fusion_engine.learning.features import network_inputs
 from fusion_engine.learning.heldout import HeldOut, fit_answers, fit_familiarity, fit_weighing
+from fusion_engine.learning.matching import matched
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.learning.network import EvidenceNetwork
 from fusion_engine.learning.schedule import Schedule
-from fusion_engine.learning.training import Examples, Job, seeded, train
+from fusion_engine.learning.training import Examples, Job, sample_rows, seeded, train
 from fusion_engine.settings.model import ClassifierSettings, ModelSettings
 
 # Past this many rows, those held out are not missed, and the network trains once.
@@ -26,15 +28,35 @@ _ENOUGH_ROWS, _ENOUGH_UNITS = 600, 40
 _MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
 
 
+class _Part(NamedTuple):
+    """A fold's rows, and all that it must not train on: those, and any that share readings with them."""
+
+    held_out: np.ndarray
+    barred: np.ndarray
+
+
 def start_model(settings: ModelSettings, data: Dataset, classes: int, job: Job) -> FusionModel:
     """Return an untrained model for `data`, with any pretrained weights in place."""
-    stored = {name: view.spec for name, view in with_habits(data).views.items()}
+    views = with_habits(data).views
+    stored = {name: v.spec if v.spec.is_image else v.spec.with_origin(gaps=True) for name, v in views.items()}
     # A frozen encoder with random weights is the same under every seed, so its features can be cached.
     with seeded(0, job.device):
         model = FusionModel(settings, stored, classes, filtered=data.sequence is not None)
+        _fit_fillings(model, data)
     for backbone in model.backbones.values():
         backbone.load_pretrained()  # type: ignore[operator]
     return model
+
+
+@torch.no_grad()
+def _fit_fillings(model: FusionModel, data: Dataset) -> None:
+    for index, source in enumerate(model.sources.values()):
+        if (filling := model.filling(index)) is None:
+            continue
+        view = matched(data, model.stored[source])
+        if len(rows := sample_rows([view], np.flatnonzero(view.present), 0)):
+            targets = None if data.targets is None else torch.from_numpy(data.targets[rows])
+            filling.fit(torch.from_numpy(view.read(rows)).float(), targets)
 
 
 def start_network(model: FusionModel, job: Job) -> EvidenceNetwork:
@@ -59,19 +81,20 @@ def fit_classifier(
         readings = [view.read(some) for view in data.views.values()]
         claim(job.checkpoint, [chosen, validation, job.seed], [data.targets, data.present, *readings])
     with model.placed(job.device), seeded(job.seed, job.device):
-        examples = Examples(network_inputs(model, data, job), data.targets)
+        examples = Examples(network_inputs(model, data, job), data.targets, lambda *x: model.filled(*x).rows)
         cross_fit = settings.folds > 1 and _cheap_to_refit(examples)
         folds = validation_folds(data, validation, settings.folds if cross_fit else 1, job.seed)
-        held_out = _enough([rows for rows in folds.held_out if 0 < len(rows) < len(data)], data)
-        trained, histories, lengths = [], [], []
-        for number, rows in enumerate(held_out, 1):
-            network, rest = start_network(model, job), examples.take(np.delete(np.arange(len(data)), rows))
+        parts = _enough(_parts(folds, len(data)), data)
+        trained, histories, lengths, near = [], [], [], []
+        for number, (rows, barred) in enumerate(parts, 1):
+            network, rest = start_network(model, job), examples.take(np.delete(np.arange(len(data)), barred))
             rows = _manageable(rows[np.isin(data.targets[rows], rest.targets)], data, job.seed)
             if not len(rows):
                 continue
-            stage = f"Fold {number} of {len(held_out)}" if cross_fit else "Training"
+            stage = f"Fold {number} of {len(parts)}" if cross_fit else "Training"
             state = train(network, rest, settings, job, examples.take(rows), stage=stage)
             trained.append((network, rows))
+            near.append(np.setdiff1d(barred, parts[number - 1].held_out))
             histories.append(state.history)
             lengths.append(
                 state.kept_epoch / Schedule.for_data(settings.train, network.specs, len(rest.targets)).epochs
@@ -89,7 +112,7 @@ def fit_classifier(
             model.filter, model.calibrations = None, model.calibrations[:1]
             return model, {"history": histories[0], "validation": {"samples": 0}, "notes": notes}
         if settings.gate or settings.cross_check:
-            fit_familiarity(model, examples, trained[0][1], job)
+            fit_familiarity(model, examples, trained[0][1], near[0], job)
         held = HeldOut.of(model, trained, examples, job)
         if float(model.network.rule(held.voices(held.present)).uncertainty.detach().min()) > 0.9:
             notes.append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
@@ -105,11 +128,18 @@ def _cheap_to_refit(examples: Examples) -> bool:
     return small and not any(view.spec.is_image for view in views)
 
 
-def _enough(folds: list[np.ndarray], data: Dataset) -> list[np.ndarray]:
+def _parts(folds: Folds, rows: int) -> list[_Part]:
+    """Return the folds that hold some rows out, and leave some to train on."""
+    beside = folds.beside or [held_out[:0] for held_out in folds.held_out]
+    parts = [_Part(own, np.union1d(own, near)) for own, near in zip(folds.held_out, beside, strict=True)]
+    return [part for part in parts if len(part.held_out) and len(part.barred) < rows]
+
+
+def _enough(folds: list[_Part], data: Dataset) -> list[_Part]:
     """Return the first folds that hold out enough between them. Rows of one recording say much the same."""
     units = data.group if data.group is not None else data.sequence
     for count in range(1, len(folds)):
-        rows = np.concatenate(folds[:count])
+        rows = np.concatenate([fold.held_out for fold in folds[:count]])
         if len(rows) >= _ENOUGH_ROWS and (units is None or len(np.unique(units[rows])) >= _ENOUGH_UNITS):
             return folds[:count]
     return folds

@@ -4,8 +4,10 @@ from math import log
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fusion_engine.components.scaling import Whitener
+from fusion_engine.learning.filling import Filled
 
 _DIRECTIONS = 32
 # Trust starts to fall at this quantile of healthy held-out readings, times a margin for drift.
@@ -15,31 +17,56 @@ _FADE = log(1.8)
 
 
 class Gate(nn.Module):
-    """Gives one view's vectors a trust from 0 to 1, by their Mahalanobis distance. Unfitted, it is open."""
+    """Gives one view's vectors a trust from 0 to 1, by their Mahalanobis distance. Unfitted, it is open.
+
+    What was filled into a gap is not held against a reading.
+    marked: the vectors are features, followed by the share of the reading that was left.
+    """
 
     limit: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, marked: bool = False) -> None:
         super().__init__()
-        self.whitener = Whitener(width, _DIRECTIONS)
+        self.width, self.marked = width, marked
+        self.whitener = Whitener(width + marked, _DIRECTIONS)
+        self.whitener.standardiser.mean[width:] = 1
         self.register_buffer("limit", torch.tensor(1e4))
 
-    def fit(self, training: Tensor, held_out: Tensor) -> None:
+    def fit(self, training: Filled, held_out: Filled) -> None:
         """Learn what is familiar from `training`, and how far healthy readings stray from `held_out`."""
-        if len(training) < 2 or len(held_out) < 2:
+        if len(training.rows) < 2 or len(held_out.rows) < 2:
             return
+        # The limit must suit whole readings, even if none of these is.
+        known, unseen = held_out.known, torch.zeros_like(held_out.left)
+        if known is not None:
+            unseen = (known.amax(0).sum() / known.sum(1)).log()
+        elif self.marked:
+            held_out = held_out._replace(left=torch.ones_like(unseen))
         # The final statistics know more than the first, which overstate drift, but know these very rows.
         strays = []
-        for known in (training, torch.cat([training, held_out])):
-            self.whitener.adapt(known)
-            strays.append(self._log_distance(held_out).quantile(_QUANTILE, interpolation="higher"))
+        for rows in (training.rows, torch.cat([training.rows, held_out.rows])):
+            self._adapt(rows)
+            strays.append((self._log_distance(held_out) + unseen).quantile(_QUANTILE, interpolation="higher"))
         # A few readings understate how far the next may stray.
-        self.limit.copy_(torch.stack(strays).mean().clamp_min(0) + _MARGIN + _FADE + 10 / len(held_out))
+        self.limit.copy_(torch.stack(strays).mean().clamp_min(0) + _MARGIN + _FADE + 10 / len(unseen))
 
-    def forward(self, vectors: Tensor) -> Tensor:
+    def forward(self, vectors: Filled) -> Tensor:
         """Return the trust (B,) in vectors (B, D); 0 for one that isn't finite."""
         room = (self.limit - self._log_distance(vectors)) / _FADE
         return torch.where(room > 0, room.clamp_max(1), 0)
 
-    def _log_distance(self, vectors: Tensor) -> Tensor:
-        return (self.whitener(vectors).square().mean(-1) + 1e-6).log()
+    def _adapt(self, rows: Tensor) -> None:
+        """The mark has no part in the statistics."""
+        whitener = Whitener(self.width, _DIRECTIONS).to(rows.device)
+        whitener.adapt(rows)
+        for own, learned in zip(self.whitener.buffers(), whitener.buffers(), strict=True):
+            own[tuple(map(slice, learned.shape))] = learned
+
+    def _log_distance(self, vectors: Filled) -> Tensor:
+        if self.marked:
+            # Any feature may have felt a gap, so all are forgiven in proportion.
+            white = self.whitener(functional.pad(vectors.rows, (0, 1)))[:, :-1] * vectors.left.unsqueeze(1)
+        else:
+            white = self.whitener(vectors.rows)
+            white = white if vectors.known is None else white * vectors.known
+        return (white.square().mean(-1) + 1e-6).log()

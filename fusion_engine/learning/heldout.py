@@ -13,6 +13,7 @@ from fusion_engine.data.batches import Batches
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.learning import ranks
 from fusion_engine.learning.calibration import Calibration, patterns_of
+from fusion_engine.learning.filling import Filled
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.learning.network import EvidenceNetwork
 from fusion_engine.learning.outputs import OUTPUT_KINDS
@@ -24,29 +25,43 @@ _WEIGHING_CELLS = 400_000
 
 
 @torch.no_grad()
-def read_vectors(model: FusionModel, network: EvidenceNetwork, examples: Examples, job: Job) -> list[Tensor]:
-    """Return each view's vectors (N, D) on the job's device."""
+def read_vectors(model: FusionModel, network: EvidenceNetwork, examples: Examples, job: Job) -> list[Filled]:
+    """Return each view's filled vectors (N, D) on the job's device."""
     batches = Batches(examples.views, job.device)
     own = batches.in_order(batch_size_for(examples.views), ranks.own_rows(len(batches)))
     pieces = [[model.vectors(v, x, network).cpu() for v, x in enumerate(batch.inputs)] for batch in own]
-    return [vectors.to(job.device) for vectors in ranks.concatenated(pieces)]
+    return [model.filled(v, x.to(job.device)) for v, x in enumerate(ranks.concatenated(pieces))]
 
 
-def fit_familiarity(model: FusionModel, examples: Examples, held_out: np.ndarray, job: Job) -> None:
-    """Fit the gates and the views' coherence, with their thresholds from the rows `held_out`."""
+def fit_familiarity(
+    model: FusionModel, examples: Examples, held_out: np.ndarray, beside: np.ndarray, job: Job
+) -> None:
+    """Fit the gates and the views' coherence, with their thresholds from the rows `held_out`.
+
+    beside: rows that share readings with those, and would make them look familiar.
+    """
     parts = []
-    for rows in (np.delete(np.arange(len(examples.targets)), held_out), held_out):
+    for rows in (np.delete(np.arange(len(examples.targets)), np.union1d(held_out, beside)), held_out):
         # Images shrink to vectors as they are read, so it is time that limits them.
         costly = any(view.spec.is_image for view in examples.views)
         rows = rows[:: -(-len(rows) // 2048)] if costly else sample_rows(examples.views, rows, job.seed)
         sample = examples.take(rows)
-        parts.append((read_vectors(model, model.network, sample, job), _presence(sample, job)))
+        vectors = read_vectors(model, model.network, sample, job)
+        parts.append((vectors, _presence(sample, job) * (_left(vectors) > 0)))
     for v, gate in enumerate(model.gates if model.settings.gate else ()):
-        gate.fit(*(model.gated(v, vectors[v][present[v] > 0]) for vectors, present in parts))  # type: ignore[operator]
+        gate.fit(*(model.gated(v, vectors[v].take(present[v] > 0)) for vectors, present in parts))  # type: ignore[operator]
     if model.settings.cross_check:
         # Other classifiers' outputs hold nothing but the class, which dissent weighs already.
         rich = torch.tensor([[spec.kind not in OUTPUT_KINDS] for spec in model.network.specs]).to(job.device)
-        model.coherence.fit(*((vectors, present * rich) for vectors, present in parts))
+        model.coherence.fit(*((_rows(vectors), present * rich) for vectors, present in parts))
+
+
+def _rows(vectors: list[Filled]) -> list[Tensor]:
+    return [view.rows for view in vectors]
+
+
+def _left(vectors: list[Filled]) -> Tensor:
+    return torch.stack([view.left for view in vectors])
 
 
 def _presence(examples: Examples, job: Job) -> Tensor:
@@ -55,7 +70,7 @@ def _presence(examples: Examples, job: Job) -> Tensor:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The N held-out rows of all folds, fold after fold. views: (V, N, K). present: (V, N)."""
+    """The N held-out rows of all folds, fold after fold. views: (V, N, K). present, left: (V, N)."""
 
     model: FusionModel
     networks: list[EvidenceNetwork]
@@ -63,6 +78,7 @@ class HeldOut:
     views: Opinion
     coherence: Tensor
     present: Tensor
+    left: Tensor
     targets: Tensor
     rows: np.ndarray
 
@@ -73,19 +89,21 @@ class HeldOut:
     ) -> "HeldOut":
         networks = [network for network, _ in folds]
         vectors = [read_vectors(model, network, examples.take(rows), job) for network, rows in folds]
-        features = [model.features(fold, network) for fold, network in zip(vectors, networks, strict=True)]
+        features = [model.features(_rows(fold), n) for fold, n in zip(vectors, networks, strict=True)]
+        left = torch.cat([_left(fold) for fold in vectors], 1)
         if any(len(spec.shape) > 1 for spec in model.network.specs) and networks != [model.network]:
             # Coherence knows only the final network's features.
             vectors = [read_vectors(model, model.network, examples.take(rows), job) for _, rows in folds]
-        coherence = torch.cat([model.coherence(fold) for fold in vectors], 1)
+        coherence = torch.cat([model.coherence(_rows(fold)) for fold in vectors], 1)
         views = torch.cat([n.view_opinions(f).weight for n, f in zip(networks, features, strict=True)], 1)
         rows = np.concatenate([rows for _, rows in folds])
-        present = _presence(examples.take(rows), job)
+        present = _presence(examples.take(rows), job) * (left > 0)
         targets = torch.from_numpy(examples.targets[rows]).to(job.device)
-        return cls(model, networks, features, Opinion(views), coherence, present, targets, rows)
+        return cls(model, networks, features, Opinion(views), coherence, present, left, targets, rows)
 
     def voices(self, trust: Tensor) -> Opinion:
-        """Return the voices when each view of each row has this trust (V, N)."""
+        """Return the voices when each view of each row has this trust (V, N), were it whole."""
+        trust = trust * self.left
         trust = self.model.say(trust, self.model.weighing.dissent(self.views, trust, self.coherence))
         sizes = [len(features[0]) for features in self.features]
         folds = zip(
@@ -103,8 +121,8 @@ def fit_weighing(model: FusionModel, held: HeldOut) -> None:
     """Fit the views' weights on whole samples and on samples with views hidden, alike."""
     some = torch.randperm(len(held.targets))[: max(256, _WEIGHING_CELLS // held.views.weight[:, 0].numel())]
     model.weighing.fit_alone(held.views[:, some], held.present[:, some], held.targets[some])
-    gaps = held.present * (torch.rand_like(held.present) < 0.6)
-    voices = torch.cat([held.voices(trust).weight[:, some] for trust in (held.present, gaps)], 1)
+    thinned = held.present * (torch.rand_like(held.present) < 0.6)
+    voices = torch.cat([held.voices(trust).weight[:, some] for trust in (held.present, thinned)], 1)
     model.weighing.fit_together(Opinion(voices), model.network.rule, held.targets[some].repeat(2))
 
 

@@ -13,6 +13,7 @@ from fusion_engine.components import EncoderModule, FilterModule
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.learning.calibration import Answer, Calibration
 from fusion_engine.learning.coherence import Coherence
+from fusion_engine.learning.filling import Filled, Filling, filling_for
 from fusion_engine.learning.gate import Gate
 from fusion_engine.learning.network import Branch, EvidenceNetwork, encode_images
 from fusion_engine.learning.outputs import OUTPUT_KINDS, log_probabilities
@@ -65,10 +66,11 @@ class FusionModel(nn.Module):
         self.sources = {name: view.source or name for name, view in views.items()}
         self.specs: dict[str, ViewSpec] = {}
         self.backbones = nn.ModuleDict()
+        self.fillings = nn.ModuleDict()
         self.branches = [self._branch(name, view) for name, view in views.items()]
         self.network = self.new_network()
         widths = [self._vector_width(index) for index in range(len(views))]
-        self.gates = nn.ModuleList(map(Gate, widths))
+        self.gates = nn.ModuleList(Gate(width, self.is_marked(v)) for v, width in enumerate(widths))
         self.coherence = Coherence(widths)
         self.weighing = Weighing(len(views), len(views) + bool(self.network.joined))
         chosen = getattr(settings, "filter", None) if filtered else None
@@ -84,18 +86,26 @@ class FusionModel(nn.Module):
         """Return the view's frozen encoder, if it has one."""
         return getattr(self.backbones, str(list(self.specs).index(name)), None)
 
+    def filling(self, index: int) -> Filling | None:
+        """Return what fills the view's gaps. Images have none, nor has a model of format 1."""
+        return getattr(self.fillings, str(index), None)
+
+    def is_marked(self, index: int) -> bool:
+        """Tell whether the view's vectors are features that end in the share of the reading that was left."""
+        return self.filling(index) is not None and self.is_costly(list(self.specs)[index])
+
     def is_costly(self, name: str) -> bool:
         """Tell whether `describe` runs a network for this view."""
         return self.backbone(name) is not None or len(self.specs[name].shape) > 1
 
     def describe(self, name: str, rows: Tensor) -> Tensor:
         """Return the vectors (B, D) that stand for a view's stored rows in `judge`."""
-        backbone = self.backbone(name)
+        backbone, index = self.backbone(name), list(self.specs).index(name)
         if backbone is None:
-            return self.vectors(list(self.specs).index(name), rows)
+            return self.vectors(index, rows)
         if self.specs[name].is_image:
             return encode_images(backbone, rows, self.settings.train.crop)
-        return backbone(backbone.prepare(rows))
+        return self._encoded(index, backbone, rows)
 
     def vectors(self, index: int, inputs: Tensor, network: EvidenceNetwork | None = None) -> Tensor:
         """Return the same for the network's inputs, which any frozen encoder has already seen."""
@@ -103,27 +113,41 @@ class FusionModel(nn.Module):
         spec = network.specs[index]
         if len(spec.shape) == 1:
             return inputs
-        return network.encode_view(
-            index, inputs if spec.is_image else network.encoders[index].prepare(inputs)
+        if spec.is_image:
+            return network.encode_view(index, inputs)
+        return self._encoded(index, network.encoders[index], inputs)
+
+    def filled(self, index: int, inputs: Tensor) -> Filled:
+        """Return a view's vectors, or the network's inputs, without their gaps or mark."""
+        if inputs.ndim == 2 and self.is_marked(index):
+            return Filled(inputs[:, :-1], inputs[:, -1].clamp(0, 1))
+        filling = self.filling(index)
+        return (
+            Filled(inputs, torch.ones(len(inputs), device=inputs.device))
+            if filling is None
+            else filling(inputs)
         )
 
     def features(self, vectors: list[Tensor], network: EvidenceNetwork | None = None) -> list[Tensor]:
-        """Return what the heads take: vectors after whichever encoders `describe` left to run."""
+        """Return what the heads take: filled vectors after whichever encoders `describe` left to run."""
         network = network or self.network
         parts = zip(network.specs, network.encoders, vectors, strict=True)
         return [encoder(encoder.prepare(x)) if len(spec.shape) == 1 else x for spec, encoder, x in parts]
 
-    def gated(self, index: int, vectors: Tensor) -> Tensor:
+    def gated(self, index: int, vectors: Filled) -> Filled:
         """Return what the gate looks at."""
         kind = self.network.specs[index].kind
-        return log_probabilities(kind, vectors) if kind in OUTPUT_KINDS else vectors
+        return (
+            vectors._replace(rows=log_probabilities(kind, vectors.rows)) if kind in OUTPUT_KINDS else vectors
+        )
 
     def judge(self, vectors: list[Tensor], present: Tensor) -> Judgement:
         """Fuse each view's vectors (B, D), where `present` (V, B) is true or 1."""
-        present = present.to(vectors[0].dtype)
-        trust = present * torch.stack([gate(self.gated(v, vectors[v])) for v, gate in enumerate(self.gates)])
+        filled = [self.filled(v, x) for v, x in enumerate(vectors)]
+        present = present.to(vectors[0].dtype) * torch.stack([x.left for x in filled])
+        trust = present * torch.stack([gate(self.gated(v, filled[v])) for v, gate in enumerate(self.gates)])
         # What has no trust must not reach the network at all: NaN times zero is NaN.
-        vectors = [torch.where(trust[v, :, None] > 0, x, 0) for v, x in enumerate(vectors)]
+        vectors = [torch.where(trust[v, :, None] > 0, x.rows, 0) for v, x in enumerate(filled)]
         features = self.features(vectors)
         views = self.network.view_opinions(features)
         dissent = self.weighing.dissent(views, trust, self.coherence(vectors))
@@ -152,7 +176,15 @@ class FusionModel(nn.Module):
             return
         try:
             with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
-                for stage in (self.backbones, self.network, self.gates, self.coherence, self.weighing):
+                stages = (
+                    self.fillings,
+                    self.backbones,
+                    self.network,
+                    self.gates,
+                    self.coherence,
+                    self.weighing,
+                )
+                for stage in stages:
                     stage.to(device)
                 yield
         except torch.OutOfMemoryError as error:
@@ -163,9 +195,17 @@ class FusionModel(nn.Module):
         finally:
             self.cpu()
 
+    def _encoded(self, index: int, encoder: EncoderModule, rows: Tensor) -> Tensor:
+        if (filling := self.filling(index)) is None:
+            return encoder(encoder.prepare(rows))
+        rows, left, _ = filling(rows)
+        return torch.cat([encoder(encoder.prepare(rows)), left.unsqueeze(1)], 1)
+
     def _branch(self, name: str, view: ViewSettings) -> Branch:
         stored = self.stored[self.sources[name]]
         self.specs[name] = spec = stored.model_copy(update={"name": name, "kind": view.kind or stored.kind})
+        if spec.origin.get("gaps"):
+            self.fillings[str(len(self.specs) - 1)] = filling_for(spec)
         head = view.head or self.settings.head
         if spec.kind in OUTPUT_KINDS or view.encoder is None:
             return spec, None, head

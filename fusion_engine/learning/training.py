@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 from math import isfinite, sqrt
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.progress import Progress, silent
@@ -28,13 +30,22 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
 
 @dataclass(frozen=True)
 class Examples:
-    """The network's input views, and the class (N,) of each row."""
+    """The network's input views, and the class (N,) of each row.
+
+    fill: takes a view's number and some of its rows, and gives them without gaps.
+    """
 
     views: Sequence[View]
     targets: np.ndarray
+    fill: Callable[[int, Tensor], Tensor] = lambda _, rows: rows
 
     def take(self, rows: np.ndarray) -> "Examples":
-        return Examples([view.take(rows) for view in self.views], self.targets[rows])
+        return replace(self, views=[view.take(rows) for view in self.views], targets=self.targets[rows])
+
+    def batches(self, network: EvidenceNetwork, device: torch.device) -> Batches:
+        return Batches(
+            self.views, device, lambda inputs: network.prepare([*starmap(self.fill, enumerate(inputs))])
+        )
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,7 @@ def train(
     network.to(job.device)
     schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets))
     epochs = max(1, round(until * schedule.epochs))
-    batches = Batches(examples.views, job.device, network.prepare)
+    batches = examples.batches(network, job.device)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad():
@@ -134,10 +145,10 @@ def _seed(seed: int, device: torch.device) -> None:
 
 @torch.no_grad()
 def _adapt(network: EvidenceNetwork, examples: Examples, job: Job) -> None:
-    for encoder, view in zip(network.encoders, examples.views, strict=True):
+    for index, (encoder, view) in enumerate(zip(network.encoders, examples.views, strict=True)):
         rows = sample_rows([view], np.flatnonzero(view.present), job.seed)
         if len(rows):
-            values = Batches([view], job.device).load(rows).inputs[0]
+            values = examples.fill(index, Batches([view], job.device).load(rows).inputs[0])
             values = centre_crop(values, network.crop) if view.spec.is_image else values
             encoder.adapt(values, torch.from_numpy(examples.targets[rows]).to(job.device))
 
@@ -148,7 +159,7 @@ def _validator(
     """Return a function that scores the network as it then is, each rank on its own rows."""
     own = examples.take(ranks.own_rows(len(examples.targets)))
     targets = torch.from_numpy(own.targets).to(device)
-    batches = Batches(own.views, device, network.prepare)
+    batches = own.batches(network, device)
 
     @torch.no_grad()
     def validate() -> dict[str, float]:

@@ -24,6 +24,7 @@ DEFAULT_ENCODERS: dict[Kind, Any] = {
     "depth": _BACKBONE,
 }
 VALIDATION_SHARE = 0.15
+ColumnRole = Literal["feature", "group", "unused"]
 
 
 def _named(default: Any, description: str) -> Any:
@@ -85,6 +86,15 @@ class ModelSettings(Options):
     rule: RuleChoice = _named("simplified_dst", "Fuses the views' opinions.")
     gate: bool = Field(True, description="Discount a reading that is far from the training data.")
     cross_check: bool = Field(True, description="Discount a view that is at odds with the others.")
+    sentinels: bool = Field(
+        True, description="Take a logger's stand-in, such as -9999, for a gap, and train on no wild value."
+    )
+    check_columns: bool = Field(
+        True, description="Leave out clocks, counters and copies of the label, and ask about people's ids."
+    )
+    columns: dict[str, dict[int | str, ColumnRole]] | None = Field(
+        None, description="Settles a column's role, as {view: {name or position: feature, group or unused}}."
+    )
     train: TrainSettings = Field(TrainSettings(), description="The training loop.")
     device: str = Field("auto", description="cpu, cuda, cuda:1, ...; auto takes a GPU when there is one.")
 

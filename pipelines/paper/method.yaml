@@ -16,6 +16,8 @@ rule: simplified_dst
 filter: kalman
 gate: false
 cross_check: false
+sentinels: false
+check_columns: false
 weigh_views: false
 calibrate: false
 folds: 1

@@ -115,15 +115,11 @@ def test_bad_views_are_named(model, change, message):
 
 def test_bad_training_data_is_named():
     views, labels = blobs()
-    stray = views["a"].copy()
-    stray[7, 2] = np.inf
     for arguments, message in [
         ((views,), "no labels"),
         ((views, labels[1:]), "300 rows"),
         ((views, labels * 0), 'only the class "0"'),
-        (({**views, "a": stray}, labels), 'Row 7 of view "a"'),
         (({**views, "a": views["a"] * np.nan}, labels), '"a" is missing in every'),
-        (({**views, "a": views["a"] + 1e9}, labels), "Subtract a constant"),
         ((views, np.linspace(0, 1, 300)), "not classes"),
     ]:
         with pytest.raises(DataError, match=message):

@@ -53,7 +53,8 @@ def test_saved_and_pickled_models_answer_alike(fitted, tmp_path):
 
 
 def test_parameters_are_the_pipelines_keys():
-    parameters = set(clone(quick()).get_params(deep=False)) - {"n_clusters", "random_state", "cache"}
+    beside = {"n_clusters", "random_state", "cache", "channels_first"}
+    parameters = set(clone(quick()).get_params(deep=False)) - beside
     assert parameters | {"clusters"} == set(ClustererSettings.model_fields)
 
 

@@ -59,10 +59,10 @@ def test_coverage_and_max_error_are_obeyed(model, fresh):
     assert model.assess(fresh[0]).abstain.mean() < 0.3
 
 
-@pytest.mark.parametrize("fault", [1e3, 1e30, np.inf, "stray"])
+@pytest.mark.parametrize("fault", [1e3, 1e30, "with a gap"])
 def test_a_broken_sensor_counts_as_unplugged(model, fresh, fault):
     views, _ = fresh
-    broken = np.where(np.arange(5) == 2, np.nan, views["b"]) if fault == "stray" else views["b"] * fault
+    broken = views["b"] * ([1e3, 1e3, np.nan, 1e3, 1e3] if fault == "with a gap" else fault)
     result = model.assess({**views, "b": broken})
     assert (result.status["b"] == "unfamiliar").all()
     np.testing.assert_allclose(result.probability, model.predict_proba(without(views, "b")), atol=1e-5)
@@ -77,7 +77,7 @@ def test_without_the_gate_only_invalid_readings_are_stopped(fresh):
     model = fe.FusionClassifier(train={"epochs": 2}, gate=False, folds=1, random_state=0).fit(*data(200, 0))
     assert (model.assess({"b": fresh[0]["b"] * 1e3}).status["b"] == "ok").all()
     invalid = model.assess({**fresh[0], "b": fresh[0]["b"] * np.inf})
-    assert (invalid.status["b"] == "unfamiliar").all()
+    assert (invalid.status["b"] == "missing").all()
     assert np.isfinite(invalid.probability).all()
 
 

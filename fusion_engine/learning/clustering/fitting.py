@@ -84,9 +84,13 @@ def _assign(settings: ClustererSettings, data: Dataset, job: Job) -> tuple[list[
 def _describer(model: FusionModel, index: int) -> Callable[[Tensor], Tensor]:
     """Return what turns a view's rows into vectors before anything has been learned."""
     if model.network.specs[index].kind == "series":
-        # Like windows seldom start in phase, so their level and spectrum are compared.
-        return lambda rows: torch.cat([rows.mean(1), torch.fft.rfft(rows, dim=1)[:, 1:].abs().flatten(1)], 1)
-    return lambda rows: model.vectors(index, rows)
+        return lambda rows: _level_and_spectrum(model.filled(index, rows).rows)
+    return lambda rows: model.filled(index, model.vectors(index, rows)).rows
+
+
+def _level_and_spectrum(series: Tensor) -> Tensor:
+    """Like windows seldom start in phase, so these are what is compared."""
+    return torch.cat([series.mean(1), torch.fft.rfft(series, dim=1)[:, 1:].abs().flatten(1)], 1)
 
 
 @torch.no_grad()

@@ -1,0 +1,71 @@
+"""Matches data to a model: its views, their columns' order, and their sentinels and offsets."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fusion_engine.basics.errors import DataError, unknown
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.views import View, ViewSpec
+
+
+def refuse_strangers(stored: Mapping[str, ViewSpec], read: set[str], data: Dataset) -> None:
+    """A store may hold further sensors, as long as none can be a misspelling of one that is absent."""
+    complete = data.info and read <= set(data.views)
+    for name in () if complete else data.views.keys() - stored.keys():
+        raise DataError(unknown("view", name, stored))
+
+
+def matched(data: Dataset, trained: ViewSpec) -> View:
+    """Return the data's view as the model takes it, or say how it differs."""
+    view, origin = _in_trained_order(data.views[trained.name], trained), trained.origin
+    if trained.is_image:
+        return view
+    if not origin.get("gaps"):
+        # Such a model was trained when stores had a row with a gap as missing.
+        return replace(view, present=view.present & view.rows_with(np.all)) if data.info else view
+    if len(origin.get("unused", ())) == trained.shape[-1]:
+        return replace(view, present=np.zeros(len(view), bool))
+    if any(origin.get("sentinels") or ()):
+        view = view.converted(partial(without_sentinels, table=sentinel_table(origin["sentinels"])))
+    if "offset" in origin:
+        view = view.converted(partial(_less, np.array(origin["offset"], np.float64)))
+    return view
+
+
+def sentinel_table(sentinels: list[list[float]]) -> np.ndarray:
+    """Return each column's sentinels as float32 (S, C), padded with NaN."""
+    most = max(map(len, sentinels))
+    with np.errstate(over="ignore"):
+        return np.array([[*values, *[np.nan] * (most - len(values))] for values in sentinels], np.float32).T
+
+
+def without_sentinels(values: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return `values` (..., C) with NaN wherever they equal, as float32, an entry of `table` (S, C)."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    for sentinels in table:
+        values = np.where(narrow == sentinels, np.nan, values)
+    return values
+
+
+def _less(offset: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return values - offset
+
+
+def _in_trained_order(view: View, trained: ViewSpec) -> View:
+    given = view.spec
+    if given.kind != trained.kind if trained.is_image else given.shape != trained.shape:
+        raise DataError(
+            f'View "{trained.name}" has {given.kind} rows of shape {given.shape}, but the model was trained '
+            f"on {trained.kind} rows of shape {trained.shape}."
+        )
+    if not (given.channels and trained.channels) or given.channels == trained.channels:
+        return view
+    columns = {channel.casefold(): index for index, channel in enumerate(given.channels)}
+    for channel in (channel for channel in trained.channels if channel.casefold() not in columns):
+        raise DataError(f'View "{trained.name}" lacks the column "{channel}"; it has {", ".join(columns)}.')
+    order = [columns[channel.casefold()] for channel in trained.channels]
+    return replace(view.converted(partial(np.take, indices=order, axis=-1)), spec=trained, fingerprint=None)
