@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fusion_engine.data.roles import Name
+
 _FEWEST_LEVELS = 6
 # Below this many levels, a number that decides the label is a setting such as a gear, and no name.
 _FEWEST_TO_MEMORISE = 12
@@ -13,11 +15,11 @@ _LEAST_GAIN = 0.05
 
 
 def column_of_people(
-    candidates: Mapping[str, np.ndarray],
-    features: Mapping[str, np.ndarray],
+    candidates: Mapping[Name, np.ndarray],
+    features: Mapping[Name, np.ndarray],
     targets: np.ndarray,
     units: np.ndarray | None = None,
-) -> str | None:
+) -> Name | None:
     """Return a column of many repeated levels whose rows score better when they may see each other.
 
     candidates: columns (N,) of numbers or text; NaN and "" are blank. features: the columns of numbers.

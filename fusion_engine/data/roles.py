@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
+Name = TypeVar("Name")
 # Fewer values than this show no pattern.
 _FEWEST = 10
 _ROWS_IN_A_LOOK = 2000
@@ -42,7 +44,7 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
     if np.mean(steps < 0) > 0.01:
         return False
     if dated or is_named:
-        return np.count_nonzero(steps) >= _FEWEST - 1
+        return bool(np.count_nonzero(steps) >= _FEWEST - 1)
     if np.mean(steps > 0) < 0.9 or len(steps) < 3 * _FEWEST:
         return False
     steps = steps.clip(0, 5 * usual)
@@ -58,7 +60,25 @@ def is_epoch(values: np.ndarray) -> bool:
     )
 
 
-def label_copies(columns: Mapping[str, np.ndarray], targets: np.ndarray) -> list[str]:
+def follows_neighbours(
+    columns: Mapping[Name, np.ndarray], targets: np.ndarray | None = None, least: float = 0.8
+) -> bool:
+    """Whether, in most columns, a row is far more like the row before it than like others of its class."""
+    likeness = []
+    for values in list(columns.values())[:: len(columns) // 32 + 1]:
+        known = np.flatnonzero(np.isfinite(values[:_ROWS_IN_A_LOOK]))
+        values = values[known]
+        steps = np.diff(values)
+        # A table is often sorted by one column, and a switch says little.
+        if len(np.unique(values)) < 3 * _FEWEST or (steps >= 0).all() or (steps <= 0).all():
+            continue
+        classes = np.unique(known * 0 if targets is None else targets[known], return_inverse=True)[1]
+        rest = values - (np.bincount(classes, values) / np.bincount(classes))[classes]
+        likeness.append(rest[1:] @ rest[:-1] / max(rest @ rest, 1e-300))
+    return bool(likeness and np.quantile(likeness, 0.5, method="lower") > least)
+
+
+def label_copies(columns: Mapping[Name, np.ndarray], targets: np.ndarray) -> list[Name]:
     """Return the columns that spell the label anew: with one value for each class, or together one-hot.
 
     targets: (N,) each row's class as a number, negative for none. A sensor that merely predicts the label
@@ -68,8 +88,8 @@ def label_copies(columns: Mapping[str, np.ndarray], targets: np.ndarray) -> list
     classes, firsts, codes = np.unique(targets[known], return_index=True, return_inverse=True)
     if len(classes) < 2 or len(known) < max(_FEWEST, 2 * len(classes)):
         return []
-    copies: list[str] = []
-    marks: dict[int, list[str]] = {}
+    copies: list[Name] = []
+    marks: dict[int, list[Name]] = {}
     for name, values in columns.items():
         by_class = values[known[firsts]]
         if not all(
@@ -102,7 +122,7 @@ def find_sentinels(columns: Mapping[str, np.ndarray]) -> dict[str, list[float]]:
         for value, count in ends.items():
             counts[value] = counts.get(value, 0) + count
     repeated = {
-        name: sorted(value for value in ends if counts[value] >= (2 if _is_customary(value) else 3))
+        name: sorted(value for value in ends if counts[value] >= (2 if is_customary_sentinel(value) else 3))
         for name, ends in found.items()
     }
     return {name: values for name, values in repeated.items() if values}
@@ -126,11 +146,11 @@ def _far_ends(values: np.ndarray) -> dict[float, int]:
         counts = {end: int(np.count_nonzero(values == end)) for end in far}
         # A setting that a machine often runs at, or one of a few, is a real value.
         is_rare = 5 * sum(counts.values()) <= len(values) and len(np.unique(between[:5000])) >= _FEWEST
-        return {end: count for end, count in counts.items() if is_rare or _is_customary(end)}
+        return {end: count for end, count in counts.items() if is_rare or is_customary_sentinel(end)}
     return {}
 
 
-def _is_customary(value: float) -> bool:
+def is_customary_sentinel(value: float) -> bool:
     """Whether it is all nines, the end of an integer type's range, or vast."""
     size = abs(value)
     is_nines = size >= 99 and not f"{size:.6g}".split("e")[0].strip("9.")

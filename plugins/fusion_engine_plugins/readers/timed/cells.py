@@ -1,59 +1,71 @@
-"""Reads a CSV, TSV or Parquet file into named columns. DuckDB finds the dialect."""
+"""Loads a table into DuckDB, and gives its columns as numbers or text."""
 
+import csv
 import glob
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import AmbiguousError, DataError, listed
+from fusion_engine_plugins.readers.timed.grid import (
+    COMMA_NUMBER,
+    NO_VALUE,
+    Grid,
+    NoDataError,
+    find_grid,
+    looks_numeric,
+)
 from fusion_engine_plugins.readers.timed.options import TableOptions
-from fusion_engine_plugins.readers.timed.streams import key, listed
+from fusion_engine_plugins.readers.timed.streams import key
+from fusion_engine_plugins.readers.timed.table_text import PARQUET, ending, read_text, refuse_if_large
 
-MOST_BYTES = 4 * 10**9
 MOST_LIST_VALUES = 4096
 _NUMBER_TYPE = re.compile(r"(\w*INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN)(\[\d*\])?")
-_ROWS_ABOVE_HEADER = 100
 _AS_TEXT = (
-    "header = false, all_varchar = true, null_padding = true, strict_mode = false, parallel = false, "
-    "sample_size = -1, hive_partitioning = false"
+    "auto_detect = false, header = false, null_padding = true, strict_mode = false, parallel = false, "
+    "hive_partitioning = false, max_line_size = $longest"
 )
-_NO_VALUE = re.compile(r"|n/?a|null|none|[-?]|#[\w/]+[!?]?", re.IGNORECASE)
-_LOOKS_NUMERIC = re.compile(r"[(+\-−]?\s*[.,]?\d[\d.,\s]*(e[+\-]?\d+)?[)\-%]?", re.IGNORECASE)
+# Columns past the last, which catch the cells of a row that is too long.
+_SPARE_COLUMNS = 2
 _THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2},\d{3}")
-_COMMA_NUMBER = re.compile(r"[+\-−]?\d*,\d+(e[+\-]?\d+)?", re.IGNORECASE)
-_KNOWN_HEADING = re.compile(r"time(stamp)?|label|class|recording")
-
-
-def is_table(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".parquet", ".pq"))
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|mean|average", re.IGNORECASE)
 
 
 class Cells:
-    """An open table. `names` holds its columns in the form in which names are compared."""
+    """An open table. `names` holds its columns in the form in which names are compared.
+
+    lines: how many rows the file has. passed: those that aren't among the `rows` of data, by reason.
+    is_named: false where there is no header, and the columns are numbered from 1.
+    """
 
     def __init__(self, path: Path, database: Any, options: TableOptions) -> None:
         self.path, self._database, self._decimal = path, database, options.decimal
         self._numeric: set[str] = set()
-        self._first_row = 0
-        if path.suffix.lower() in (".parquet", ".pq"):
-            self._sql = self._load_parquet()
+        self._kept = "true"
+        self.passed: Counter[str] = Counter()
+        self.is_named = True
+        if ending(path) in PARQUET:
+            self._load_parquet()
         else:
-            self._sql = self._load_text(options.encoding)
-        self.names = list(self._sql)
-        loaded = dict.fromkeys(column.partition("[")[0] for column in self._sql.values())
-        self._filled = " OR ".join(f"{column} IS NOT NULL" for column in loaded)
-        (self.rows,) = self.select(["count(*)"])[0]
+            self._load_text(find_grid(read_text(path, options.encoding), path, options.header))
+        self.rows = self._count()
         if not self.rows:
-            raise DataError(f"{path} has a header but no rows.")
+            raise NoDataError(f"{path} has a header but no rows.")
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._sql)
 
     def select(self, expressions: Sequence[str], parameters: Sequence[Any] = ()) -> list[np.ndarray]:
         """Return an array for each SQL expression over the rows of data. NULL is masked."""
         named = ", ".join(f"{expression} AS e{place}" for place, expression in enumerate(expressions))
-        query = f"SELECT {named} FROM cells WHERE rowid >= {self._first_row} AND ({self._filled})"
+        query = f"SELECT {named} FROM cells WHERE {self._kept}"
         return list(self._database.execute(query, parameters).fetchnumpy().values())
 
     def sql(self, name: str) -> str:
@@ -71,35 +83,61 @@ class Cells:
     def texts(self, name: str) -> np.ndarray:
         return np.asarray(self.select([f"coalesce({self.sql(name)}, '')"])[0], dtype=object)
 
+    def places(self) -> np.ndarray | None:
+        """Return each row's number among all, where some are empty."""
+        return self.select(["rowid"])[0] if self.passed["empty"] else None
+
     def where(self, row: int, name: str) -> str:
         return f'{self.path}, column "{name}", row {row + 1} below the header'
 
-    def numbers(self, names: Sequence[str]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-        """Return the columns of numbers, NaN where empty, and what is wrong in those that have other text."""
+    def read(
+        self, names: Sequence[str]
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, DataError]]:
+        """Return the columns of numbers (NaN where empty), those of text, and the faults in the former."""
         if not names:
-            return {}, {}
-        columns, problems = {}, {}
+            return {}, {}, {}
+        numbers, texts, problems = {}, {}, {}
         parsed = self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names])
         for name, values in zip(names, parsed, strict=True):
-            failed = np.flatnonzero(np.ma.getmaskarray(values)).tolist()
-            cells = zip(failed, self.texts(name)[failed], strict=True) if len(failed) else ()
-            odd = {row: text for row, text in cells if not _NO_VALUE.fullmatch(text)}
-            if odd and {text.casefold() for text in odd.values()} <= {"true", "false"}:
-                values[list(odd)] = [text.casefold() == "true" for text in odd.values()]
+            failed = np.flatnonzero(np.ma.getmaskarray(values))
+            cells = self.texts(name) if len(failed) else np.zeros(0, object)
+            odd = {text: n for text, n in Counter(cells[failed]).items() if not NO_VALUE.fullmatch(text)}
+            if odd and {text.casefold() for text in odd} <= {"true", "false"}:
+                for text in odd:
+                    values[cells == text] = text.casefold() == "true"
                 odd = {}
-            meant_as_numbers = len(values) - len(failed) + sum(map(_looks_numeric, odd.values()))
-            if 2 * meant_as_numbers < len(values) - len(failed) + len(odd):
+            words = [count for text, count in odd.items() if not looks_numeric(text)]
+            filled = len(values) - len(failed) + sum(odd.values())
+            # Many different words make codes of it, such as tickets; a few are faults among numbers.
+            if sum(words) > filled / (10 if len(words) >= 10 else 2):
+                texts[name] = cells
                 continue
-            with np.errstate(over="ignore"):
-                columns[name] = np.ma.filled(values, np.nan).astype(np.float32)
-            for row, text in list(odd.items())[:1]:
-                fix = "Write a plain number, or leave the cell empty."
-                if _COMMA_NUMBER.fullmatch(text):
-                    fix = 'If that is a decimal comma, set decimal: ",". Else save it without the comma.'
-                problems[name] = f'{self.where(row, name)}: "{text[:40]}" is no number. {fix}'
-        return columns, problems
+            numbers[name] = np.ma.filled(values, np.nan)
+            for text in list(odd)[:1]:
+                cause = f'{self.where(int(np.argmax(cells == text)), name)}: "{text[:40]}" is no number.'
+                problems[name] = (
+                    AmbiguousError(
+                        f"{cause} Save it without thousands separators.",
+                        {"if that is a decimal comma": {"decimal": ","}},
+                    )
+                    if COMMA_NUMBER.fullmatch(text)
+                    else DataError(f"{cause} Write a plain number, or leave the cell empty.")
+                )
+        return numbers, texts, problems
 
-    def _load_parquet(self) -> dict[str, str]:
+    def _count(self) -> int:
+        return int(self.select(["count(*)"])[0][0])
+
+    def _leave_out(self, reason: str, kept: str) -> None:
+        before, self._kept = self._count(), f"{self._kept} AND ({kept})"
+        self.passed[reason] += before - self._count()
+
+    def _leave_out_empty_rows(self, columns: Sequence[str]) -> None:
+        query = f"DELETE FROM cells WHERE coalesce({', '.join(f'{c}::VARCHAR' for c in columns)}) IS NULL"
+        self.passed["empty"] = self._database.execute(query).fetchone()[0]
+
+    def _load_parquet(self) -> None:
+        refuse_if_large(self.path, self.path.stat().st_size)
         source = self._database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
         names, columns = source.columns, [f"c{place}" for place in range(len(source.columns))]
         source.query("file", f"CREATE TABLE cells AS FROM file AS file({', '.join(columns)})")
@@ -117,107 +155,112 @@ class Cells:
                 entries = [(f"{name}_{place}", f"{column}[{place + 1}]") for place in range(width)]
             self._numeric |= {key(entry) for entry, _ in entries if _NUMBER_TYPE.fullmatch(kind)}
             flat += entries
-        self._decimal = None
-        return self._named([name for name, _ in flat], [column for _, column in flat])
+        self._decimal, self.lines = None, self._count()
+        self._name([name for name, _ in flat], [column for _, column in flat])
+        self._leave_out_empty_rows(columns)
 
-    def _read_text(self, encoding: str, **dialect: str) -> tuple[list[str], list[tuple[str | None, ...]]]:
-        """Load every line as text, and return the columns and the first rows."""
-        given = {"encoding": encoding, **dialect}
-        self._database.execute(
-            "CREATE OR REPLACE TABLE cells AS SELECT nullif(trim(COLUMNS('.*')), '') AS '\\0' "
-            f"FROM read_csv($path, {_AS_TEXT}, {', '.join(f'{name} = ${name}' for name in given)})",
-            {"path": glob.escape(str(self.path)), **given},
-        )
-        columns = self._database.table("cells").columns
-        return columns, self._database.execute(f"FROM cells LIMIT {_ROWS_ABOVE_HEADER}").fetchall()
-
-    def _load_text(self, encoding: str) -> dict[str, str]:
-        columns, top = self._read_text(encoding)
-        for separator in ";\t":
-            # Decimal commas in every cell outnumber the separators, and leave the header in one piece.
-            holding = [row for row in top if any(separator in (cell or "") for cell in row)]
-            if 2 * len(holding) > len(top) and any(not any(row[1:]) for row in holding):
-                columns, top = self._read_text(encoding, sep=separator)
-        header = self._header(top)
-        self._first_row = header + 1
-        if len(below := top[header + 1 : header + 3]) == 2 and _is_units(*below):
-            self._first_row += 1
-        sample = [cell for row in top[self._first_row :] for cell in row if cell]
+    def _load_text(self, grid: Grid) -> None:
+        filled = max(place + 1 for row in grid.first for place, cell in enumerate(row) if cell)
+        self.is_named = grid.names is not None
+        names = [str(place + 1) for place in range(filled)] if grid.names is None else grid.names
+        columns = [f"c{place}" for place in range(max(len(names), filled) + _SPARE_COLUMNS)]
+        with TemporaryDirectory() as scratch:
+            Path(scratch, "body").write_bytes(grid.body.encode())
+            self._database.execute(
+                "CREATE TABLE cells AS SELECT nullif(trim(COLUMNS('.*')), '') AS '\\0' FROM read_csv($path, "
+                f"{_AS_TEXT}, columns = $columns, sep = $sep, quote = $quote, escape = $escape)",
+                {
+                    "path": f"{glob.escape(scratch)}/body",
+                    "columns": dict.fromkeys(columns, "VARCHAR"),
+                    "longest": max(2_000_000, 100 * len(columns)),
+                    **grid.dialect,
+                },
+            )
+        self.passed.update(grid.passed)
+        self.lines = grid.lines + grid.passed.total()
+        if self._count() != grid.lines:
+            self.lines -= self._line_breaks_in_cells(grid, columns)
+        # pandas and R leave the first column, their row numbers, without a name.
+        names = [names[0] or "unnamed", *names[1:], *[""] * (len(columns) - len(names))]
+        nameless = ", ".join(column for column, name in zip(columns, names, strict=True) if not name)
+        query = f"SELECT min(rowid) + 1 FROM cells WHERE coalesce({nameless}) IS NOT NULL"
+        if row := self._database.execute(query).fetchone()[0]:
+            raise DataError(
+                f"{self.path}, row {row} below the header, has a value in a column without a name. "
+                "Name the column, or put quotes round a cell that holds the separator."
+            )
+        self._name(names, columns)
         if self._decimal is None and any(
-            _COMMA_NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in sample
+            COMMA_NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
+            for row in grid.first
+            for cell in row
         ):
             self._decimal = ","
-        for column, name in zip(columns[1:], top[header][1:], strict=True):
-            query = f"SELECT min(rowid) - {header} FROM cells WHERE rowid > {header} AND {column} IS NOT NULL"
-            if name is None and (row := self._database.execute(query).fetchone()[0]):
-                raise DataError(
-                    f"{self.path}, row {row} below the header, has a value in a column without a name. "
-                    "Name the column, or put quotes round a cell that holds the separator."
-                )
-        # pandas and R leave the first column, their row numbers, without a name.
-        return self._named([top[header][0] or "unnamed", *top[header][1:]], columns)
+        self._leave_out_empty_rows(columns)
+        self._leave_out_footer(grid.last, [key(name) or name for name in names])
 
-    def _header(self, top: list[tuple[str | None, ...]]) -> int:
-        """Return which row names the columns: titles above it are shorter, and data holds numbers."""
-        filled = [sum(cell is not None for cell in row) for row in top]
-        if not any(filled):
-            raise DataError(f"{self.path} is empty.")
-        usual = np.median([count for count in filled if count][-20:])
-        candidates = [
-            place
-            for place, row in enumerate(top)
-            if filled[place] >= max(usual - (row[0] is None), 1) and _could_be_names(row)
-        ]
-        known = [
-            place for place in candidates if any(_KNOWN_HEADING.fullmatch(key(c or "")) for c in top[place])
-        ]
-        if not candidates:
-            raise DataError(f"{self.path} has no header that names every column. Add a row of names.")
-        return (known or candidates)[0]
+    def _line_breaks_in_cells(self, grid: Grid, columns: list[str]) -> int:
+        """Return how many there are, unless a quote that is never closed has swallowed rows."""
+        query = f"SELECT rowid + 1, concat({', '.join(columns)}) AS t FROM cells WHERE contains(t, chr(10))"
+        broken = self._database.execute(query).fetchall()
+        separators = max(1, min(map(len, grid.first[:1] + grid.last[-1:])) - 1)
+        swallowing = (
+            row
+            for row, text in broken
+            for line in text.split("\n")[1:]
+            if line.count(grid.dialect["sep"]) >= separators
+            and any(map(looks_numeric, line.split(grid.dialect["sep"])))
+        )
+        breaks = sum(text.count("\n") for _, text in broken)
+        if (row := next(swallowing, None)) or self._count() + breaks != grid.lines:
+            raise DataError(
+                f"{self.path}, row {row or self._count()} below the header, opens a quote that swallows the "
+                'rows after it. Close it, and write a quote inside a cell twice, as in "12"" pipe".'
+            )
+        return breaks
 
-    def _named(self, names: Sequence[str | None], columns: list[str]) -> dict[str, str]:
+    def _leave_out_footer(self, last: list[list[str]], names: list[str]) -> None:
+        """A spreadsheet may end in totals or a remark, with words that no row above has in that place."""
+        for count in range(1, min(4, len(last) - 1)):
+            *above, row = last[: len(last) - count + 1]
+            words = {place: cell for place, cell in enumerate(row) if not looks_numeric(cell)}
+            strange = [cell for p, cell in words.items() if all(r[p : p + 1] != [cell] for r in above)]
+            is_remark = (
+                strange and 0 in words and not any(row[1:]) and all(sum(map(bool, r)) > 2 for r in above[:3])
+            )
+            numbers = [name for place, name in enumerate(names[: len(row)]) if name and place not in words]
+            if not (
+                is_remark
+                or any(_SUMMARY.fullmatch(c.rstrip(":")) for c in strange)
+                or (strange and self._ends_in_sums(numbers))
+            ):
+                return
+            reason = "a remark below the table" if is_remark else "a total of the rows above"
+            self._leave_out(reason, f"rowid < {self.select(['max(rowid)'])[0][0]}")
+
+    def _ends_in_sums(self, names: list[str]) -> bool:
+        if not names or self._count() < 6:
+            return False
+        columns = self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names[-3:]])
+        sums = np.array([(np.nansum(c[:-1]), c[-1]) for c in (np.ma.filled(c, np.nan) for c in columns)])
+        return bool(sums.all() and np.allclose(sums[:, 0], sums[:, 1], rtol=1e-3))
+
+    def _name(self, names: Sequence[str], columns: list[str]) -> None:
         keys = [key(name) or name for name in names if name]
-        if len(set(keys)) < len(keys):
-            twice = sorted({name for name in keys if keys.count(name) > 1})
+        if twice := sorted(name for name, count in Counter(keys).items() if count > 1):
             raise DataError(f"{self.path} has several columns named {listed(twice)}. Give each its own name.")
         self.headings = dict(zip(keys, filter(None, names), strict=True))
-        return dict(zip(keys, (c for c, name in zip(columns, names, strict=True) if name), strict=True))
-
-
-def _looks_numeric(cell: str) -> bool:
-    return bool(_LOOKS_NUMERIC.fullmatch(cell))
-
-
-def _could_be_names(row: tuple[str | None, ...]) -> bool:
-    """Columns may be numbered, as pandas saves an array, or named by wavelength beside a label."""
-    numbers = [cell for cell in row if cell and _looks_numeric(cell)]
-    counted = len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
-    return not numbers or counted or any(_KNOWN_HEADING.fullmatch(key(cell or "")) for cell in row)
-
-
-def _is_units(row: tuple[str | None, ...], following: tuple[str | None, ...]) -> bool:
-    over_numbers = [
-        cell for cell, below in zip(row, following, strict=True) if below and _looks_numeric(below)
-    ]
-    return any(cell and cell.casefold() not in ("nan", "na", "n/a") for cell in over_numbers) and not any(
-        cell and (_looks_numeric(cell) or cell[0].isdigit()) and "/s" not in cell for cell in row
-    )
+        self._sql = dict(zip(keys, (c for c, name in zip(columns, names, strict=True) if name), strict=True))
 
 
 @contextmanager
 def open_cells(path: Path, options: TableOptions) -> Iterator[Cells]:
     import duckdb
 
-    if (size := path.stat().st_size) > MOST_BYTES:
-        raise DataError(f"{path} has {size / 1e9:.1f} GB, and a table may have 4. Split it into several.")
     config: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
     try:
         with duckdb.connect(config=config) as database:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield Cells(path, database, options)
-    except duckdb.Error as error:
-        if re.search("unicode|encod", str(error).replace(str(path), "").split("Possible")[0], re.IGNORECASE):
-            raise DataError(
-                f"{path} is not {options.encoding} text. Save it as UTF-8, or set encoding."
-            ) from error
+    except (duckdb.Error, csv.Error) as error:
         raise DataError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error

@@ -1,7 +1,7 @@
 """Cuts a recording into the rows of a store."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +12,13 @@ from fusion_engine.basics.windows import Grid, latest, series_row
 from fusion_engine.data.dataset import UNASSIGNED
 from fusion_engine.data.plan import Rows
 from fusion_engine.data.views import ViewSpec
-from fusion_engine_plugins.readers.timed.labels import LabelTable, Track, own_track
+from fusion_engine_plugins.readers.timed.labelling import Labelling
+from fusion_engine_plugins.readers.timed.labels import own_track
 from fusion_engine_plugins.readers.timed.layout import SPLITS
+from fusion_engine_plugins.readers.timed.ledger import Ledger
 from fusion_engine_plugins.readers.timed.matching import Readings, align, find_readings
-from fusion_engine_plugins.readers.timed.options import ViewMap
-from fusion_engine_plugins.readers.timed.streams import Recording, Stream, key, listed
+from fusion_engine_plugins.readers.timed.options import RecordingOptions, ViewMap
+from fusion_engine_plugins.readers.timed.streams import UNUSED_TOPIC, Recording, key
 
 _VALUES_AT_ONCE = 1 << 23
 
@@ -32,27 +34,43 @@ def view_maps(specs: Sequence[ViewSpec]) -> dict[str, ViewMap]:
 
 @dataclass(frozen=True)
 class Cutter:
-    """spellings: each label as it is stored. entries: each recording's name in the label table."""
+    """Makes rows of `specs`, and enters what becomes of each line or message in a ledger."""
 
     specs: list[ViewSpec]
-    spellings: Mapping[str, str | int | None]
-    label_table: LabelTable | None
-    entries: Mapping[str, str]
+    options: RecordingOptions
+    labelling: Labelling
 
-    def rows(self, recording: Recording) -> Iterator[Rows]:
-        found, notes = find_readings(recording, view_maps(self.specs))
+    def rows(self, recording: Recording, ledger: Ledger) -> Iterator[Rows]:
+        options = self.options
+        least = 1 if not options.gaps else 0.5 if options.views else 0
+        found, notes = find_readings(recording, view_maps(self.specs), least)
         notes = [*recording.notes, *notes]
-        if self.specs[0].window is None:
+        ledger.enter(recording, found)
+        if not found and options.views is None:
+            # Every column is left out for a reason of its own, as in a file of positions.
+            ledger.rows[False, UNUSED_TOPIC] += sum(s.origin.get("paired", len(s)) for s in recording.streams)
+        elif not found:
+            raise DataError(f"{recording.name} has no readings of any view. {' '.join(notes[:2])}")
+        elif self.specs[0].window is None:
+            ledger.rows[True, "samples"] += sum(s.origin.get("paired", len(s)) for s in recording.streams)
             yield self._lines(recording, found, notes)
-            return
-        found, more = align(recording.name, found)
-        yield from self._windows(recording, found, notes + more)
+        else:
+            aligned, more = align(recording.name, found, options.gaps)
+            heard = {name: [np.zeros((2, 0), np.int64)] for name in aligned}
+            if aligned:
+                yield from self._windows(recording, aligned, notes + more, heard)
+            _enter_rows(ledger, recording, found, aligned, heard)
 
-    def _windows(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Iterator[Rows]:
+    def _windows(
+        self,
+        recording: Recording,
+        found: dict[str, Readings],
+        notes: list[str],
+        heard: dict[str, list[np.ndarray]],
+    ) -> Iterator[Rows]:
+        """Give the rows, and add to `heard` the starts and ends (2, N) of those that have each view."""
         window = self.specs[0].window
         assert window is not None
-        if not found:
-            raise DataError(f"{recording.name} has no readings of any view. {' '.join(notes[:2])}")
         stamps = {name: readings.stamps_ns for name, readings in found.items()}
         pooled = np.sort(np.concatenate(list(stamps.values())))
         grid = Grid.starting(pooled[0], window.length_s, window.hop_s)
@@ -63,7 +81,7 @@ class Cutter:
         numbers = numbers[numbers < max(1, grid.closed(end_ns))]
         starts, ends = grid.start(numbers), grid.end(numbers)
         cuts = {spec.name: _cut(found[spec.name], spec, starts, ends) for spec in specs}
-        labels = self._labels(recording, starts, ends, grid.origin_ns)
+        labels = self._labels(recording, starts, ends)
         splits, is_mixed = _window_splits(recording, starts, ends)
         if is_mixed.any():
             notes.append(f"{recording.name}: {is_mixed.sum()} windows that span two splits were left out.")
@@ -80,6 +98,8 @@ class Cutter:
             is_heard = np.any(list(present.values()), axis=0)
             kept = np.flatnonzero(is_heard & ~is_mixed[first : first + count])
             made += int(is_heard.sum())
+            for name, mask in present.items():
+                heard[name].append(np.stack([starts, ends])[:, first + kept[mask[kept]]])
             yield self._described(
                 recording,
                 Rows(
@@ -103,35 +123,31 @@ class Cutter:
                 {}, notes=(f"{recording.name}: {silent} windows gave no row, as every sensor was silent.",)
             )
 
-    def _labels(
-        self, recording: Recording, starts: np.ndarray, ends: np.ndarray, first_ns: int
-    ) -> np.ndarray | None:
-        track: Track | None = None
-        if self.label_table and recording.name in self.entries:
-            track = self.label_table.track(self.entries[recording.name], first_ns)
-        track = track or (None if recording.label else own_track(recording))
+    def _labels(self, recording: Recording, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
+        told = self.labelling.told.get(recording.name)
+        track = (told and told.track) or (None if recording.label else own_track(recording))
         return track.longest_in(starts, ends) if track else None
 
     def _lines(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Rows:
-        """Return each line as a sample. Tables side by side are joined by their ids, or else line by line."""
-        places, count = _places(recording)
-        views, present = {}, {}
-        for name, readings in found.items():
-            views[name] = np.zeros((count, readings.values.shape[1]), np.float32)
-            present[name] = np.zeros(count, bool)
-            views[name][places[id(readings.stream)]] = readings.values
-            present[name][places[id(readings.stream)]] = ~np.isnan(readings.values).all(axis=1)
-        if not found:
-            raise DataError(f"{recording.name} has no columns of any view. {' '.join(notes[:2])}")
-        tags = _joined_tags(recording, places, count)
+        """Return each line as a sample. Tables side by side have been paired already."""
+        count = len(recording.streams[0])
         stamps = recording.streams[0].stamps_ns if recording.is_timed else None
+        order = slice(None) if stamps is None else np.argsort(stamps, kind="stable")
+        views = {name: readings.values[order] for name, readings in found.items()}
+        usable = np.any if self.options.gaps else np.all
+        present = {name: usable(np.isfinite(values), axis=1) for name, values in views.items()}
+        tags = {role: values[order] for role, values in self._joined_tags(recording).items()}
         labels = None if recording.label else tags.get("label")
         if stamps is not None:
-            stamps = np.sort(stamps)
-            if recording.name in self.entries:
-                labels = self._labels(recording, stamps, stamps + 1, int(stamps[0]))
+            stamps = stamps[order]
+            if (told := self.labelling.told.get(recording.name)) and told.track:
+                labels = told.track.at(stamps)
             # Many lines for each day are dated samples, and no sequence in time.
             stamps = stamps if 2 * len(np.unique(stamps)) > count or count < 4 else None
+        if "group" in tags:
+            tags["group"] = np.array(
+                [self.labelling.groups.get(name, name) for name in tags["group"]], object
+            )
         rows = Rows(views, present, labels, stamp_ns=stamps, notes=tuple(notes))
         ids = tags["id"] if "id" in tags else [f"{recording.name}:{line + 1}" for line in range(count)]
         rows = self._described(recording, rows, ids)
@@ -146,6 +162,21 @@ class Cutter:
             rows = replace(rows, split=np.array([_split(name, recording) for name in tags["split"]]))
         return rows
 
+    def _joined_tags(self, recording: Recording) -> dict[str, np.ndarray]:
+        tags = dict(recording.streams[0].tags)
+        for role, values in (tag for stream in recording.streams[1:] for tag in stream.tags.items()):
+            known = tags.get(role, values)
+            if role == "label":
+                spelled = self.labelling.spellings
+                for row in np.flatnonzero((known != values) & (known != "") & (values != "")):
+                    if spelled[known[row]] != spelled[values[row]]:
+                        raise DataError(
+                            f'The tables of {recording.name} differ in their labels: "{known[row]}" and '
+                            f'"{values[row]}" in row {row + 1}. Sort them alike, or add ids.'
+                        )
+            tags[role] = np.where(values != "", values, known)
+        return tags
+
     def _described(self, recording: Recording, rows: Rows, ids: Sequence[str] | np.ndarray) -> Rows:
         count = len(ids)
         labels = [recording.label or ""] * count if rows.labels is None else rows.labels
@@ -154,7 +185,7 @@ class Cutter:
         split = recording.split or (splits.pop() if len(splits) == 1 else None)
         return replace(
             rows,
-            labels=np.array([self.spellings[label] for label in labels], dtype=object)
+            labels=np.array([self.labelling.spellings[label] for label in labels], dtype=object)
             if is_labelled
             else None,
             sequence=None if rows.stamp_ns is None else np.full(count, recording.name),
@@ -180,33 +211,34 @@ def _cut(
     return (None if place is None else next(frames) for place in places)
 
 
-def _places(recording: Recording) -> tuple[dict[int, np.ndarray], int]:
-    """Return the row to which each line of each stream goes, and the number of rows."""
-    streams: list[Stream] = recording.streams
-    if recording.is_timed and len(streams) == 1:
-        order = np.argsort(np.asarray(streams[0].stamps_ns), kind="stable")
-        return {id(streams[0]): np.argsort(order)}, len(order)
-    if len(streams) > 1 and all("id" in s.tags and len(set(s.tags["id"])) == len(s) for s in streams):
-        row_of: dict[str, int] = {}
-        places = {id(s): np.array([row_of.setdefault(i, len(row_of)) for i in s.tags["id"]]) for s in streams}
-        return places, len(row_of)
-    if len(set(map(len, streams))) > 1:
-        sizes = listed(f"{stream.source} has {len(stream)}" for stream in streams)
-        raise DataError(f"The tables of {recording.name} differ in rows: {sizes}. Add an id or time column.")
-    return {id(stream): np.arange(len(stream)) for stream in streams}, len(streams[0])
-
-
-def _joined_tags(recording: Recording, places: dict[int, np.ndarray], count: int) -> dict[str, np.ndarray]:
-    tags: dict[str, np.ndarray] = {}
+def _enter_rows(
+    ledger: Ledger,
+    recording: Recording,
+    found: dict[str, Readings],
+    aligned: dict[str, Readings],
+    heard: dict[str, list[np.ndarray]],
+) -> None:
+    """Enter each reading by the furthest that it got in any view."""
+    fates = [
+        (False, "no usable value"),
+        (False, "on another clock"),
+        (False, "in no whole window"),
+        (True, "readings in windows"),
+    ]
     for stream in recording.streams:
-        for role, values in stream.tags.items():
-            column, rows = tags.setdefault(role, np.full(count, "", dtype=object)), places[id(stream)]
-            if role == "label" and ((column[rows] != values) & (column[rows] != "") & (values != "")).any():
-                raise DataError(
-                    f"The tables of {recording.name} differ in their labels. Put them in one order."
-                )
-            column[rows[values != ""]] = values[values != ""]
-    return tags
+        names = [name for name, readings in found.items() if readings.stream is stream]
+        if not names:
+            ledger.rows[(True, "labels and tags") if stream.tags else (False, UNUSED_TOPIC)] += len(stream)
+            continue
+        reached = np.any([np.isfinite(found[name].values).all(axis=1) for name in names], axis=0).astype(
+            np.int8
+        )
+        for name in (name for name in names if name in aligned):
+            rows, stamps = aligned[name].rows, aligned[name].stamps_ns
+            starts, ends = np.concatenate(heard[name], axis=1)
+            is_inside = starts.searchsorted(stamps, "right") > ends.searchsorted(stamps, "right")
+            reached[rows] = np.maximum(reached[rows], 2 + is_inside)
+        ledger.rows.update(dict(zip(fates, np.bincount(reached, minlength=len(fates)).tolist(), strict=True)))
 
 
 def _window_splits(

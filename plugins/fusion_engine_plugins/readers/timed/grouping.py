@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
 from fusion_engine.data.sources import natural_order
-from fusion_engine_plugins.readers.timed.streams import Stream, key, words
+from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, Stream, key, words
 
+_WIDE = 32
 _AXES = ("x", "y", "z", "w", "l", "r", "left", "right", "roll", "pitch", "yaw")
 _STEMS = {
     **dict.fromkeys(("a", "accel", "acceleration", "accelerometer", "linear_acceleration"), "acc"),
@@ -20,8 +22,10 @@ Groups = dict[str, dict[str, str]]
 
 def group_columns(stream: Stream) -> Groups:
     """Return the stream's views. Neither they nor their channels depend on the order of the columns."""
-    names = sorted(stream.columns.keys() - stream.left_out.keys(), key=natural_order)
+    names = sorted(stream.features, key=natural_order)
     groups = _by_parent(names) if stream.is_topic else _by_stem(names, stream)
+    if _is_one_set_of_features(stream, groups):
+        return {"": {name: name for name in names}}
     named: Groups = {}
     for stem, channels in groups.items():
         is_spatial = channels.keys() <= {"x", "y", "z"}
@@ -31,6 +35,17 @@ def group_columns(stream: Stream) -> Groups:
         )
         named[stem if short in named or short in groups else short] = {name: channels[name] for name in order}
     return dict(sorted(named.items(), key=lambda item: natural_order(item[0])))
+
+
+def _is_one_set_of_features(stream: Stream, groups: Groups) -> bool:
+    """Of tables side by side, a wide one is a view. Its names, such as genes', share stems by chance."""
+    is_beside_others = stream.stamps_ns is None and stream.source != ANY_TABLE
+    if not is_beside_others or len(groups) < 2 or len(stream.features) < _WIDE:
+        return False
+    return not all(
+        channels.keys() <= {*_AXES, *map(str, range(len(channels) + 1))} or channels.keys() == other.keys()
+        for channels, other in pairwise([*groups.values(), *list(groups.values())[:1]])
+    )
 
 
 def _by_parent(fields: list[str]) -> Groups:
@@ -97,3 +112,13 @@ def _tick_together(names: list[str], stream: Stream) -> bool:
     """In a log where each sensor fills its own lines, a joint view would never be whole."""
     filled = np.stack([np.isfinite(stream.columns[name]) for name in names])
     return bool(2 * filled.all(axis=0).sum() >= filled.any(axis=0).sum())
+
+
+def is_axis(name: str) -> bool:
+    """Whether a column or field is named as one direction or side of a sensor, like acc_x, ax or velL."""
+    plain = re.sub(r"[(\[].*?[)\]]", "", name).strip()
+    return bool(
+        re.search(
+            r"(?i:(^|[\W_])([xyzlr]|left|right)([\W_]|$)|^(.|acc|gyro?|vel)[xyz]$)|[a-z][XYZLR]$", plain
+        )
+    )

@@ -1,26 +1,35 @@
 """Finds the recordings in folders: which files belong together, and what their paths say."""
 
+import hashlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
+from operator import and_
 from pathlib import Path, PurePosixPath
 
-from fusion_engine.basics.errors import DataError, SettingsError, unknown
-from fusion_engine.data.sources import natural_order
+import numpy as np
+
+from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError, listed, unknown
+from fusion_engine.data.dataset import TEST, TRAIN
+from fusion_engine.data.sources import SPLIT_WORDS, natural_order
 from fusion_engine_plugins.readers.timed.streams import (
     ANY_TABLE,
     CALENDAR_NS,
     Bundle,
     Stream,
     key,
-    listed,
     words,
 )
+from fusion_engine_plugins.readers.timed.table_text import SHEET, TABLES
 
-SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
+SPLITS = SPLIT_WORDS | {"tr": TRAIN, "te": TEST}
+# As a word of its own, or at the end of one, as in datatraining.
+_SPLIT_IN_NAME = re.compile(rf"(?:^|_)({'|'.join(SPLITS)})_?\d*(?=_|$)|({'|'.join(SPLIT_WORDS)})\d*$")
+_LONGEST_SENSOR_NAME = 40
 _FIELDS = ("label", "group", "split", "sensor", "recording")
 _SENSOR_WORD = re.compile(
     r"acc(el\w*)?|gyr(o\w*)?|mag(net\w*)?|gravity|linear|orientation|imu|gps|gnss|odom\w*|baro\w*|emg|ecg|eeg|"
@@ -38,20 +47,45 @@ Rule = Callable[[PurePosixPath], tuple[str, str]]
 
 @dataclass(frozen=True)
 class Look:
-    """What tells whether two tables are sensors of one recording, or two recordings."""
+    """What tells whether two tables are sensors of one recording, two recordings, or the same.
+
+    columns: the features. names: all columns. tags: the roles that it fills.
+    """
 
     columns: frozenset[str]
+    names: frozenset[str]
+    tags: frozenset[str]
+    has_numbers: bool
+    rows: int
     span: tuple[int, int] | None
     labels: frozenset[str]
+    label_column: str | None
+    digest: bytes
 
     @classmethod
     def at(cls, stream: Stream) -> "Look":
-        stamps = stream.stamps_ns
+        stamps, digest = stream.stamps_ns, hashlib.sha256()
+        with np.errstate(over="ignore"):
+            for name in sorted(stream.columns):
+                digest.update(stream.columns[name].astype(np.float32).data)
+        digest.update(b"" if stamps is None else stamps.tobytes())
         return cls(
-            frozenset(stream.columns.keys() - stream.left_out.keys()),
+            frozenset(name for name in stream.features if stamps is not None or not _is_key(stream, name)),
+            frozenset(stream.origin["headings"]),
+            frozenset(stream.roles.values()),
+            bool(stream.columns),
+            len(stream),
             None if stamps is None else (int(stamps.min()), int(stamps.max())),
             frozenset(stream.tags.get("label", ())) - {""},
+            next((name for name, role in stream.roles.items() if role == "label"), None),
+            digest.digest() if stream.columns else os.urandom(16),
         )
+
+
+def _is_key(stream: Stream, name: str) -> bool:
+    values = stream.columns[name]
+    is_whole = len(stream.columns) > 1 - bool(stream.tags) and not (values[:1000] % 1).any()
+    return is_whole and (name.endswith("_id") or len(np.unique(values[:1000])) == len(values[:1000]) >= 10)
 
 
 def bundle_files(
@@ -62,12 +96,13 @@ def bundle_files(
     pattern: str | None,
 ) -> list[Bundle]:
     """Return the recordings. A table without a look is unreadable; `sensors` are names known already."""
-    paths = {file: _bare(file, root) for file in [*tables, *bags]}
+    paths = {file: bare(file, root) for file in [*tables, *bags]}
     if pattern:
-        return _by_pattern(paths, bags, pattern)
+        return _by_pattern(paths, bags, root, pattern)
     bundles = [Bundle(str(paths[bag]), {"": bag}, is_bag=True) for bag in bags]
     if tables:
-        grouped = _by_known_sensors(tables, paths, sensors) or _by_best_rule(tables, paths)
+        rules = [_by_columns(tables, paths)]
+        grouped = _by_known_sensors(tables, paths, sensors, rules) or _by_best_rule(tables, paths, rules)
         bundles += [Bundle(name, files) for name, files in grouped.items()]
     return _named_apart(sorted(bundles, key=lambda bundle: natural_order(bundle.name)), root)
 
@@ -77,14 +112,21 @@ def common_folder(paths: Sequence[Path], is_recording: Callable[[Path], bool]) -
     return Path(os.path.commonpath([path.parent if is_recording(path) else path for path in paths]))
 
 
-def _bare(file: Path, root: Path) -> PurePosixPath:
-    path = PurePosixPath(file.relative_to(root).as_posix().removesuffix(".gz"))
-    return path if file.is_dir() else path.with_suffix("")
+def bare(file: Path, root: Path) -> PurePosixPath:
+    """Return a file's path below `root`, without its endings."""
+    path = PurePosixPath(re.sub(r"\.(gz|zstd)$", "", file.relative_to(root).as_posix(), flags=re.IGNORECASE))
+    if path.suffix == SHEET:
+        return path.parent.with_suffix("") / path.stem
+    return path if file.is_dir() and path.suffix != ".bag" else path.with_suffix("")
+
+
+def _parts(path: PurePosixPath) -> list[str]:
+    return re.findall(r"[^\W_]+", path.name)
 
 
 def _in_name(pick: Callable[[list[str]], list[int]]) -> Rule:
     def rule(path: PurePosixPath) -> tuple[str, str]:
-        parts = re.findall(r"[^\W_]+", path.name)
+        parts = _parts(path)
         picked = pick(parts) if parts else []
         rest = "_".join(part for place, part in enumerate(parts) if place not in picked)
         return str(path.parent / rest), key("_".join(parts[place] for place in picked))
@@ -116,6 +158,25 @@ _NAME_RULES = [
 _FOLDER_RULES = [_in_folder(-1), _in_folder(0)]
 
 
+def _by_columns(tables: dict[Path, Look | None], paths: dict[Path, PurePosixPath]) -> Rule:
+    """Take for the sensor those words of a name that all files with its columns have, and others lack."""
+    kinds = {paths[file]: look.names for file, look in tables.items() if look}
+    common: dict[frozenset[str], Counter[str]] = {}
+    for path, kind in kinds.items():
+        common[kind] = Counter(_parts(path)) & common.get(kind, Counter(_parts(path)))
+    everywhere = reduce(and_, common.values(), next(iter(common.values()), Counter()))
+
+    def rule(path: PurePosixPath) -> tuple[str, str]:
+        telling = common[kinds[path]] - everywhere if path in kinds else Counter()
+        rest, sensor = list[str](), list[str]()
+        for part in reversed(_parts(path)):
+            (sensor if telling[part] > 0 else rest).insert(0, part)
+            telling[part] -= 1
+        return str(path.parent / "_".join(rest)), key("_".join(p for p in sensor if not p[0].isdigit()))
+
+    return rule
+
+
 def _grouped(
     files: Collection[Path], parted: Callable[[Path], tuple[str, str]]
 ) -> dict[str, dict[str, Path]]:
@@ -129,12 +190,12 @@ def _grouped(
 
 
 def _by_known_sensors(
-    tables: Collection[Path], paths: dict[Path, PurePosixPath], sensors: Collection[str]
+    tables: Collection[Path], paths: dict[Path, PurePosixPath], sensors: Collection[str], more: list[Rule]
 ) -> dict[str, dict[str, Path]]:
     known = sorted({key(sensor) for sensor in sensors if sensor[0] not in "*/"}, key=len, reverse=True)
     best: dict[str, dict[str, Path]] = {}
     most = 0
-    for rule in [*_NAME_RULES, *_FOLDER_RULES]:
+    for rule in [*_NAME_RULES, *_FOLDER_RULES, *more]:
         grouped = _grouped(tables, lambda file, rule=rule: rule(paths[file]))  # type: ignore[misc]
         found = sum(sensor in known for files in grouped.values() for sensor in files)
         if found > most:
@@ -143,32 +204,57 @@ def _by_known_sensors(
 
 
 def _by_best_rule(
-    tables: dict[Path, Look | None], paths: dict[Path, PurePosixPath]
+    tables: dict[Path, Look | None], paths: dict[Path, PurePosixPath], more: list[Rule]
 ) -> dict[str, dict[str, Path]]:
     """Of the ways to read the names that join only files which go together, take the simplest."""
     choices = []
-    for rule in [*_NAME_RULES, *_FOLDER_RULES]:
+    for rule in [*_NAME_RULES, *_FOLDER_RULES, *more]:
         grouped = _grouped(tables, lambda file, rule=rule: rule(paths[file]))  # type: ignore[misc]
+        members = (
+            {s: look for s, file in files.items() if (look := tables[file])} for files in grouped.values()
+        )
         verdicts = (
-            _go_together(a, b, first, second, by_time=rule in _NAME_RULES)
-            for files in grouped.values()
-            for (a, one), (b, other) in combinations(files.items(), 2)
-            if (first := tables[one]) and (second := tables[other])
+            _are_one_recording(looks, rule not in _FOLDER_RULES) for looks in members if len(looks) > 1
         )
         if next(verdicts, False) and all(verdicts):
-            choices.append(grouped)
+            sensors = {sensor for files in grouped.values() for sensor in files}
+            is_wordy = max(map(len, sensors)) > _LONGEST_SENSOR_NAME
+            choices.append(
+                ((len(grouped), len(sensors), is_wordy, rule in more, len("".join(sensors))), grouped)
+            )
     if not choices:
         alone = {file: str(paths[file]) for file in tables}
         is_clear = len(set(alone.values())) == len(alone)
         return {name + ("" if is_clear else file.suffix): {ANY_TABLE: file} for file, name in alone.items()}
-    return min(choices, key=lambda c: (len(c), len("_".join({s for files in c.values() for s in files}))))
+    return min(choices, key=lambda choice: choice[0])[1]
+
+
+def _are_one_recording(looks: dict[str, Look], by_time: bool) -> bool:
+    """Whether these tables, by the names that they would have as sensors, go together."""
+    if len({SPLITS[word] for name in looks for word in words(name) if word in SPLITS}) > 1:
+        return False
+    labels = [look for look in looks.values() if look.labels]
+    sizes = {(look.rows, look.span) for look in looks.values()}
+    if len(labels) == 1 and not labels[0].columns and sizes == {(labels[0].rows, None)}:
+        return True  # A table of labels alone lines up with each of the others.
+    doubts = 0
+    for (name, one), (other_name, other) in combinations(looks.items(), 2):
+        # A table's only text may have passed for its labels, and be the key to the other's.
+        is_keyed = (
+            one.label_column != other.label_column
+            and {one.label_column, other.label_column} & one.names & other.names
+        )
+        if one.labels and other.labels and one.labels.isdisjoint(other.labels) and not is_keyed:
+            return False
+        if not _go_together(name, other_name, one, other, by_time):
+            doubts += 1
+            # Among many different sensors, two may share a column.
+            if one.columns == other.columns or 8 * doubts > len(looks) * (len(looks) - 1):
+                return False
+    return True
 
 
 def _go_together(name: str, other_name: str, one: Look, other: Look, by_time: bool) -> bool:
-    if one.labels and other.labels and one.labels.isdisjoint(other.labels):
-        return False
-    if {name, other_name} <= SPLITS.keys():
-        return False
     overlap = None
     if one.span and other.span and min(one.span[0], other.span[0]) > CALENDAR_NS:
         overlap = max(one.span[0], other.span[0]) <= min(one.span[1], other.span[1])
@@ -199,10 +285,12 @@ def _named_apart(bundles: list[Bundle], root: Path) -> list[Bundle]:
     ]
 
 
-def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], pattern: str) -> list[Bundle]:
+def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], root: Path, pattern: str) -> list[Bundle]:
     regex, used = "", set()
-    bare = re.sub(r"\.(csv|tsv|parquet|bag|mcap|db3|\*)$", "", pattern)
-    for place, piece in enumerate(re.split(r"\{(\w*)\}", bare)):
+    stem = re.sub(
+        rf"({'|'.join(map(re.escape, (*TABLES, '.bag', '.mcap', '.db3', '.*')))})(\.gz)?$", "", pattern
+    )
+    for place, piece in enumerate(re.split(r"\{(\w*)\}", stem)):
         if place % 2 == 0:
             regex += re.escape(piece).replace(r"\*", "[^/]*")
         elif piece not in _FIELDS:
@@ -213,7 +301,7 @@ def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], pattern: str
     bundles: dict[tuple[str, bool], Bundle] = {}
     for file, path in paths.items():
         # The whole path is searched, so that the folder that was given may itself be the label.
-        whole = file.parent.joinpath(path.name).as_posix()
+        whole = root.joinpath(path).as_posix()
         if not (found := re.search(f"(?<=/){regex}$", whole, re.IGNORECASE)):
             raise DataError(
                 f'{file} doesn\'t fit the pattern "{pattern}". Mend the option files, or move it.'
@@ -238,17 +326,18 @@ def read_folders(
     own_labels: each bundle's, where the files hold them. Folders that each hold several are then people.
     """
     found, candidates = [], []
+    named_splits = _splits_in_names([bundle.name for bundle in bundles])
     for bundle in bundles:
         file = next(iter(bundle.files.values()))
         folders = [f for f in file.parent.relative_to(root).parts if key(f) not in bundle.files]
+        folders = folders[: len(folders) - (file.suffix == SHEET)]
         names = [*folders, *words(PurePosixPath(bundle.name).name)]
-        split = next((name for name in names if key(name) in SPLITS), None)
-        # A recording that is called test_01 is no test set.
-        split = split if split in folders or names[-1:] == [split] else None
+        split = next((name for name in [*folders, *names[-1:]] if key(name) in SPLIT_WORDS), None)
+        split = split or named_splits.get(bundle.name)
         group = next((name for name in names if _PERSON.fullmatch(key(name))), None)
         found.append(replace(bundle, split=split, group=group))
         candidates.append([f for f in folders if f not in (split, group) and not _NO_LABEL.fullmatch(key(f))])
-    if not any(SPLITS.get(key(bundle.split or "")) == SPLITS["train"] for bundle in found):
+    if not any(SPLITS.get(key(bundle.split or "")) == TRAIN for bundle in found):
         found = [replace(bundle, split=None) for bundle in found]
     if len({bundle.group for bundle in found}) < 2:
         found = [replace(bundle, group=None) for bundle in found]
@@ -266,12 +355,44 @@ def read_folders(
     if own_labels is not None or label is not None or not levels:
         return found
     if len(levels) > 1:
+        choices: dict[str, dict[str, str]] = {}
+        for level in levels:
+            pattern = _pattern_for(bundles[0], root, level[0], [other[0] for other in levels])
+            choices[f"if the classes are {listed(sorted(set(map(str, level))), 3)}"] = {"files": pattern}
         either = " or ".join(listed(sorted(set(map(str, level))), 3) for level in levels)
-        raise DataError(
-            f"The classes under {root} may be {either}. "
-            'Say which with the option files, as in "{group}/{label}/*", or set label: none.'
+        raise AmbiguousError(
+            f"The classes under {root} may be {either}.", choices | {"if there are none": {"label": "none"}}
         )
     return [replace(bundle, label=name) for bundle, name in zip(found, levels[0], strict=True)]
+
+
+def _splits_in_names(names: list[str]) -> dict[str, str]:
+    """Return the split of names that differ only in it. A test_01 without a train_01 is no test set."""
+    families: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        plain = key(PurePosixPath(name).name)
+        if found := _SPLIT_IN_NAME.search(plain):
+            families[plain[: found.start()] + plain[found.end() :]][name] = found[1] or found[2]
+    whole = (family for family in families.values() if {SPLITS[word] for word in family.values()} > {TRAIN})
+    return {name: word for family in whole for name, word in family.items()}
+
+
+def _pattern_for(bundle: Bundle, root: Path, label: str | None, levels: list[str | None]) -> str:
+    """Return the option `files` under which the bundle has this label, and another level is its group."""
+    sensor, file = next(iter(bundle.files.items()))
+    group = next((level for level in levels if level != label), None)
+    fields = {label: "{label}", group: "{group}"}
+    *folders, name = bare(file, root).parts
+    pieces = [fields.get(folder, "{split}" if key(folder) in SPLIT_WORDS else "*") for folder in folders]
+    if key(name) == sensor:
+        return "/".join([*pieces, "{sensor}"])
+    around = (
+        re.fullmatch(rf"(.*[\W_])?{re.escape(sensor)}([\W_].*)?", name, re.IGNORECASE) if sensor else None
+    )
+    if not around:
+        return "/".join([*pieces, "*"])
+    before, after = (f"*{around[1][-1]}" if around[1] else ""), (f"{around[2][0]}*" if around[2] else "")
+    return "/".join([*pieces, before + "{sensor}" + after])
 
 
 def _as_groups(bundles: list[Bundle], folders: list[str | None], labels: dict[str, set[str]]) -> list[Bundle]:

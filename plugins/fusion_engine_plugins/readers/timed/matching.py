@@ -8,13 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError, FusionWarning
+from fusion_engine.basics.errors import DataError, FusionWarning, listed
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import on_main_clock
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.readers.timed.options import ViewMap
-from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, Recording, Stream, key, listed
+from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, Recording, Stream, key
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Readings:
 
     def rate_hz(self) -> float | None:
         """Return the readings a second while the sensor ran, whether they came evenly or in bursts."""
-        steps = np.diff(self.stamps_ns)
+        # Where several publishers share a topic, each channel is in only some readings.
+        finite = np.isfinite(self.values)
+        steps = np.diff(self.stamps_ns[finite[:, finite.sum(axis=0).argmax()]])
         if not steps.any():
             return None
         running = steps[steps <= 4 * np.quantile(steps[steps > 0], 0.9, method="lower")]
@@ -55,9 +57,12 @@ class Readings:
 
 
 def find_readings(
-    recording: Recording, views: Mapping[str, ViewMap]
+    recording: Recording, views: Mapping[str, ViewMap], least: float = 1
 ) -> tuple[dict[str, Readings], list[str]]:
-    """Return the readings of each view that the recording has, in the file's order, and notes."""
+    """Return the readings of each view that the recording has, in the file's order, and notes.
+
+    least: the share of a view's columns with which a stream still gives it, the others being gaps.
+    """
     found, notes = {}, []
     named = {key(source) for view in views.values() for source in view.sources}
     for name, view in views.items():
@@ -66,6 +71,11 @@ def find_readings(
             # A file may have been renamed, if its columns leave no doubt about which sensor it is.
             matches, _ = _matches(recording, view, lambda s, _: not s.is_topic and key(s.source) not in named)
             _refuse_doubt(recording, name, matches, views)
+        if not matches and least < 1 and view.channels:
+            matches, _ = _matches(recording, view, _is_source, least)
+            notes += [f'{recording.name}: view "{name}" has gaps, since {listed(lacking)} is absent.'] * bool(
+                matches
+            )
         if len({id(match.stream) for match in matches if match.source == matches[0].source}) > 1:
             sources = listed(match.stream.source for match in matches)
             raise DataError(f'{recording.name}: view "{name}" fits {sources}. Name one among its sources.')
@@ -82,7 +92,7 @@ def _is_source(stream: Stream, source: str) -> bool:
 
 
 def _matches(
-    recording: Recording, view: ViewMap, fits: Callable[[Stream, str], bool]
+    recording: Recording, view: ViewMap, fits: Callable[[Stream, str], bool], least: float = 1
 ) -> tuple[list[Readings], list[str]]:
     matches, lacking = [], []
     for source, patterns in view.sources.items():
@@ -95,9 +105,9 @@ def _matches(
                 continue
             chosen = _columns(stream, patterns)
             absent = [pattern for pattern, names in chosen.items() if not names]
-            if not absent:
-                columns = tuple(name for names in chosen.values() for name in names)
-                matches.append(readings_of(stream, source, columns, view.scale.get(source, 1.0)))
+            if len(chosen) - len(absent) >= max(1, least * len(chosen)):
+                columns = tuple(name for pattern, names in chosen.items() for name in names or [pattern])
+                matches.append(_readings_of(stream, source, columns, view))
             elif len(absent) < len(chosen):
                 lacking += absent
     return matches, lacking
@@ -105,7 +115,7 @@ def _matches(
 
 def _columns(stream: Stream, patterns: tuple[str, ...]) -> dict[str, list[str]]:
     by_key = {key(name): name for name in stream.columns}
-    usual = sorted(stream.columns.keys() - stream.left_out.keys(), key=natural_order)
+    usual = sorted(stream.features, key=natural_order) if not patterns or "*" in "".join(patterns) else []
     chosen = {}
     for pattern in patterns or ("*",):
         if "*" in pattern:
@@ -119,11 +129,21 @@ def _columns(stream: Stream, patterns: tuple[str, ...]) -> dict[str, list[str]]:
     return chosen
 
 
-def readings_of(stream: Stream, source: str, columns: tuple[str, ...], scale: float = 1.0) -> Readings:
+def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: ViewMap) -> Readings:
+    """Return the values in the view's type, or as float64 while a survey has yet to settle that."""
     for name in columns:
         if name in stream.problems:
-            raise DataError(stream.problems[name])
-    values = np.stack([stream.columns[name] for name in columns], axis=1) * np.float32(scale)
+            raise stream.problems[name]
+    absent = np.full(len(stream), np.nan)
+    values = np.stack([stream.columns.get(name, absent) for name in columns], axis=1)
+    with np.errstate(over="ignore"):
+        for place, channel in enumerate(view.channels or ()) if view.sentinels else ():
+            column = values[:, place]
+            column[
+                np.isin(column.astype(np.float32), np.array(view.sentinels.get(channel, ()), np.float32))
+            ] = np.nan
+        values = values.astype(view.dtype, copy=False) if view.kind else values
+    values *= values.dtype.type(view.scale.get(source, 1.0))
     return Readings(stream, source, columns, np.arange(len(values)), values)
 
 
@@ -140,22 +160,24 @@ def _refuse_doubt(
             )
 
 
-def align(name: str, found: dict[str, Readings], warn: bool = True) -> tuple[dict[str, Readings], list[str]]:
-    """Return the whole readings on the recording's main clock in time order, and notes on the others."""
+def align(
+    name: str, found: dict[str, Readings], gaps: bool, warn: bool = True
+) -> tuple[dict[str, Readings], list[str]]:
+    """Return the readings on the recording's main clock in time order, and notes on the others.
+
+    gaps: whether a reading with some empty values is kept. A line with none belongs to another sensor.
+    """
     aligned, notes = {}, []
     for view, readings in found.items():
         finite = np.isfinite(readings.values)
-        # A line with none of a view's values belongs to another sensor.
-        if broken := np.count_nonzero(~finite.all(axis=1) & ~np.isnan(readings.values).all(axis=1)):
-            notes.append(f'{name}: view "{view}" lost {broken} readings to empty or infinite values.')
-        readings = readings.take(finite.all(axis=1))
+        readings = readings.take(finite.any(axis=1) if gaps else finite.all(axis=1))
         stamps = readings.stamps_ns
         if late := np.count_nonzero(stamps[1:] < stamps[:-1]):
             notes.append(f'{name}: view "{view}" steps back in time {late} times, and was put in order.')
         if len(stamps):
             aligned[view] = readings.take(np.argsort(stamps, kind="stable"))
         else:
-            notes.append(f'{name}: view "{view}" is missing, since none of its readings is whole.')
+            notes.append(f'{name}: view "{view}" is missing, since it has no usable reading.')
     if not aligned:
         return {}, notes
     kept = on_main_clock({view: readings.stamps_ns for view, readings in aligned.items()})

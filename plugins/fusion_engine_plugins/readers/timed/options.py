@@ -1,19 +1,22 @@
 """The options of the readers of tables and bags."""
 
+import codecs
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from fusion_engine.data.options import Options
 from fusion_engine.data.views import Kind, Window
-from fusion_engine_plugins.readers.timed.streams import ANY_TABLE
+from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, key
 
 TimeUnit = Literal["days", "h", "min", "s", "ms", "us", "ns"]
 
 
 class ViewMap(Options):
     """Where a view's channels come from. A list is short for columns of any table, and a text for a topic."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     sources: dict[str, tuple[str, ...]] = Field(
         min_length=1,
@@ -25,6 +28,10 @@ class ViewMap(Options):
     scale: dict[str, float] = Field({}, description="A factor for a table's values, to agree on units.")
     kind: Kind | None = Field(None, description="Found from the data, and recorded by an import.")
     shape: tuple[PositiveInt, ...] | None = Field(None, description="Of a row; recorded by an import.")
+    dtype: Literal["float32", "float64"] = Field("float32", description="float64 where the values need it.")
+    sentinels: dict[str, tuple[float, ...]] = Field(
+        {}, description="For a channel, the values that stand for no reading; by default found."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -56,6 +63,9 @@ class ViewMap(Options):
 class RecordingOptions(Options):
     """What tables and bags share."""
 
+    # Columns of a table without a header are named by their numbers.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     views: dict[str, ViewMap] | None = Field(
         None, min_length=1, description="Name to columns or topic; by default every sensor that is found."
     )
@@ -63,6 +73,16 @@ class RecordingOptions(Options):
         None, description='The column or topic of the labels, or "folder", or "none"; by default found.'
     )
     label_table: Path | None = Field(None, description="A table of recording, start, end and label.")
+    label_clock: Literal["start", "own"] | None = Field(
+        None, description="Its times count from each recording's start, or are on the recording's own clock."
+    )
+    label_unit: TimeUnit | None = Field(None, description="Of its times; by default the one that fits.")
+    group: str | None = Field(None, description='The column of a person or site, or "none".')
+    keep: tuple[str, ...] = Field(
+        (), description="Columns or fields that are features, whatever their names or values suggest."
+    )
+    gaps: bool = Field(True, description="An empty cell is a gap; if false, it costs the whole reading.")
+    sentinels: bool = Field(True, description="A repeated value far from a column's others is a gap.")
     files: str | None = Field(
         None,
         description='What a path says, as in "{group}/{label}/{sensor}_{recording}"; by default found.',
@@ -71,6 +91,17 @@ class RecordingOptions(Options):
         None, description='Used unless the pipeline gives data.window. With "none", each line is a sample.'
     )
 
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int) else given
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The columns and fields that the user named as features, in the form in which names are compared."""
+        named = [name for view in (self.views or {}).values() for n in view.sources.values() for name in n]
+        return frozenset(key(name) for name in (*self.keep, *named) if "*" not in name)
+
     @property
     def is_pinned(self) -> bool:
         """Whether an import recorded these options, so that new data may lack what they name."""
@@ -78,15 +109,30 @@ class RecordingOptions(Options):
 
 
 class TableOptions(RecordingOptions):
-    time: str | None = Field(None, description='The column of the time, or "none"; by default found by name.')
+    time: str | None = Field(None, description='The column of the time, or "none"; by default found.')
     time_unit: TimeUnit | None = Field(None, description="Of times given as numbers; by default found.")
     time_format: str | None = Field(None, description='Of dates, as in "%d/%m/%Y %H:%M:%S".')
     rate_hz: float | None = Field(None, gt=0, description="Lines a second, for tables without a time.")
-    group: str | None = Field(None, description='The column of a person or site, or "none".')
+    key: str | None = Field(
+        None, description='The column that pairs the rows of tables without times, or "none" for their order.'
+    )
     sequence: str | None = Field(None, description='The column that parts a file\'s recordings, or "none".')
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark; by default found.")
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = Field("utf-8", description="Of the text.")
+    header: bool | None = Field(None, description="Whether a row names the columns; by default found.")
+    encoding: str | None = Field(None, description="Of the text; by default UTF-8, UTF-16 or Windows-1252.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(codecs.lookup(name or "utf-8").name)
+        except LookupError as error:
+            raise ValueError(f'"{name}" is no encoding. Give one such as utf-8 or windows-1251.') from error
+        return name
 
 
 class BagOptions(RecordingOptions):
     image_size: int = Field(256, ge=8, le=4096, description="Larger images shrink to this shorter side.")
+    range_limits: bool = Field(
+        True, description="A laser's infinities are its longest and shortest range; if false, they are 0."
+    )

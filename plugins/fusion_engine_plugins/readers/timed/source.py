@@ -1,111 +1,56 @@
 """All the recordings at some paths, as a plan for the importer or as raw readings for a replay."""
 
-import filecmp
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import AmbiguousError, DataError, listed
 from fusion_engine.data.plan import Part, Plan, Rows
-from fusion_engine.data.sources import files_under, signature
+from fusion_engine.data.sources import signature
 from fusion_engine.data.views import ViewSpec, Window
-from fusion_engine_plugins.readers.timed.bag_file import is_bag, read_bag
-from fusion_engine_plugins.readers.timed.cells import is_table
+from fusion_engine_plugins.readers.timed.bag_file import read_bag
 from fusion_engine_plugins.readers.timed.cutting import Cutter, view_maps
-from fusion_engine_plugins.readers.timed.labels import LabelTable, is_label_table, spellings
-from fusion_engine_plugins.readers.timed.layout import Look, bundle_files, common_folder, read_folders
+from fusion_engine_plugins.readers.timed.finding import Found, joined_pieces, split_bags
+from fusion_engine_plugins.readers.timed.labelling import Labelling
+from fusion_engine_plugins.readers.timed.leaks import Leaks
+from fusion_engine_plugins.readers.timed.ledger import Ledger
 from fusion_engine_plugins.readers.timed.matching import align, find_readings
 from fusion_engine_plugins.readers.timed.options import BagOptions, RecordingOptions, TableOptions
 from fusion_engine_plugins.readers.timed.samples import GENERATED_MARK
-from fusion_engine_plugins.readers.timed.streams import Bundle, Recording, listed
+from fusion_engine_plugins.readers.timed.streams import Bundle, Recording
 from fusion_engine_plugins.readers.timed.survey import Survey
 from fusion_engine_plugins.readers.timed.table_file import Tables
-
-
-def tables_and_bags(paths: Sequence[Path], most: int | None = None) -> tuple[list[Path], list[Path], int]:
-    """Return the tables and the bags at `paths`, and the number of other files, looking at `most` files."""
-    tables, bags, others = dict[Path, None](), dict[Path, None](), 0
-    for path in paths:
-        for _, file in zip(range(most or 1 << 62), files_under(path), strict=False):
-            if is_bag(file):
-                bags[file.parent if file != path and is_bag(file.parent) else file] = None
-            elif is_table(file):
-                tables[file] = None
-            else:
-                others += file.suffix.lower() not in (".txt", ".md", ".yaml", ".yml", ".json", ".pdf", "")
-    return list(tables), list(bags), others
+from fusion_engine_plugins.readers.timed.table_text import on_disk
 
 
 class Source:
     """Finds the recordings when it is made, and reads each when asked."""
 
     def __init__(self, paths: Sequence[Path], options: RecordingOptions) -> None:
-        paths = [path.absolute() for path in paths]
-        self.options, self.skipped = options, list[str]()
-        self.root = common_folder(paths, lambda path: path.is_file() or is_bag(path))
+        self.options = options
         self.tables = Tables(options if isinstance(options, TableOptions) else TableOptions())
-        tables, bags = map(self._without_copies, tables_and_bags(paths)[:2])
-        self.label_table = options.label_table and options.label_table.absolute()
-        label_tables = [file for file in tables if is_label_table(file)]
-        # A trained model's table is for its own recordings, and new ones may bring theirs.
-        if options.is_pinned and self.label_table and (label_tables or not self.label_table.is_file()):
-            self.label_table = None if self.label_table not in label_tables else self.label_table
-        if self.label_table is None and options.label is None and label_tables:
-            self.label_table, *more = label_tables
-            if more:
-                raise DataError(f"{self.root} has several tables of labels. Join them, or set label_table.")
-        tables = [file for file in tables if file not in label_tables and file != self.label_table]
-        if not isinstance(options, TableOptions):
-            tables = self._pass_over(tables, 'a table. The reader "recordings" takes both')
-        if not isinstance(options, BagOptions):
-            bags = self._pass_over(bags, 'a bag. The reader "recordings" takes both')
-        looks = {file: self._look(file) for file in tables}
-        if bags or any(look and look.span for look in looks.values()):
-            untimed = [file for file, look in looks.items() if look and not look.span]
-            self._pass_over(untimed, "it has no time column, while other files have. Set time, if it has one")
-            looks = {file: look for file, look in looks.items() if file not in untimed}
-        if not (looks or bags):
-            raise DataError(
-                " ".join([f"{listed(map(str, paths))} holds no table or bag to read.", *self.skipped[:1]])
-            )
-        sensors = {source for view in (options.views or {}).values() for source in view.sources}
-        try:
-            self.bundles = bundle_files(looks, bags, self.root, sensors, options.files)
-        except DataError:
-            if not options.is_pinned:
-                raise
-            # New recordings needn't be filed as the training data was.
-            self.bundles = bundle_files(looks, bags, self.root, sensors, None)
+        self.found = Found([path.absolute() for path in paths], options, self.tables)
+        self.labelling = Labelling(self.found)
+        self.bundles = self._with_pieces_together(self.found.bundles)
 
-    def _pass_over(self, files: list[Path], why: str) -> list[Path]:
-        self.skipped += [f"{file}: {why}." for file in files]
-        return []
-
-    def _without_copies(self, files: list[Path]) -> list[Path]:
-        """Leave out "a - Copy.csv" and "a (1).csv" where they equal "a.csv": one could test the other."""
-        listed_files, kept = set(files), []
-        for file in files:
-            starts = (file.stem[:place] for place, letter in enumerate(file.stem) if place and letter == " ")
-            originals = (file.with_name(start + file.suffix) for start in starts)
-            same = next(
-                (o for o in originals if o in listed_files and filecmp.cmp(file, o, shallow=False)), None
-            )
-            if same:
-                self._pass_over([file], f"it is a copy of {same.name}")
+    def _with_pieces_together(self, bundles: list[Bundle]) -> list[Bundle]:
+        """Return the pieces of a split bag as one recording or, where each has its own labels, one group."""
+        changed: dict[str, Bundle | None] = {}
+        for pieces in split_bags(bundles):
+            if len({(piece.label, piece.split) for piece in pieces}) > 1 or self.labelling.names_any(
+                pieces[1:]
+            ):
+                self.labelling.keep_together([piece.name for piece in pieces])
             else:
-                kept.append(file)
-        return kept
-
-    def _look(self, file: Path) -> Look | None:
-        try:
-            return Look.at(self.tables.stream(file))
-        except DataError:
-            return None  # Its part raises the error again, where it can be skipped.
+                changed |= dict.fromkeys(piece.name for piece in pieces) | {
+                    pieces[0].name: joined_pieces(pieces)
+                }
+        return [kept for bundle in bundles if (kept := changed.get(bundle.name, bundle))]
 
     def recordings(self, bundle: Bundle) -> list[Recording]:
         if bundle.is_bag:
@@ -114,100 +59,90 @@ class Source:
         return self.tables.recordings(bundle)
 
     def plan(self, window: Window | None) -> Plan:
-        survey, sizes, names, errors, labelled = Survey(self.options), [], [], [], {}
+        survey, sizes, errors = Survey(self.options, len(self.bundles)), {}, []
         for bundle in self.bundles:
             try:
-                recordings = self.recordings(bundle)
-                sizes.append(np.sum([survey.add(recording) for recording in recordings], axis=0))
-                names += [recording.name for recording in recordings]
-                if own := [s.tags["label"] for r in recordings for s in r.streams if "label" in s.tags]:
-                    labelled[bundle.name] = set().union(*own) - {""}
+                sizes[bundle.name] = np.sum(
+                    [survey.add(bundle, one) for one in self.recordings(bundle)], axis=0
+                )
+            except AmbiguousError:
+                raise
             except DataError as error:
-                sizes.append(np.zeros(2))
                 errors.append(error)
         if errors and not survey.sightings:
             raise errors[0]
+        bundles = self.labelling.settle(self.bundles, survey)
+        hints = self._look_for_leaks(survey)
         window = survey.window(window)
         specs = survey.specs(window)
-        label_table, entries, notes = self._label_table(names)
-        bundles = self._labelled(labelled, bool(entries))
-        survey.labels.update(bundle.label for bundle in bundles if bundle.label)
-        for entry in entries.values() if label_table else ():
-            survey.labels.update(label for *_, label in label_table.rows[entry])  # type: ignore[union-attr]
-        cutter = Cutter(specs, spellings(survey.labels), label_table, entries)
-        notes += [
-            f'The label "{label}" was read as "{usual}".'
-            for label, usual in cutter.spellings.items()
-            if label and label != str(usual)
-        ]
-        settings = {
+        cutter = Cutter(specs, self.options, self.labelling)
+        settings: dict[str, Any] = {
             "views": {spec.name: spec.origin["mapping"] for spec in specs},
             "window": window.model_dump(mode="json") if window else "none",
         }
-        facts = settings, sorted(cutter.spellings.items()), signature(filter(None, [self.label_table]))
-        parts = [
-            Part(
-                bundle.name,
-                max(1, int(seconds / window.hop_s if window and window.hop_s else lines)),
-                partial(self._rows, bundle, cutter),
-                signature(
-                    (f for path in bundle.files.values() for f in files_under(path)), str(bundle), facts
-                ),
+        if len(survey.clocks) == 1 and isinstance(self.options, TableOptions):
+            settings["time"] = self.options.time or next(iter(survey.clocks))
+        facts = settings, self.labelling.signature(), sorted(survey.dropped.items())
+        parts, used = [], dict.fromkeys(map(on_disk, self.labelling.tables), "labels and tags")
+        for bundle in bundles:
+            lines, seconds = sizes.get(bundle.name, (0, 0))
+            files = self.found.files_of(bundle)
+            used |= files
+            parts.append(
+                Part(
+                    bundle.name,
+                    max(1, int(seconds / window.hop_s if window and window.hop_s else lines)),
+                    partial(self._rows, bundle, cutter, survey),
+                    signature(files, str(bundle), facts),
+                )
             )
-            for bundle, (lines, seconds) in zip(bundles, sizes, strict=True)
-        ]
+        passed = self.found.passed_over
         return Plan(
             specs,
             parts,
             notes=(
-                *self._summary(bundles, len(names), window),
+                *self._summary(bundles, len(survey.files), window),
                 *survey.notes,
-                *notes,
-                *survey.left_out_notes(),
+                *self.labelling.notes,
+                *hints,
             ),
-            generated=(self.root / GENERATED_MARK).is_file(),
-            skipped=tuple(self.skipped),
+            generated=(self.found.root / GENERATED_MARK).is_file(),
+            skipped=tuple(f"{file}: {why}." for file, why in passed.items() if why != "holds no table"),
             settings=settings,
+            used_files=used,
+            unused_files={on_disk(file): why for file, why in passed.items() if on_disk(file) not in used},
+            tallies=tuple(self.labelling.tallies()),
         )
 
-    def _rows(self, bundle: Bundle, cutter: Cutter) -> Iterator[Rows]:
+    def _look_for_leaks(self, survey: Survey) -> list[str]:
+        """Have the survey leave out what gives the answer away. Without labels, name likely ones."""
+        options, glimpses = self.options, survey.glimpses
+        if options.is_pinned or not glimpses:
+            return []
+        labels = np.concatenate([self.labelling.fill(seen) for seen in glimpses])
+        spellings = self.labelling.spellings
+        numbers = {
+            name: place
+            for place, name in enumerate(dict.fromkeys(filter(lambda n: n is not None, spellings.values())))
+        }
+        leaks = Leaks(
+            glimpses, np.array([numbers.get(spellings[label], -1) for label in labels]), options.features
+        )
+        survey.dropped |= leaks.giveaways()
+        if not numbers:
+            return leaks.possible_labels()
+        if not any(seen.is_grouped for seen in glimpses):
+            if options.group is None:
+                leaks.ask_who_was_measured(survey.dropped)
+            if getattr(options, "time", "none") is None and options.group in (None, "none"):
+                leaks.ask_if_lines_are_a_signal([name for _, name in survey.counters])
+        return []
+
+    def _rows(self, bundle: Bundle, cutter: Cutter, survey: Survey) -> Iterator[Rows]:
+        ledger = Ledger(survey.dropped, is_chosen=self.options.views is not None)
         for recording in self.recordings(bundle):
-            yield from cutter.rows(recording)
-
-    def _label_table(self, names: list[str]) -> tuple[LabelTable | None, dict[str, str], list[str]]:
-        if self.label_table is None:
-            return None, {}, []
-        table = LabelTable(self.label_table)
-        entries = table.assign(names)
-        if not entries and self.options.is_pinned:
-            return None, {}, []
-        if not entries:
-            raise DataError(
-                f"{table.path} names the recordings {listed(table.rows, 4)}, but they are {listed(names, 4)}."
-            )
-        notes = [f"The labels are from {table.path.name}."]
-        if strangers := table.rows.keys() - set(entries.values()):
-            notes.append(f"{table.path.name} names recordings that aren't here: {listed(sorted(strangers))}.")
-        if unlabelled := [name for name in names if name not in entries]:
-            notes.append(f"{table.path.name} has no labels for {listed(unlabelled)}.")
-        return table, entries, notes
-
-    def _labelled(self, labelled: dict[str, set[str]], has_table: bool) -> list[Bundle]:
-        """Return the bundles with what their folders say. A recording's own labels come first."""
-        label = self.options.label
-        if label not in (None, "none", "folder") and not labelled and not self.options.is_pinned:
-            raise DataError(f'No recording has a column or topic "{label}". Check the option label.')
-        if self.options.files:
-            return self.bundles
-        has_labels = has_table or len(labelled) == len(self.bundles)
-        # Labels are of no use to a prediction, so folders that leave them open mustn't stop it.
-        try:
-            bundles = read_folders(self.bundles, self.root, label, labelled if has_labels else None)
-        except DataError:
-            if not self.options.is_pinned:
-                raise
-            bundles = self.bundles
-        return [replace(bundle, label=None) if bundle.name in labelled else bundle for bundle in bundles]
+            yield from cutter.rows(self.labelling.applied(recording), ledger)
+        yield Rows({}, tallies=ledger.tallies(bundle.name))
 
     def _summary(self, bundles: list[Bundle], count: int, window: Window | None) -> Iterator[str]:
         if window:
@@ -226,8 +161,8 @@ class Source:
         for recording in (recording for bundle in self.bundles for recording in self.recordings(bundle)):
             if not recording.is_timed:
                 raise DataError(f"{recording.name} has no time column. Set time, or rate_hz.")
-            found, notes = find_readings(recording, view_maps(specs))
-            found, more = align(recording.name, found)
+            found, notes = find_readings(recording, view_maps(specs), 0.5 if self.options.gaps else 1)
+            found, more = align(recording.name, found, self.options.gaps)
             if not found:
                 raise DataError(
                     f"{recording.name} has no readings of any view. {' '.join([*notes, *more][:2])}"

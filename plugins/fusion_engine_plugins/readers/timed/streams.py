@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.views import Kind
 
@@ -16,20 +19,23 @@ from fusion_engine.data.views import Kind
 ANY_TABLE = "*"
 # Stamps past this (March 1973) are taken as calendar time, and others as time since some start.
 CALENDAR_NS = 10**8 * NS_PER_S
+# Below this rate a table's lines are samples by themselves, and a default window grows to hold readings.
+SLOW_HZ = 2.5
+# Reasons for leaving a column out that the user may overrule.
+RESTORE = "; the option keep, or naming it in views, restores it"
+ORDER = f"a clock or a counter{RESTORE}"
+UNUSED_TOPIC = "its topic or table is in no view"
+PLACE = f"tells where or when{RESTORE}"
 
 
 def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold())
 
 
+@lru_cache(maxsize=1 << 17)
 def key(name: str) -> str:
     """Return the form in which names are compared, so that "Acc X" is "acc_x"."""
     return "_".join(words(name))
-
-
-def listed(names: Iterable[str], most: int = 12) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 @dataclass(frozen=True)
@@ -50,18 +56,26 @@ class Stream:
     """The N readings of one table or topic, in the order of the file.
 
     source: the topic, or the sensor's part of the file's name. stamps_ns: None for a table without time.
-    columns: name to (N,) float32. left_out: why a column is in no view unless the user names it.
+    columns: name to (N,) float64. texts: the columns of text that have no role.
+    left_out: why a column is in no view unless the user names it.
     problems: why a column can't be used; an error only if a view needs it.
     tags: (N,) text for each of label, group, sequence, sensor, split and id that is given; "" for none.
-    origin: facts for `ViewSpec.origin`.
+    roles: the columns that gave the time and the tags, to their roles. width: how many columns there are.
+    lines: how many rows the table has, of which `passed` counts those not here, by reason.
+    origin: facts about the source; a topic's go into `ViewSpec.origin`.
     """
 
     source: str
     stamps_ns: np.ndarray | None
     columns: dict[str, np.ndarray] = field(default_factory=dict)
+    texts: dict[str, np.ndarray] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
-    problems: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, DataError] = field(default_factory=dict)
     tags: dict[str, np.ndarray] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    width: int = 0
+    lines: int = 0
+    passed: Mapping[str, int] = field(default_factory=dict)
     frames: Frames | None = None
     origin: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -69,24 +83,35 @@ class Stream:
     def __len__(self) -> int:
         if self.stamps_ns is not None:
             return len(self.stamps_ns)
-        return len(next(iter({**self.columns, **self.tags}.values()), ()))
+        return len(next(chain(self.columns.values(), self.texts.values(), self.tags.values()), ()))
 
     @property
     def is_topic(self) -> bool:
         return "topic" in self.origin
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that are in a view unless the user says otherwise."""
+        return [name for name in self.columns if name not in self.left_out]
 
     def take(self, rows: np.ndarray) -> "Stream":
         return replace(
             self,
             stamps_ns=None if self.stamps_ns is None else self.stamps_ns[rows],
             columns={name: values[rows] for name, values in self.columns.items()},
+            texts={name: values[rows] for name, values in self.texts.items()},
             tags={role: values[rows] for role, values in self.tags.items()},
         )
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Sensors that ran together. `notes` tell of this recording, and `left_out` of whole topics."""
+    """Sensors that ran together.
+
+    lines: how many rows or messages its files have, of which `passed` counts those in no stream, by reason.
+    Where files hold several recordings, the first has these counts and the notes.
+    topics: how many a bag has, of which `left_out` names those that are no stream, with the reason.
+    """
 
     name: str
     streams: list[Stream]
@@ -94,6 +119,9 @@ class Recording:
     group: str | None = None
     split: str | None = None
     notes: tuple[str, ...] = ()
+    lines: int = 0
+    passed: Mapping[str, int] = field(default_factory=dict)
+    topics: int = 0
     left_out: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -103,7 +131,7 @@ class Recording:
 
 @dataclass(frozen=True)
 class Bundle:
-    """Files that are read together: a bag, or tables by their sensor, with what their path says."""
+    """Files that are read together: a bag's pieces, or tables by their sensor, with what their path says."""
 
     name: str
     files: dict[str, Path]

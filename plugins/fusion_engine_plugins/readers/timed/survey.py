@@ -2,102 +2,121 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError, listed
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import steps_in
 from fusion_engine.data.views import IMAGE_KINDS, Kind, ViewSpec, Window
 from fusion_engine_plugins.readers.timed.grouping import group_columns
+from fusion_engine_plugins.readers.timed.intervals import Span
+from fusion_engine_plugins.readers.timed.leaks import Column, Glimpse, glimpse
 from fusion_engine_plugins.readers.timed.matching import Readings, align, find_readings
 from fusion_engine_plugins.readers.timed.options import RecordingOptions, ViewMap
-from fusion_engine_plugins.readers.timed.streams import Recording, Stream, key, listed, words
+from fusion_engine_plugins.readers.timed.sightings import Sighting, reconciled, sentinels_of, sighting
+from fusion_engine_plugins.readers.timed.streams import ORDER, SLOW_HZ, Bundle, Recording, Stream, key, words
 
 MOST_VALUES_IN_A_ROW = 1 << 22
-# Below this rate a table's lines are samples by themselves, and a default window grows to hold readings.
-_SLOW_HZ = 2.5
 _PLAIN_WORDS = ("data", "raw", "image", "compressed", "compresseddepth", "rect")
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """What one recording showed of one view."""
-
-    source: str
-    columns: tuple[str, ...]
-    channels: tuple[str, ...]
-    form: tuple[Kind, tuple[int, ...]] | None
-    origin: dict[str, Any]
-    stem: str
-    rate_hz: float | None = None
-    longest_gap_s: float = 0.0
-    longest_repeat_s: float = 0.0
-
-
 class Survey:
-    """Keeps a few facts of each recording, so that its memory doesn't grow with their length."""
+    """Keeps a few facts of each recording, so that its memory doesn't grow with their length.
 
-    def __init__(self, options: RecordingOptions) -> None:
-        self.options = options
+    files, spans: by recording. members, own_labels: by bundle. dropped: features to leave out after all.
+    counters: how often each column was taken for a clock or counter. clocks: the columns that gave the time.
+    """
+
+    def __init__(self, options: RecordingOptions, bundles: int) -> None:
+        self.options, self._bundles = options, bundles
         self.sightings: dict[str, list[Sighting]] = defaultdict(list)
-        self.labels: Counter[str] = Counter()
-        self.left_out: dict[str, dict[str, None]] = defaultdict(dict)
-        self.offered: dict[str, None] = {}
+        self.glimpses: list[Glimpse] = []
+        self.files: dict[str, list[Path]] = {}
+        self.spans: dict[str, Span] = {}
+        self.members: dict[str, list[str]] = defaultdict(list)
+        self.own_labels: dict[str, set[str]] = {}
+        self.labels, self.groups, self.counters = Counter[str](), Counter[str](), Counter[Column]()
+        self.dropped: dict[Column, str] = {}
+        self.clocks: set[str] = set()
+        self.offered: dict[str, str] = {}
         self.notes: list[str] = []
         self.is_timed = self.is_single_table = True
+        self._unpaired: list[str] = []
+        self._label_steps = np.zeros(2, np.int64)
+        self._lone_tables: dict[Path, dict[frozenset[str], Path]] = defaultdict(dict)
 
-    def add(self, recording: Recording) -> tuple[int, float]:
+    def add(self, bundle: Bundle, recording: Recording) -> tuple[int, float]:
         """Take note of a recording, and return its number of lines and the seconds that it ran."""
-        views, stems = dict(self.options.views or {}), {}
+        options = self.options
+        views, stems = dict(options.views or {}), {}
         for stream in () if views else recording.streams:
             for stem, view in _proposed(stream).items():
                 name = _view_name(stream, stem)
                 name = name if name not in views else key(f"{stream.source} {stem}")
                 views[name], stems[name] = view, stem
-        found, _ = find_readings(recording, views)
+        found, _ = find_readings(recording, views, 0.5 if options.is_pinned and options.gaps else 1)
         seconds = 0.0
         if recording.is_timed:
-            # Each by itself: a view on a foreign clock must stay, so that its loss is reported.
-            found = {
-                name: r for name in found for r in align("", {name: found[name]}, warn=False)[0].values()
-            }
+            found = self._in_time(recording, found)
             steps = [np.diff(readings.stamps_ns) / NS_PER_S for readings in found.values()]
             seconds = max(
                 (np.minimum(step, 10 * np.median(step) + 1).sum() for step in steps if len(step)), default=0
             )
         for name, readings in found.items():
-            self.sightings[name].append(
-                _sighting(readings, views[name], stems.get(name, ""), recording.is_timed)
-            )
+            seen = sighting(readings, views[name], stems.get(name, ""), recording.is_timed, options.sentinels)
+            self.sightings[name].append(seen)
+        if not (found or recording.is_timed or options.views) and any(
+            "label" in s.tags for s in recording.streams
+        ):
+            self._unpaired.append(recording.name)
         self.is_timed &= recording.is_timed
         self.is_single_table &= len(recording.streams) == 1 and not recording.streams[0].is_topic
-        self._note_the_rest(recording, found)
+        self._note_the_rest(bundle, recording)
         return max(map(len, recording.streams), default=0), seconds
 
-    def _note_the_rest(self, recording: Recording, found: dict[str, Readings]) -> None:
-        self.labels.update([recording.label] if recording.label else ())
-        for topic, reason in recording.left_out.items():
-            self.left_out[reason][topic] = None
-        for stream in recording.streams:
-            self.labels.update(stream.tags.get("label", ()))
-            mine = [readings for readings in found.values() if readings.stream is stream]
-            used = {column for readings in mine for column in readings.columns}
-            prefix = f"{stream.source} " if stream.is_topic else ""
-            if stream.is_topic and not (mine or stream.tags or stream.columns or stream.left_out):
-                self.left_out["in no view" if stream.frames else "no numbers"][stream.source] = None
-            for column in {**stream.columns, **stream.left_out}:
-                self.offered[prefix + column] = None
-                if column not in used:
-                    whole = (
-                        column.rpartition(".")[0] if column[-2:] in (".x", ".y", ".z", ".w", ".*") else column
-                    )
-                    self.left_out[stream.left_out.get(column, "in no view")][prefix + whole] = None
+    def _in_time(self, recording: Recording, found: dict[str, Readings]) -> dict[str, Readings]:
+        """Return the usable readings in order, and note when the recording ran."""
+        gaps = self.options.gaps
+        if together := align("", found, gaps, warn=False)[0]:
+            first, last = (
+                end(int(r.stamps_ns[at]) for r in together.values()) for end, at in ((min, 0), (max, -1))
+            )
+            self.spans[recording.name] = Span(first, last, recording.streams[0].origin.get("time_unit"))
+        # A view on a foreign clock must stay, so that its loss is reported.
+        for name in found.keys() - together.keys():
+            together |= align("", {name: found[name]}, gaps, warn=False)[0]
+        return {name: together[name] for name in found if name in together}
 
-    def left_out_notes(self) -> list[str]:
-        return [f"Left out ({reason}): {listed(names, 60)}." for reason, names in self.left_out.items()]
+    def _note_the_rest(self, bundle: Bundle, recording: Recording) -> None:
+        self.files[recording.name] = list(bundle.files.values())
+        self.members[bundle.name].append(recording.name)
+        if not self.options.is_pinned and (seen := glimpse(recording, max(self._bundles, len(self.files)))):
+            self.glimpses.append(seen)
+        self.offered |= recording.left_out
+        for stream in recording.streams:
+            self.groups.update(stream.tags.get("group", ()))
+            if (labels := stream.tags.get("label")) is not None:
+                self.labels.update(labels)
+                self.own_labels.setdefault(bundle.name, set()).update(set(labels) - {""})
+                if not stream.is_topic and stream.stamps_ns is not None:
+                    given = labels[np.argsort(stream.stamps_ns, kind="stable")]
+                    given = given[given != ""]
+                    self._label_steps += [int(np.count_nonzero(given[1:] != given[:-1])), len(given)]
+            self.counters.update(
+                (stream.source, name) for name, why in stream.left_out.items() if why == ORDER
+            )
+            self.clocks |= {name for name, role in stream.roles.items() if role == "time"}
+            prefix = f"{stream.source} " if stream.is_topic else ""
+            self.offered |= {
+                prefix + name: stream.left_out.get(name, "") for name in {**stream.columns, **stream.left_out}
+            }
+        if len(bundle.files) == 1 and not bundle.is_bag and len(recording.streams) == 1:
+            (file,), (stream,) = bundle.files.values(), recording.streams
+            self._lone_tables[file.parent].setdefault(frozenset(stream.features), file)
 
     def window(self, given: Window | None) -> Window | None:
         """Return the window, with its hop filled in, or None where each line is a sample."""
@@ -112,28 +131,80 @@ class Survey:
         if (
             chosen == "none"
             or not self.is_timed
-            or (self.is_single_table and max(rates, default=0) < _SLOW_HZ)
+            or (self.is_single_table and max(rates, default=0) < SLOW_HZ)
         ):
             return None
-        fastest = max(rates, default=_SLOW_HZ)
-        length_s = 1.0 if fastest >= _SLOW_HZ else float(math.ceil(4 / fastest))
+        changes, lines = self._label_steps
+        if self.is_single_table and self.clocks and lines >= 20 and changes > 0.3 * lines:
+            raise AmbiguousError(
+                f'The label changes from line to line, so windows along "{min(self.clocks)}" mix classes.',
+                {
+                    "if that column is no clock": {"time": "none"},
+                    "if it is, and each line is a sample": {"window": "none"},
+                },
+            )
+        fastest = max(rates, default=SLOW_HZ)
+        length_s = 1.0 if fastest >= SLOW_HZ else float(math.ceil(4 / fastest))
         return Window(length_s=length_s, hop_s=length_s)
 
     def specs(self, window: Window | None) -> list[ViewSpec]:
         """Return the views. Each has in `origin["mapping"]` all that is needed to read it again."""
         given = self.options.views or {}
+        self._drop_columns()
         lacking = [name for name in given if name not in self.sightings]
         if not self.sightings or (lacking and not self.options.is_pinned):
             wanted = "".join(f' for view "{name}" ({_wanted(given[name])})' for name in lacking[:1])
-            offered = f" The data has {listed(self.offered, 30)}." if self.offered else ""
-            raise DataError(
-                " ".join([f"No readings were found{wanted}.{offered}", *self.left_out_notes()])
-                + " Name what to use with the option views."
-            )
+            offered = [
+                f"{name} ({why.partition(';')[0]})" if why else name for name, why in self.offered.items()
+            ]
+            has = f" The data has {listed(offered, 30)}." if offered else ""
+            raise DataError(f"No readings were found{wanted}.{has} Name what to use with the option views.")
         if not given:
+            self._ask_if_files_are_sensors()
+            for name in self._unpaired[:1]:
+                raise AmbiguousError(
+                    f"{name} holds only labels, and the files' names don't show which rows they are for.",
+                    {"if all tables in a folder describe the same samples": {"files": "{sensor}"}},
+                )
+            self.sightings = reconciled(self.sightings, self.dropped, self.options.features)
             self._join_formats()
         names = given or sorted(self.sightings)
         return [self._spec(name, self.sightings.get(name, []), given.get(name), window) for name in names]
+
+    def _drop_columns(self) -> None:
+        """Take `dropped` out of the views, with the columns that were counters in most recordings."""
+        sighted = Counter(
+            (s.sensor, c) for all_seen in self.sightings.values() for s in all_seen for c in s.columns
+        )
+        self.dropped |= {
+            column: ORDER
+            for column, count in self.counters.items()
+            if 0 < sighted[column] <= count and not self.options.views
+        }
+        for name, all_seen in list(self.sightings.items()) if self.dropped else ():
+            view = (self.options.views or {}).get(name)
+            if view is None or (
+                not view.channels and all("*" in "".join(n or "*") for n in view.sources.values())
+            ):
+                rest = (seen.without(self.dropped) for seen in all_seen)
+                self.sightings[name] = [seen for seen in rest if seen.columns or seen.form]
+        self.sightings = {name: all_seen for name, all_seen in self.sightings.items() if all_seen}
+
+    def _ask_if_files_are_sensors(self) -> None:
+        """As separate recordings, tables with nothing in common give samples that lack most views."""
+        for files in self._lone_tables.values() if self.options.files is None else ():
+            for one, other in combinations(filter(None, files), 2):
+                if one.isdisjoint(other):
+                    names = files[one].name, files[other].name
+                    choices = {"if each folder is one recording": {"files": "{sensor}"}}
+                    if all("_" in name for name in names):
+                        choices["if names are sensor_recording"] = {"files": "{sensor}_{recording}"}
+                        choices["if names are recording_sensor"] = {"files": "{recording}_{sensor}"}
+                    raise AmbiguousError(
+                        f"{names[0]} and {names[1]} in {files[one].parent} share no column, and their "
+                        "names don't show which were recorded together.",
+                        choices | {"if each file is a recording by itself": {"files": "{recording}"}},
+                    )
 
     def _join_formats(self) -> None:
         """An accelerometer in tables and one in bags are one view, where each format has only one."""
@@ -150,8 +221,6 @@ class Survey:
         channels = given.channels if given else None
         if seen and channels is None:
             channels = Counter(one.channels for one in seen).most_common(1)[0][0]
-        if given is None:
-            seen = [one for one in seen if one.channels == channels]
         for one in seen:
             if len(one.columns) != len(channels or ()):
                 raise DataError(
@@ -173,6 +242,8 @@ class Survey:
             scale=given.scale if given else {},
             kind=kind,
             shape=shape,
+            dtype=given.dtype if given and given.kind else "float64" if _is_fine(seen) else "float32",
+            sentinels=self._sentinels(name, seen, given),
         )
         if given is None and channels and len(sources) > 1:
             self.notes.append(
@@ -185,7 +256,9 @@ class Survey:
             origin |= {"rate_hz": rate_hz} if rate_hz else {}
             origin["longest_gap_s"] = max(one.longest_gap_s for one in seen)
             origin["longest_repeat_s"] = max(one.longest_repeat_s for one in seen)
-        dtype = {"colour": "uint8", "grey": "uint8", "depth": "uint16"}.get(kind, "float32")
+        dtype = {"colour": "uint8", "grey": "uint8", "depth": "uint16"}.get(kind, mapping.dtype)
+        if mapping.sentinels:
+            origin["sentinels"] = [list(mapping.sentinels.get(channel, ())) for channel in channels or ()]
         return ViewSpec(
             name=name,
             kind=kind,
@@ -195,6 +268,20 @@ class Survey:
             window=window,
             origin=origin,
         )
+
+    def _sentinels(
+        self, name: str, seen: list[Sighting], given: ViewMap | None
+    ) -> dict[str, tuple[float, ...]]:
+        # One new recording is too little to tell an odd sentinel from a real value.
+        found = sentinels_of(seen, only_customary=self.options.is_pinned)
+        for value in sorted({value for values in found.values() for value in values}):
+            channels = listed(channel for channel, values in found.items() if value in values)
+            self.notes.append(
+                f'View "{name}": {value:g} lies far from the other values of {channels}, and was read as a '
+                "gap. To keep it, set sentinels to false."
+            )
+        known = given.sentinels if given else {}
+        return {c: (*known.get(c, ()), *found.get(c, ())) for c in {**known, **found}}
 
     def _form(
         self,
@@ -238,19 +325,8 @@ def _view_name(stream: Stream, stem: str) -> str:
     return "_".join([*source, *(word for word in words(stem) if word not in source)]) or "values"
 
 
-def _sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool) -> Sighting:
-    frames, columns = readings.stream.frames, readings.columns
-    leaves = tuple(column.rpartition(".")[2] for column in columns)
-    channels = view.channels or (leaves if len(set(leaves)) == len(leaves) else columns)
-    form = (frames.kind, frames.shape) if frames else None
-    origin = readings.stream.origin if readings.stream.is_topic else {}
-    if not is_timed:
-        return Sighting(readings.source, columns, channels, form, origin, stem)
-    steps_s = np.diff(readings.stamps_ns) / NS_PER_S
-    same = (readings.values[1:] == readings.values[:-1]).all(axis=1)
-    repeat_s = np.bincount(np.cumsum(~same), weights=steps_s * same).max(initial=0)
-    habits = readings.rate_hz(), float(steps_s.max(initial=0)), float(repeat_s)
-    return Sighting(readings.source, columns, channels, form, origin, stem, *habits)
+def _is_fine(seen: list[Sighting]) -> bool:
+    return any(one.extents[column].is_fine for one in seen for column in one.columns if column in one.extents)
 
 
 def _common_rate(seen: list[Sighting]) -> float | None:

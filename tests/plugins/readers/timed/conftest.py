@@ -1,3 +1,4 @@
+import shlex
 from itertools import count
 
 import numpy as np
@@ -5,8 +6,10 @@ import pytest
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
+from fusion_engine.basics.errors import AmbiguousError
 from fusion_engine.components.importing import import_data
 from fusion_engine.data.views import Window
+from fusion_engine.pipeline.loading import import_settings, overrides_from
 
 
 @pytest.fixture
@@ -23,6 +26,21 @@ def load(tmp_path, folder):
     def imported(source=folder, length_s=None, hop_s=None, skip_bad=False, **options):
         window = length_s and Window(length_s=length_s, hop_s=hop_s)
         return import_data(source, tmp_path / f"{next(numbers)}.zarr", options, window, skip_bad=skip_bad)
+
+    return imported
+
+
+@pytest.fixture
+def follow(load):
+    """Imports a source that is ambiguous, with the options of the line of advice that holds `words`."""
+
+    def imported(words, *source, **options):
+        with pytest.raises(AmbiguousError) as asked:
+            load(*source, **options)
+        (line,) = (line for line in str(asked.value).splitlines()[1:] if words in line)
+        pasted = shlex.split(line, comments=True)
+        assert set(pasted[::2]) == {"--set"}
+        return load(*source, **options | import_settings(overrides_from(pasted[1::2]))[0])
 
     return imported
 

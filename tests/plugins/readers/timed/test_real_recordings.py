@@ -107,7 +107,7 @@ def test_robot_bags(path, rows, views, left_out, real_data, load):
                 int
             )
             seen = (rays >= 0) & (rays < len(scan.ranges))
-            assert np.array_equal(row[10:350][seen], np.nan_to_num(scan.ranges[rays[seen]]))
+            np.testing.assert_array_equal(row[10:350][seen], scan.ranges[rays[seen]])
 
 
 @pytest.mark.parametrize(("name", "views"), [("raw", 4), ("compressed", 4), ("compressedDepth", 1)])

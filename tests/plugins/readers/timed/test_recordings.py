@@ -95,10 +95,13 @@ def test_late_stray_and_broken_readings_are_counted(table, load):
     order = [0, 2, 1, *range(3, 300)]
     stamps = [*(NOW + np.array(order) * S // 100), 0, NOW + 10**6 * S, NOW + 5, ""]
     table("a.csv", timestamp=stamps, ax=[*order, 0, 0, "nan", 0], ay=0)
-    with pytest.warns(FusionWarning, match="2 of its 302 readings were discarded"):
+    with pytest.warns(FusionWarning, match="2 of its 303 readings were discarded"):
         data = load()
     assert data.views["acc"][:][..., 0].ravel().tolist() == list(range(300))
-    assert all(part in notes(data) for part in ("steps back", "lost 1 readings", "1 rows without a time"))
+    assert all(
+        part in notes(data)
+        for part in ("steps back", "(on another clock): 2 rows", "(without a time): 1 row")
+    )
 
 
 @pytest.mark.parametrize(
@@ -156,12 +159,13 @@ def test_a_bad_table_of_intervals_names_its_cause(rows, cause, table, load):
 def test_nothing_is_dropped_silently(table, load):
     table("a.csv", time=TIME, x=RAMP)
     table("b.csv", time=TIME[:3], x=1)
-    table("c.csv", "")
+    table("c.csv", b"time,x\n\0\1")
+    table("empty.csv", "")
     table("people.csv", age=[30, 40])
-    with pytest.raises(DataError, match=r"c\.csv is empty.*--skip-bad"):
+    with pytest.raises(DataError, match=r"c\.csv is not text.*--skip-bad"):
         load()
     data = load(skip_bad=True)
-    assert (len(data), len(data.info["skipped"])) == (3, 2)
+    assert (len(data), len(data.info["skipped"])) == (3, 3)
     assert "b gave no row" in notes(data)
 
 

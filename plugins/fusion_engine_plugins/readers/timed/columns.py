@@ -1,0 +1,322 @@
+"""Decides, by names and by values, which of a table's columns is the time, a tag or a feature."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fusion_engine.basics.errors import AmbiguousError, DataError
+from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.roles import follows_neighbours, is_epoch, tells_order
+from fusion_engine.data.sources import SPLIT_WORDS
+from fusion_engine_plugins.readers.timed.cells import Cells
+from fusion_engine_plugins.readers.timed.clock import UNIT_WORDS, named_unit, read_times
+from fusion_engine_plugins.readers.timed.grouping import is_axis
+from fusion_engine_plugins.readers.timed.options import TableOptions
+from fusion_engine_plugins.readers.timed.places import tells_where_or_when
+from fusion_engine_plugins.readers.timed.streams import (
+    ANY_TABLE,
+    ORDER,
+    PLACE,
+    RESTORE,
+    SLOW_HZ,
+    Stream,
+    key,
+    words,
+)
+
+_NUMBERED = "(_?(id|name|index|idx|code|number|no|num))?"
+_TIME_WORDS = "(_?(" + "|".join([*UNIT_WORDS, "utc", "unix", "epoch", "elapsed"]) + "))*"
+# For each role, the names that give a column that role, the surest first.
+_ROLES = {
+    "time": [
+        f"((unix|utc|epoch|elapsed|sensor|header)_?)?{name}{_TIME_WORDS}"
+        for name in (
+            "(time_?)?stamp",
+            "date_?time",
+            "time",
+            "ts",
+            "t_(s|ms|us|ns)",
+            "(seconds|millis|micros|nanos)",
+            "date",
+        )
+    ],
+    "label": [
+        name + ending
+        for name in ("labels?", "class", "target", "activity", "terrain", "category", "gt", "ground_truth")
+        for ending in ("", "_(name|label|type)", _NUMBERED)
+    ],
+    "group": [name + _NUMBERED for name in ("group", "subject", "participant", "person", "user", "patient")],
+    "sequence": [
+        name + _NUMBERED for name in ("sequence", "recording", "run", "trial", "session", "episode")
+    ],
+    "sensor": [name + _NUMBERED for name in ("sensor", "device")],
+    "split": ["split", "subset"],
+    "id": ["id", "(sample|row)_?id", "(file|sample)_?name"],
+}
+_ANY_ROLE = re.compile("|".join(form for role in _ROLES for form in _ROLES[role] if role != "sensor"))
+# Too short a table to show a counter by its values still names it.
+_COUNTER = re.compile(
+    r"unnamed(_\d+)?|index(_level_\d+)?|idx|seq|row|sample|frame|counter"
+    r"|(row|frame|sample|line|record)_?(id|no|nr|num|number|idx|index)"
+)
+_NO_TAG = frozenset(("", "nan", "n/a", "#n/a", "null"))
+_WHOLE_FLOAT = re.compile(r"[+\-]?\d+\.\d*(e[+\-]?\d+)?", re.IGNORECASE)
+_FILE_NAME = re.compile(r".*\w\.(?i:jpe?g|png|bmp|tiff?|gif|webp|p[gpbn]m)|.*\w[/\\]\w.*")
+_TIME_OF_DAY, _DATE = re.compile(r"\d:\d\d"), re.compile(r"\d{1,4}([/.\-])\d\d?\1\d{1,4}")
+
+
+def read_stream(cells: Cells, options: TableOptions) -> Stream:
+    """Return an open table's readings, with each column in its role or left out."""
+    roles = _named_roles(cells, options)
+    time = roles.pop("time", None)
+    columns, texts, problems = cells.read(
+        [name for name in cells.names if name not in (time, *roles.values())]
+    )
+    tags = {role: tidied(cells.texts(name)) for role, name in roles.items()}
+    kept = set(options.features)
+    if time and options.time is None and _is_a_duration(cells, time, tags):
+        duration, _, fault = cells.read([time])
+        columns, problems, time = columns | duration, problems | fault, None
+        kept |= duration.keys()
+    elif time is None and options.time is None and options.rate_hz is None and options.window != "none":
+        time = _clock_by_values(cells, {n: v for n, v in columns.items() if n not in kept}, texts)
+        columns, texts = ({n: v for n, v in part.items() if n != time} for part in (columns, texts))
+    found = _roles_of_texts(texts, wants_label=time is None and options.label is None)
+    for role, name in found.items():
+        if role not in roles:
+            roles[role], tags[role] = name, tidied(texts.pop(name))
+    stream = Stream(
+        ANY_TABLE,
+        None,
+        columns,
+        texts,
+        problems=problems,
+        tags=tags,
+        roles={name: role for role, name in roles.items()},
+        width=len(cells.names),
+        lines=cells.lines,
+        passed=cells.passed,
+        origin={"headings": cells.headings, "file": cells.path, "places": cells.places()},
+    )
+    if time:
+        stream = _timed(stream, cells, time, options)
+    elif options.rate_hz:
+        stream = replace(
+            stream, stamps_ns=np.rint(np.arange(cells.rows) * NS_PER_S / options.rate_hz).astype(int)
+        )
+    said = ", ".join(f'"{name}" is the {role}' for name, role in stream.roles.items())
+    return replace(stream, left_out=_left_out(stream, kept), notes=(f"Of the columns, {said}.",) * bool(said))
+
+
+def tidied(texts: np.ndarray) -> np.ndarray:
+    """Return the cells with one object for each distinct text, 1.0 as 1, and "" for every way to be empty."""
+    tidy = {text: "" if text.casefold() in _NO_TAG else _plain(text) for text in set(texts)}
+    return np.array([tidy[text] for text in texts], dtype=object)
+
+
+def _plain(text: str) -> str:
+    if "." in text and _WHOLE_FLOAT.fullmatch(text) and float(text).is_integer():
+        return re.sub(r"\.0*$", "", text) if "e" not in text.lower() else str(int(float(text)))
+    return text
+
+
+def _named_roles(cells: Cells, options: TableOptions) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    # A column that a view names is a sensor's, whatever it is called.
+    taken = options.features | {key(getattr(options, role, None) or "") for role in _ROLES}
+    names = {name: name for name in cells.names if name not in taken and _ANY_ROLE.fullmatch(name)}
+    names |= {
+        name: name for name in cells.names if name in ("t", "y") or name.startswith(("sensor", "device"))
+    }
+    names = {name: column for name, column in names.items() if column not in taken}
+    if title := _title_of_lone_column(cells):
+        names[title] = cells.names[-1]
+    for role, forms in _ROLES.items():
+        chosen = getattr(options, role, None)
+        if chosen == "none":
+            continue
+        if chosen is not None and key(chosen) in cells.names:
+            roles[role] = key(chosen)
+        elif chosen is None or (options.is_pinned and role == "time"):
+            if role == "label" and not {"x", "z"} & set(cells.names) and "time" not in roles:
+                forms = [*forms, "y"]
+            if role == "time" and "t" in names and _rises(_numbers(cells, "t")):
+                forms = [*forms, "t"]
+            found = (names[name] for form in forms for name in names if re.fullmatch(form, name))
+            if name := next((name for name in found if name not in roles.values()), None):
+                roles[role] = name
+    if "sensor" in roles and ("time" not in roles or cells.read([roles["sensor"]])[0]):
+        name = roles.pop("sensor")
+        if "time" in roles and name.endswith("id"):
+            roles["sensor"] = name
+    return roles
+
+
+def _title_of_lone_column(cells: Cells) -> str | None:
+    """A file such as labels_tr.csv or subject_test.txt names its only column, perhaps beside a key."""
+    parts = words(Path(cells.path.name.removesuffix(".gz")).stem)
+    title = "_".join(part for part in parts if part not in (*SPLIT_WORDS, "tr", "te", "ts"))
+    if len(cells.names) == 1:
+        return (
+            title
+            if title == "y" or (_ANY_ROLE.fullmatch(title) and not cells.is_named) or "label" in title
+            else None
+        )
+    is_keyed = (
+        len(cells.names) == 2
+        and not _ANY_ROLE.fullmatch(cells.names[1])
+        and not cells.names[1].endswith("id")
+    )
+    return title if is_keyed and title in ("label", "labels") and "label" not in cells.names else None
+
+
+def _numbers(cells: Cells, name: str) -> np.ndarray:
+    return np.ma.filled(cells.select([f"try_cast({cells.number_sql(name)} AS DOUBLE)"])[0], np.nan)
+
+
+def _rises(values: np.ndarray) -> bool:
+    """A column called t is as likely a temperature, unless it keeps rising."""
+    steps = np.diff(values[np.isfinite(values)])
+    return bool(10 * np.count_nonzero(steps < 0) < np.count_nonzero(steps > 0))
+
+
+def _is_a_duration(cells: Cells, name: str, tags: dict[str, np.ndarray]) -> bool:
+    """Whether a column that is named like a time is a measurement: in no order, and on no even grid."""
+    values = _numbers(cells, name)
+    known = np.isfinite(values)
+    if known.sum() < 8 or is_epoch(values[known]):
+        return False
+    for owners in ([], [tags[role] for role in ("group", "sequence", "sensor") if role in tags]):
+        order = np.lexsort([np.arange(len(values)), *(owner.astype(str) for owner in owners)])
+        is_inside = np.all([owner[order][1:] == owner[order][:-1] for owner in owners], axis=0)
+        steps = np.diff(values[order])
+        back, forth = (np.count_nonzero(moved & is_inside) for moved in (steps < 0, steps > 0))
+        if 3 * min(back, forth) < max(back, forth):
+            return False
+    gaps = np.diff(np.sort(values[known]))
+    return not _is_even(gaps)
+
+
+def _is_even(steps: np.ndarray) -> bool:
+    usual = np.median(steps)
+    return bool(usual > 0 and np.mean(np.abs(steps - usual) <= 0.3 * usual) >= 0.8)
+
+
+def _clock_by_values(
+    cells: Cells, columns: dict[str, np.ndarray], texts: dict[str, np.ndarray]
+) -> str | None:
+    """Return a column of times that rise, if they show the lines to be a logger's: fast, or alike."""
+    if cells.rows < 5:
+        return None
+    rising = [name for name, values in columns.items() if _rises(values[:1000])]
+    dated = [name for name in rising if is_epoch(columns[name][np.isfinite(columns[name])])]
+    spelled = [
+        name for name, cell in texts.items() if _TIME_OF_DAY.search(cell[0]) or _DATE.fullmatch(cell[0])
+    ]
+    spelled.sort(key=lambda name: not _TIME_OF_DAY.search(texts[name][0]))
+    ticking = [n for n in rising if (named_unit(n) or "time" in n) and _is_even(np.diff(columns[n]))]
+    others = {name: values for name, values in columns.items() if name not in rising}
+    for name in (*dated, *spelled, *ticking):
+        steps_s = np.zeros(0)
+        for form in (None, "day first"):
+            with suppress(DataError):
+                # Which of day and month is first doesn't matter to the steps within a day.
+                options = TableOptions(time_format=_either_format(cells, name) if form else None)
+                steps_s = np.diff(read_times(cells, name, options, unit="ms")[0].compressed()) / NS_PER_S
+                break
+        if len(steps_s) and _rises(steps_s.cumsum()):
+            is_fast = np.minimum(np.abs(steps_s), 5).mean() * SLOW_HZ <= 1
+            if is_fast or follows_neighbours(others, least=0.5):
+                return name
+    return None
+
+
+def _either_format(cells: Cells, name: str) -> str | None:
+    try:
+        read_times(cells, name, TableOptions(), unit="ms")
+    except AmbiguousError as error:
+        return next(iter(error.choices.values()))["time_format"]
+    return None
+
+
+def _roles_of_texts(texts: dict[str, np.ndarray], wants_label: bool) -> dict[str, str]:
+    """Return a column of file names as the id, and the only other column of text as the label."""
+    roles: dict[str, str] = {}
+    for name, cells in texts.items():
+        if (
+            all(map(_FILE_NAME.fullmatch, cells[:20]))
+            and not _DATE.match(cells[0])
+            and len(set(cells)) == len(cells)
+        ):
+            roles.setdefault("id", name)
+    rest = [name for name in texts if name not in roles.values()]
+    if wants_label and len(rest) == 1 and 2 * len(set(texts[rest[0]])) <= len(texts[rest[0]]):
+        roles["label"] = rest[0]
+    return roles
+
+
+def _timed(stream: Stream, cells: Cells, time: str, options: TableOptions) -> Stream:
+    """Return the stream with its stamps. A time of day is joined to a column of dates."""
+    dates = (name for name, cells in stream.texts.items() if name == "date" or _DATE.fullmatch(cells[0]))
+    date = (
+        next(dates, None)
+        if re.match(r"\d\d?:", cells.select([f"any_value({cells.sql(time)})"])[0].tolist()[0] or "")
+        else None
+    )
+    stamps, unit = read_times(cells, time, options, date=date)
+    if not stamps.count():
+        raise AmbiguousError(
+            f'{cells.path}: the column "{time}" is empty.', {"to do without": {"time": "none"}}
+        )
+    stream = replace(
+        stream,
+        stamps_ns=stamps.filled(0),
+        texts={name: cells for name, cells in stream.texts.items() if name != date},
+        roles={time: "time", **({date: "date"} if date else {}), **stream.roles},
+        origin={**stream.origin, "time_unit": unit},
+        passed={**stream.passed, "without a time": cells.rows - int(stamps.count())},
+    )
+    return stream.take(~np.ma.getmaskarray(stamps)) if np.ma.is_masked(stamps) else stream
+
+
+def _left_out(stream: Stream, kept: set[str]) -> dict[str, str]:
+    left_out = dict.fromkeys(stream.texts, "text")
+    headings, is_timed = stream.origin["headings"], stream.stamps_ns is not None
+    for name, values in stream.columns.items():
+        if np.isnan(values).all() and name not in stream.problems:
+            left_out[name] = "empty"
+        elif name in kept:
+            continue
+        elif _COUNTER.fullmatch(name):
+            left_out[name] = ORDER
+        elif is_timed and tells_where_or_when(headings[name]):
+            left_out[name] = PLACE
+        elif _ANY_ROLE.fullmatch(name):
+            left_out[name] = f"named like a time, label or id{RESTORE}"
+    return left_out | counters(
+        stream.columns.keys() - left_out.keys(), stream.columns, kept, headings if is_timed else None
+    )
+
+
+def counters(
+    names: set[str],
+    columns: dict[str, np.ndarray],
+    kept: set[str] | frozenset[str],
+    headings: dict[str, str] | None,
+) -> dict[str, str]:
+    """Return those of `names` whose values are a clock's or a counter's.
+
+    headings: given for timed readings. There an axis of a sensor may well rise evenly, as may its only value.
+    """
+    found = [
+        name
+        for name in columns
+        if name in names
+        and key(name) not in kept
+        and not (headings and (is_axis(headings[name]) or len(names) == 1))
+        and tells_order(columns[name], name)
+    ]
+    return dict.fromkeys(found, ORDER)

@@ -1,0 +1,223 @@
+"""Finds the table in a text: its separator, its header, and the lines that hold no data."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from fusion_engine.basics.errors import DataError
+from fusion_engine_plugins.readers.timed.streams import key
+
+NO_VALUE = re.compile(r"|n/?a|nan|null|none|[-?]|#[\w/]+[!?]?", re.IGNORECASE)
+COMMA_NUMBER = re.compile(r"[+\-−]?\d*,\d+(e[+\-]?\d+)?", re.IGNORECASE)
+_LOOKS_NUMERIC = re.compile(
+    r"(?!\d\d?\.\d\d?\.\d\d)[(+\-−]?\s*[.,]?\d[\d.,\s]*(e[+\-]?\d+)?[)\-%]?", re.IGNORECASE
+)
+_KNOWN_HEADING = re.compile(r"time(stamp)?|label|class|recording")
+_COMMENT = re.compile(r"\s*(#|//)")
+_LINES_IN_A_LOOK = 120
+Row = list[str]
+
+
+class NoDataError(DataError):
+    """A file is sound, but holds no rows."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """names: None without a header, and "" for a column that it leaves unnamed.
+
+    body: the `lines` lines of data. first, last: some of their rows. passed: other lines, by reason.
+    """
+
+    names: Row | None
+    body: str
+    lines: int
+    dialect: dict[str, str]
+    first: list[Row]
+    last: list[Row]
+    passed: Counter[str]
+
+
+def looks_numeric(cell: str) -> bool:
+    return bool(_LOOKS_NUMERIC.fullmatch(cell))
+
+
+def looks_like_a_table(text: str) -> bool:
+    """Tell rows of values from prose, settings and a program's messages."""
+    lines = [line for line in _first_lines(text) if not _COMMENT.match(line)]
+    separator = _separator(lines, spaces=True)
+    rows = _rows(lines, separator)[-20:]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    cells = [cell for row in rows if len(row) == width for cell in row]
+    enough = 0.3 * len(cells) if separator == " " else min(0.3 * len(cells), max(2, count - 1))
+    return count >= max(2, 0.7 * len(rows)) and sum(map(looks_numeric, cells)) >= enough
+
+
+def find_grid(text: str, path: Path, header: bool | None) -> Grid:
+    """Return the table. `header` says whether there is one, where the rows shouldn't decide."""
+    lines = [line for line in text.split("\n") if line.strip(" ")]
+    top = lines[:_LINES_IN_A_LOOK]
+    separator = _separator(top, spaces=path.suffix.lower() not in (".csv", ".tsv"))
+    rows = [(_rows([re.sub(r"^\s*#+ ?(?!\S*[!?/])", "", line)], separator) or [[]])[0] for line in top]
+    if not any(map(any, rows)):
+        raise NoDataError(f"{path} is empty.")
+    comments = [bool(_COMMENT.match(line)) for line in top]
+    place, start = _header(rows, comments, separator == " ", header)
+    names, body = None if place is None else rows[place], lines[start:]
+    passed = Counter({"a title or a row of units": start - (place is not None)})
+    is_quoted = names and all(re.fullmatch("'.*'", name) for name in names)
+    dialect = {"sep": separator, "quote": "'" if is_quoted else '"'}
+    dialect["escape"] = (
+        "\\" if re.search(rf'\\"[^{separator}\n]', text) and '""' not in text else dialect["quote"]
+    )
+    if place is not None and top[place] in body and any(map(looks_numeric, rows[min(start, len(rows) - 1)])):
+        passed["the header again"] = body.count(top[place])
+        body = [line for line in body if line != top[place]]
+    if "#" in text or "//" in text:
+        # "#N/A" and "#12" are cells.
+        kept = [
+            line for line in body if not (line[0] in "#/" and re.match(r"(#+|//)(\s|$|[a-z]+[\s:=])", line))
+        ]
+        passed["a comment"], body = len(body) - len(kept), kept
+    if separator == " ":
+        spaced = io.StringIO()
+        csv.writer(spaced, delimiter="\t", lineterminator="\n").writerows(_parsed(body, " "))
+        body, dialect["sep"] = spaced.getvalue().split("\n")[:-1], "\t"
+    first, last = (_rows(some, dialect["sep"]) for some in (body[:_LINES_IN_A_LOOK], body[-50:]))
+    if not first:
+        raise NoDataError(f"{path} has a header but no rows.")
+    if names is not None and _has_row_names(names, first):
+        names = ["", *names]
+    return Grid(names, "\n".join(body) + "\n", len(body), dialect, first, last, passed)
+
+
+def _first_lines(text: str) -> list[str]:
+    return list(islice(filter(str.strip, io.StringIO(text)), _LINES_IN_A_LOOK))
+
+
+def _parsed(lines: list[str], separator: str) -> "csv._reader":  # type: ignore[name-defined]
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _rows(lines: list[str], separator: str) -> list[Row]:
+    """Return the rows that hold anything. Each line is read alone, so that a stray quote spoils only one."""
+    rows = ([cell.strip() for cell in next(_parsed([line], separator), [])] for line in lines)
+    return [row for row in rows if any(row)]
+
+
+def _separator(lines: list[str], spaces: bool) -> str:
+    """Return the separator that gives most lines one width. Commas lose a tie: they may be decimal marks."""
+    lines = [line[:100_000] for line in lines]
+    scores = {",": 0.0}
+    for separator in "\t;,| ":
+        rows = _rows([line for line in lines if separator in line or separator == " "], separator)
+        if separator == " ":
+            cells = [cell for row in rows[-20:] for cell in row]
+            numbers = sum(map(looks_numeric, cells))
+            is_parted = any(re.search(r"[;|]|,\D|,$|,.*[,.]|\..*,", cell) for cell in cells)
+            if is_parted or not numbers or (not spaces and 2 * numbers < len(cells)):
+                continue
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        # Rows may leave out their last cells, so those of another width count for something.
+        if 2 * widths.total() >= min(len(lines), 20):
+            scores[separator] = max(widths.values(), default=0) + widths.total() / 2
+    if " " in scores and "\t" in scores:
+        # A tab is white space too, and titles have spaces, so spaces win only where tabs are uneven.
+        tabbed = Counter(line.count("\t") for line in lines if "\t" in line)
+        del scores[" " if max(tabbed.values()) > 0.8 * tabbed.total() else "\t"]
+    return max(scores, key=lambda separator: (scores[separator], -"\t;,| ".index(separator)))
+
+
+def _header(
+    rows: list[Row], comments: list[bool], spaced: bool, given: bool | None
+) -> tuple[int | None, int]:
+    """Return which row names the columns, if any, and the first row of data. Titles above are shorter."""
+    filled = [sum(map(bool, row)) for row in rows]
+    plain = [place for place in range(len(rows)) if filled[place] and not comments[place]][-20:]
+    usual = np.median([filled[place] for place in plain] or [1])
+    width = np.median([len(rows[place]) for place in plain] or [1])
+    numeric = [
+        place for place, row in enumerate(rows) if not comments[place] and any(map(looks_numeric, row))
+    ]
+    data = next((p for p in numeric if len(rows[p]) == width and 2 * filled[p] > usual), None)
+    wordy = [
+        place
+        for place, row in enumerate(rows)
+        if not any(map(looks_numeric, row))
+        and not all(map(NO_VALUE.fullmatch, row))
+        and not (spaced and len(row) > width)
+        and (data is None or place < data + 40)
+    ]
+    full = [place for place in wordy if filled[place] >= usual - (not rows[place][0])]
+    named = [p for p in full if any(_KNOWN_HEADING.fullmatch(key(cell)) for cell in rows[p])]
+    # R gives the rows' names no heading, and a person may leave others out.
+    short = [
+        p
+        for p in wordy
+        if p + 1 == data
+        and ((filled[p] > 1 and len(rows[p]) == width) or _has_row_names(rows[p], rows[data:]))
+    ]
+    place = next(iter(named or [p for p in full if not comments[p]] or full[::-1] or short), None)
+    if data is None:
+        # One column of labels may start straight away.
+        if place is not None and given is None and width == 1 and rows[place] in rows[place + 1 :]:
+            given = False
+        data = place or 0
+    elif place is None:
+        mixed = (p for p in numeric[:10] if filled[p] >= usual - 1 and _stands_out(rows[p], rows[p + 1 :]))
+        place = next(mixed, data if given else None)
+    if place is None or given is False:
+        return None, data
+    below = rows[place + 1 : place + 3]
+    return place, place + 1 + (len(below) == 2 and _is_units(*below))
+
+
+def _stands_out(row: Row, below: list[Row]) -> bool:
+    """Whether a row that holds numbers is a header: columns may be numbered, or named by wavelength."""
+    numbers = [cell for cell in row if looks_numeric(cell)]
+    counted = [str(place) for place in range(len(numbers))]
+    if (len(numbers) > 1 and numbers == counted) or any(_KNOWN_HEADING.fullmatch(key(c)) for c in row):
+        return True
+    values, apart = [], 0
+    for cell, column in zip(row, zip(*(r for r in below if len(r) >= len(row)), strict=False), strict=False):
+        others = [number for number in map(_value, column) if number is not None]
+        if (value := _value(cell)) is not None:
+            values.append(value)
+            apart += len(others) > 4 and abs(value - np.median(others)) > 2 * np.ptp(others)
+        elif not (NO_VALUE.fullmatch(cell) or looks_numeric(cell) or cell in column) and (
+            len(others) == len(column) or 10 * len(set(column)) <= len(column)
+        ):
+            return True
+    return len(values) > 1 and 2 * apart > len(values) and all(a < b for a, b in pairwise(values))
+
+
+def _value(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _has_row_names(names: Row, rows: list[Row]) -> bool:
+    firsts = [row[0] for row in rows]
+    return (
+        all(len(row) == len(names) + 1 for row in rows)
+        and any(row[-1] for row in rows)
+        and len(set(firsts)) == len(firsts)
+        and all(cell.isdecimal() or not looks_numeric(cell) for cell in firsts)
+    )
+
+
+def _is_units(row: Row, following: Row) -> bool:
+    over_numbers = [cell for cell, below in zip(row, following, strict=False) if looks_numeric(below)]
+    return any(
+        cell.casefold() not in ("", "nan", "na", "n/a", "null", "?") for cell in over_numbers
+    ) and not any(cell and (looks_numeric(cell) or cell[0].isdigit()) and "/s" not in cell for cell in row)

@@ -1,0 +1,169 @@
+"""What each recording shows of a view, and how those sightings add up to one view of the whole source."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.roles import find_sentinels, is_customary_sentinel, needs_float64
+from fusion_engine.data.sources import natural_order
+from fusion_engine.data.views import Kind
+from fusion_engine_plugins.readers.timed.leaks import Column
+from fusion_engine_plugins.readers.timed.matching import Readings
+from fusion_engine_plugins.readers.timed.options import ViewMap
+from fusion_engine_plugins.readers.timed.streams import RESTORE, key, words
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A column in one recording: its sentinels, the ends of its other values, and if it needs float64."""
+
+    sentinels: list[float]
+    ends: tuple[float, float]
+    is_fine: bool
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one recording showed of one view. `source` is a key of the mapping, and `sensor` the stream's."""
+
+    source: str
+    sensor: str
+    columns: tuple[str, ...]
+    channels: tuple[str, ...]
+    extents: dict[str, Extent]
+    form: tuple[Kind, tuple[int, ...]] | None
+    origin: dict[str, Any]
+    stem: str
+    rate_hz: float | None = None
+    longest_gap_s: float = 0.0
+    longest_repeat_s: float = 0.0
+
+    def without(self, gone: Collection[Column]) -> "Sighting":
+        kept = [
+            pair
+            for pair in zip(self.columns, self.channels, strict=True)
+            if (self.sensor, pair[0]) not in gone
+        ]
+        return replace(self, columns=tuple(c for c, _ in kept), channels=tuple(c for _, c in kept))
+
+
+def sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool, sentinels: bool) -> Sighting:
+    stream, columns = readings.stream, readings.columns
+    leaves = tuple(column.rpartition(".")[2] for column in columns)
+    seen = Sighting(
+        readings.source,
+        stream.source,
+        columns,
+        view.channels or (leaves if len(set(leaves)) == len(leaves) else columns),
+        _extents(readings, sentinels) if columns else {},
+        (stream.frames.kind, stream.frames.shape) if stream.frames else None,
+        stream.origin if stream.is_topic else {},
+        stem,
+    )
+    if not is_timed:
+        return seen
+    steps_s = np.diff(readings.stamps_ns) / NS_PER_S
+    values = readings.values
+    same = ((values[1:] == values[:-1]) | np.isnan(values[1:]) & np.isnan(values[:-1])).all(axis=1)
+    repeat_s = np.bincount(np.cumsum(~same), weights=steps_s * same).max(initial=0)
+    return replace(
+        seen,
+        rate_hz=readings.rate_hz(),
+        longest_gap_s=float(steps_s.max(initial=0)),
+        longest_repeat_s=float(repeat_s),
+    )
+
+
+def _extents(readings: Readings, sentinels: bool) -> dict[str, Extent]:
+    table = np.array(readings.values.T, np.float64, order="C")
+    found = find_sentinels(dict(zip(readings.columns, table, strict=True))) if sentinels else {}
+    table[np.isinf(table)] = np.nan
+    for column, values in zip(readings.columns, table, strict=True) if found else ():
+        values[np.isin(values, found.get(column, []))] = np.nan
+    ends = zip(np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist(), strict=True)
+    return {
+        column: Extent(found.get(column, []), pair, bool(is_fine))
+        for column, pair, is_fine in zip(readings.columns, ends, needs_float64(table.T), strict=True)
+    }
+
+
+def sentinels_of(seen: list[Sighting], only_customary: bool) -> dict[str, tuple[float, ...]]:
+    """Return by channel the values that some recording shows to be sentinels, and none comes near."""
+    extents: dict[str, list[Extent]] = defaultdict(list)
+    for one in seen:
+        for column, channel in zip(one.columns, one.channels, strict=True):
+            extents[channel] += [one.extents[column]] if column in one.extents else []
+    found = {}
+    for channel, all_seen in extents.items():
+        if suspects := sorted({value for extent in all_seen for value in extent.sentinels}):
+            ends = [end for extent in all_seen for end in extent.ends if end == end and end not in suspects]
+            low, high = min(ends, default=0), max(ends, default=0)
+            found[channel] = tuple(
+                value
+                for value in suspects
+                if max(low - value, value - high) > high - low
+                and (is_customary_sentinel(value) or not only_customary)
+            )
+    return {channel: values for channel, values in found.items() if values}
+
+
+def reconciled(
+    sightings: Mapping[str, list[Sighting]], dropped: dict[Column, str], kept: Collection[str]
+) -> dict[str, list[Sighting]]:
+    """Return views in which each column of each sensor has one place, whichever recordings had it.
+
+    Sightings that share a column are one view. A column that under half of them had is added to `dropped`.
+    """
+    views: dict[str, list[Sighting]] = {}
+    for members in sorted(_families(sightings), key=len, reverse=True):
+        (name, columns, channels), _ = Counter((n, s.columns, s.channels) for n, s in members).most_common(1)[
+            0
+        ]
+        counts = Counter(column for _, seen in members for column in seen.columns)
+        channel_of = dict(zip(columns, channels, strict=True))
+        spelled = {
+            c: channel for _, seen in members for c, channel in zip(seen.columns, seen.channels, strict=True)
+        }
+        for column in sorted(counts.keys() - set(columns), key=natural_order):
+            if 2 * counts[column] >= max(counts.values()) or key(column) in kept:
+                channel_of[column] = column if spelled[column] in channel_of.values() else spelled[column]
+            else:
+                dropped[members[0][1].sensor, column] = f"in under half of the recordings{RESTORE}"
+        whole = [
+            replace(seen, columns=tuple(channel_of), channels=tuple(channel_of.values()))
+            for _, seen in members
+        ]
+        rivals = views.get(name, [])
+        if rivals and (
+            rivals[0].channels != whole[0].channels or whole[0].source in {r.source for r in rivals}
+        ):
+            name = _another_name(name, whole[0], views)
+        views.setdefault(name, []).extend(whole)
+    return views
+
+
+def _families(sightings: Mapping[str, list[Sighting]]) -> list[list[tuple[str, Sighting]]]:
+    """Return the sightings, each with its view's name, in sets that are linked by shared columns."""
+    families: dict[frozenset[Column], list[tuple[str, Sighting]]] = {}
+    for name, all_seen in sightings.items():
+        for seen in all_seen:
+            columns = frozenset((seen.sensor, column) for column in seen.columns or [""])
+            if columns not in families:
+                related = [family for family in families if not columns.isdisjoint(family)]
+                columns = columns.union(*related)
+                families[columns] = [member for family in related for member in families.pop(family)]
+            families[columns].append((name, seen))
+    return list(families.values())
+
+
+def _another_name(name: str, seen: Sighting, taken: Collection[str]) -> str:
+    """Return `name` with the words that all the view's columns have, such as their unit."""
+    common = [
+        word for word in words("".join(seen.columns[:1])) if all(word in words(c) for c in seen.columns)
+    ]
+    longer = "_".join(dict.fromkeys([*words(name), *common]))
+    return next(n for n in (longer, *(f"{longer}_{k}" for k in range(2, len(taken) + 3))) if n not in taken)
