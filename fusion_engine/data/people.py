@@ -10,7 +10,7 @@ _FEWEST_LEVELS = 6
 # Below this many levels, a number that decides the label is a setting such as a gear, and no name.
 _FEWEST_TO_MEMORISE = 12
 _MOST_ROWS, _MOST_FEATURES, _MOST_TRIED = 1500, 64, 4
-_NEIGHBOURS = 3
+_NEIGHBOURS, _PAIRS = 3, 300
 _LEAST_GAIN = 0.05
 
 
@@ -28,23 +28,27 @@ def column_of_people(
     """
     known = np.flatnonzero(targets >= 0)
     chosen = list(features)[:: len(features) // _MOST_FEATURES + 1]
-    suspects = []
+    random, table, suspects = np.random.default_rng(0), None, []
     for name, values in candidates.items():
         if (levels := _levels(values[known[:_MOST_ROWS]], values, known)) is None:
             continue
-        order = np.random.default_rng(0).permutation(levels.max() + 1)[levels]
+        table = (
+            _standard([features[other][known] for other in chosen], len(known)) if table is None else table
+        )
         # Whole levels are sampled, or few rows would meet another of their level.
-        kept = np.flatnonzero(levels >= 0)
-        kept = kept[:: max(1, len(kept) // (50 * (levels.max() + 1)))]
-        kept = kept[np.argsort(order[kept], kind="stable")[:_MOST_ROWS]]
-        rows = known[kept]
-        others = _standard([features[other][rows] for other in chosen if other != name], len(rows))
-        likeness = _likeness(levels[kept], others, targets[rows])
-        if likeness > 0.2:
-            suspects.append((likeness, name, rows, levels[kept], others))
-    for _, name, rows, levels, others in sorted(suspects, key=lambda s: -s[0])[:_MOST_TRIED]:
-        together = np.eye(len(rows), dtype=bool) if units is None else units[rows, None] == units[rows]
-        if _flatters(levels, others, targets[rows], together, candidates[name].dtype.kind in "iuf"):
+        rows = np.flatnonzero(levels >= 0)
+        rows = rows[:: max(1, len(rows) // (50 * (levels.max() + 1)))]
+        rows = rows[
+            np.argsort(random.permutation(levels.max() + 1)[levels[rows]], kind="stable")[:_MOST_ROWS]
+        ]
+        others = np.array([other != name for other in chosen], bool)
+        if (likeness := _likeness(rows, levels, table, others, targets[known])) > 0.2:
+            suspects.append((likeness, name, rows, levels[rows], table[rows][:, others]))
+    for _, name, rows, levels, points in sorted(suspects, key=lambda suspect: -suspect[0])[:_MOST_TRIED]:
+        own = known[rows] if units is None else units[known[rows]]
+        if _flatters(
+            levels, points, targets[known[rows]], own[:, None] == own, candidates[name].dtype.kind in "iuf"
+        ):
             return name
     return None
 
@@ -67,21 +71,31 @@ def _levels(start: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndar
 
 
 def _standard(columns: list[np.ndarray], rows: int) -> np.ndarray:
-    table = np.ma.masked_invalid(np.array(columns, np.float64).reshape(-1, rows).T)
-    return np.ma.filled((table - table.mean(0)) / table.std(0), 0).clip(-5, 5)
+    """Return (N, D) with each column's middle at 0 and its spread near 1, whatever a few wild values."""
+    table = np.zeros((len(columns), rows), np.float32)
+    for standard, values in zip(table, columns, strict=True):
+        some = values[:: rows // _MOST_ROWS + 1]
+        if len(some := np.sort(some[np.isfinite(some)])):
+            some = some[len(some) // 50 : len(some) - len(some) // 50]
+            standard[:] = np.nan_to_num(((values - some.mean()) / (some.std() or np.inf)).clip(-5, 5))
+    return np.ascontiguousarray(table.T)
 
 
-def _likeness(levels: np.ndarray, features: np.ndarray, targets: np.ndarray) -> float:
-    """Return from 0 to 1 how much more the rows of a level share their features, or their label, than any."""
-    pairs = np.flatnonzero(levels[1:] == levels[:-1])
-    strangers = np.random.default_rng(0).permutation(len(levels))[pairs]
-    shares = [0.0]
-    for apart in (
-        lambda a, b: np.square(features[a] - features[b]).sum(),
-        lambda a, b: np.count_nonzero(targets[a] != targets[b]),
-    ):
-        shares.append(1 - (apart(pairs, pairs + 1) + 1e-9) / (apart(pairs, strangers) + 1e-9))
-    return max(shares)
+def _likeness(
+    rows: np.ndarray, levels: np.ndarray, table: np.ndarray, used: np.ndarray, targets: np.ndarray
+) -> float:
+    """Return how much more two `rows` of a level share their features or label than any two, up to 1."""
+    pairs = np.flatnonzero(levels[rows[1:]] == levels[rows[:-1]])
+    pairs = pairs[:: len(pairs) // _PAIRS + 1]
+    apart = [
+        [
+            (np.square(table[rows[pairs]] - table[partners]) @ used).sum(),
+            (targets[rows[pairs]] != targets[partners]).sum(),
+        ]
+        for partners in (rows[pairs + 1], np.random.default_rng(0).choice(rows, len(pairs)))
+    ]
+    kin, strangers = np.array(apart) + 1e-9
+    return float((1 - kin / strangers).max())
 
 
 def _flatters(

@@ -161,8 +161,11 @@ def needs_float64(values: np.ndarray) -> np.ndarray:
     """Return for each column of (N, ...) values whether it varies too little, for its level, for float32."""
     if values.dtype.itemsize < 4 or values.dtype == np.float32 or not len(values):
         return np.zeros(values.shape[1:], bool)
-    some = np.ma.masked_invalid(values[:: len(values) // _ROWS_IN_A_LOOK + 1].astype(np.float64))
+    some = values[:: len(values) // _ROWS_IN_A_LOOK + 1].astype(np.float64)
+    known = np.isfinite(some)
+    some[~known] = 0
+    count = np.maximum(known.sum(0), 1)
     with np.errstate(over="ignore", invalid="ignore"):
         lost = np.abs(some - some.astype(np.float32)).max(0)
-        spread = some.std(0)
-        return np.ma.filled((lost > 0.01 * spread) & (spread > 1e-13 * np.abs(some).max(0)), False)
+        spread = np.sqrt(np.square((some - some.sum(0) / count) * known).sum(0) / count)
+        return (lost > 0.01 * spread) & (spread > 1e-13 * np.abs(some).max(0)) & np.isfinite(lost)

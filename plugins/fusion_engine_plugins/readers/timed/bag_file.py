@@ -212,9 +212,6 @@ def read_bag(bundle: Bundle, options: BagOptions) -> Recording:
     return Recording(
         bundle.name,
         streams,
-        bundle.label,
-        bundle.group,
-        bundle.split,
         notes=tuple(f"{bundle.name}: {note}" for stream in streams for note in stream.notes),
         lines=counts.total(),
         passed={UNUSED_TOPIC: sum(counts[name] for name in left_out)},

@@ -2,10 +2,12 @@
 
 import csv
 import glob
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -140,7 +142,7 @@ class Cells:
         refuse_if_large(self.path, self.path.stat().st_size)
         source = self._database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
         names, columns = source.columns, [f"c{place}" for place in range(len(source.columns))]
-        source.query("file", f"CREATE TABLE cells AS FROM file AS file({', '.join(columns)})")
+        source.query("file", f"CREATE TEMP TABLE cells AS FROM file AS file({', '.join(columns)})")
         flat = []
         for name, column, kind in zip(names, columns, map(str, source.types), strict=True):
             entries = [(name, column)]
@@ -167,8 +169,8 @@ class Cells:
         with TemporaryDirectory() as scratch:
             Path(scratch, "body").write_bytes(grid.body.encode())
             self._database.execute(
-                "CREATE TABLE cells AS SELECT nullif(trim(COLUMNS('.*')), '') AS '\\0' FROM read_csv($path, "
-                f"{_AS_TEXT}, columns = $columns, sep = $sep, quote = $quote, escape = $escape)",
+                "CREATE TEMP TABLE cells AS SELECT nullif(trim(COLUMNS('.*')), '') AS '\\0' FROM read_csv("
+                f"$path, {_AS_TEXT}, columns = $columns, sep = $sep, quote = $quote, escape = $escape)",
                 {
                     "path": f"{glob.escape(scratch)}/body",
                     "columns": dict.fromkeys(columns, "VARCHAR"),
@@ -253,14 +255,22 @@ class Cells:
         self._sql = dict(zip(keys, (c for c, name in zip(columns, names, strict=True) if name), strict=True))
 
 
+@cache
+def _database(process: int) -> Any:
+    """Opening one takes longer than reading a small table. Each table has a cursor, and is private to it."""
+    import duckdb
+
+    config: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+    return duckdb.connect(config=config)
+
+
 @contextmanager
 def open_cells(path: Path, options: TableOptions) -> Iterator[Cells]:
     import duckdb
 
-    config: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
     try:
-        with duckdb.connect(config=config) as database:
-            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Cells(path, database, options)
+        with _database(os.getpid()).cursor() as cursor:
+            cursor.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield Cells(path, cursor, options)
     except (duckdb.Error, csv.Error) as error:
         raise DataError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error

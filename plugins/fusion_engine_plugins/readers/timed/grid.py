@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def looks_like_a_table(text: str) -> bool:
 
 def find_grid(text: str, path: Path, header: bool | None) -> Grid:
     """Return the table. `header` says whether there is one, where the rows shouldn't decide."""
-    lines = [line for line in text.split("\n") if line.strip(" ")]
+    lines = list(filter(methodcaller("strip", " "), text.split("\n")))
     top = lines[:_LINES_IN_A_LOOK]
     separator = _separator(top, spaces=path.suffix.lower() not in (".csv", ".tsv"))
     rows = [(_rows([re.sub(r"^\s*#+ ?(?!\S*[!?/])", "", line)], separator) or [[]])[0] for line in top]
@@ -109,8 +110,11 @@ def _parsed(lines: list[str], separator: str) -> "csv._reader":  # type: ignore[
 
 def _rows(lines: list[str], separator: str) -> list[Row]:
     """Return the rows that hold anything. Each line is read alone, so that a stray quote spoils only one."""
-    rows = ([cell.strip() for cell in next(_parsed([line], separator), [])] for line in lines)
-    return [row for row in rows if any(row)]
+    split = (
+        next(_parsed([line], separator), []) if '"' in line else line.split(separator.strip(" ") or None)
+        for line in lines
+    )
+    return [row for row in (list(map(str.strip, cells)) for cells in split) if any(row)]
 
 
 def _separator(lines: list[str], spaces: bool) -> str:

@@ -46,24 +46,21 @@ def own_track(recording: Recording) -> Track | None:
     return Track(stamps[order], np.concatenate([stream.tags["label"] for stream in streams])[order])
 
 
-def one_spelling(counts: Counter[str]) -> dict[str, str]:
-    """Return each name of a person or site in its commonest spelling, so that Ann and ann are one."""
+def one_spelling(counts: Counter[str], shortest: int = 0) -> dict[str, str]:
+    """Return each name in its commonest spelling: Ann and ann are one, unless shorter than `shortest`."""
     usual: dict[str, str] = {}
-    return {
-        name: usual.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()), name)
-        for name, _ in counts.most_common()
-    }
+    spelled = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name.isupper(), len(name))):
+        plain = unicodedata.normalize("NFKC", name).strip("\0. ")
+        form = plain.casefold() if len(plain) >= shortest else plain
+        spelled[name] = usual.setdefault(form or name, unicodedata.normalize("NFC", name))
+    return spelled
 
 
 def spellings(counts: Counter[str]) -> dict[str, str | int | None]:
     """Return each label as it is stored: its commonest spelling, and a number if all are whole numbers."""
-    usual: dict[str, str] = {}
-    stored: dict[str, str | int | None] = {}
-    for label, _ in counts.most_common():
-        plain = unicodedata.normalize("NFKC", label).strip("\0. ")
-        # Among letters or symbols, A and a are two classes.
-        form = plain.casefold() if len(plain) > 2 else plain or label
-        stored[label] = usual.setdefault(form, unicodedata.normalize("NFC", label)) or None
+    # Among letters or symbols, A and a are two classes.
+    stored: dict[str, str | int | None] = {a: b or None for a, b in one_spelling(counts, shortest=3).items()}
     names = [str(name) for name in set(stored.values()) - {None}]
     if all(
         name.removeprefix("-").isdecimal() and str(int(name)) == name and len(name) < 19 for name in names

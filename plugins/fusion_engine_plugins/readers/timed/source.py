@@ -2,8 +2,10 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +57,9 @@ class Source:
     def recordings(self, bundle: Bundle) -> list[Recording]:
         if bundle.is_bag:
             assert isinstance(self.options, BagOptions)
-            return [read_bag(bundle, self.options)]
+            read = partial(read_bag, bundle, self.options)
+            recording = self.tables.kept.get(tuple(bundle.files.values()), read, attrgetter("streams"))
+            return [replace(recording, label=bundle.label, group=bundle.group, split=bundle.split)]
         return self.tables.recordings(bundle)
 
     def plan(self, window: Window | None) -> Plan:

@@ -1,8 +1,11 @@
 """Reads the tables of a bundle as one recording, or as several."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,25 +19,40 @@ from fusion_engine_plugins.readers.timed.places import tells_where_or_when
 from fusion_engine_plugins.readers.timed.streams import PLACE, Bundle, Recording, Stream, key
 
 _KEPT_BYTES = 400 << 20
+Read = TypeVar("Read")
+
+
+class Kept:
+    """Keeps what was read while there is room, since an import looks at each file up to three times."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Any] = {}
+        self._room = _KEPT_BYTES
+
+    def get(self, name: Hashable, read: Callable[[], Read], streams: Callable[[Read], list[Stream]]) -> Read:
+        if name in self._kept:
+            return self._kept[name]
+        found = read()
+        size = sum(
+            len(s) * (8 * (len(s.columns) + len(s.tags) + 2) + 64 * len(s.texts)) for s in streams(found)
+        )
+        if size < self._room:
+            self._kept[name], self._room = found, self._room - size
+        return found
 
 
 class Tables:
-    """Reads table files, and keeps the small ones: an import looks at each up to three times."""
+    """Reads table files."""
 
     def __init__(self, options: TableOptions) -> None:
-        self.options = options
-        self._kept: dict[Path, Stream] = {}
-        self._room = _KEPT_BYTES
+        self.options, self.kept = options, Kept()
 
     def stream(self, path: Path) -> Stream:
-        if path in self._kept:
-            return self._kept[path]
+        return self.kept.get(path, partial(self._read, path), lambda stream: [stream])
+
+    def _read(self, path: Path) -> Stream:
         with open_cells(path, self.options) as cells:
-            stream = read_stream(cells, self.options)
-        size = len(stream) * (8 * len(stream.columns) + 64 * len(stream.texts) + 8 * len(stream.tags) + 8)
-        if size < self._room:
-            self._kept[path], self._room = stream, self._room - size
-        return stream
+            return read_stream(cells, self.options)
 
     def recordings(self, bundle: Bundle) -> list[Recording]:
         """Return the bundle's recording, or several where columns name people or runs."""
