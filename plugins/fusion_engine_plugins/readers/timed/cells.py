@@ -51,7 +51,7 @@ class Cells:
         self._numeric: set[str] = set()
         self._kept = "true"
         self.passed: Counter[str] = Counter()
-        self.is_named = True
+        self.is_named = self._has_long_minus = True
         if ending(path) in PARQUET:
             self._load_parquet()
         else:
@@ -78,7 +78,8 @@ class Cells:
         """Return SQL for a column as text that DuckDB takes as a number."""
         if name in self._numeric:
             return self._sql[name]
-        text = f"replace({self._sql[name]}::VARCHAR, '−', '-')"
+        text = f"{self._sql[name]}::VARCHAR"
+        text = f"replace({text}, '−', '-')" if self._has_long_minus else text
         # Swapping the marks makes a point among decimal commas an error, where it may mean thousands.
         return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
 
@@ -166,10 +167,13 @@ class Cells:
         self.is_named = grid.names is not None
         names = [str(place + 1) for place in range(filled)] if grid.names is None else grid.names
         columns = [f"c{place}" for place in range(max(len(names), filled) + _SPARE_COLUMNS)]
+        self._has_long_minus = "−" in grid.body
+        is_padded = any(mark in grid.body for mark in (" ", grid.dialect["quote"]))
+        cells = "nullif(trim(COLUMNS('.*')), '') AS '\\0'" if is_padded or not grid.body.isascii() else "*"
         with TemporaryDirectory() as scratch:
             Path(scratch, "body").write_bytes(grid.body.encode())
             self._database.execute(
-                "CREATE TEMP TABLE cells AS SELECT nullif(trim(COLUMNS('.*')), '') AS '\\0' FROM read_csv("
+                f"CREATE TEMP TABLE cells AS SELECT {cells} FROM read_csv("
                 f"$path, {_AS_TEXT}, columns = $columns, sep = $sep, quote = $quote, escape = $escape)",
                 {
                     "path": f"{glob.escape(scratch)}/body",
