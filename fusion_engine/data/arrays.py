@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.basics.stamps import to_nanoseconds
 from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.data.frames import paired
 from fusion_engine.data.views import Kind, View, ViewSpec
 
-ChannelsFirst = bool | Mapping[str, bool] | None
+ChannelsFirst = bool | dict[str, bool] | None
 _FEWEST_STEPS, _CELLS_IN_A_LOOK = 12, 1 << 17
 # float32 holds every whole number up to this.
 _EXACT_IN_FLOAT32 = 2**24
@@ -122,7 +122,7 @@ def _likeness(values: np.ndarray, axis: int, lag: int) -> float:
 def _oriented(view: View, channels_first: ChannelsFirst) -> View:
     """Return a series from an array with its steps first."""
     name, values = view.spec.name, view.source
-    stated = channels_first.get(name) if isinstance(channels_first, Mapping) else channels_first
+    stated = channels_first.get(name) if isinstance(channels_first, dict) else channels_first
     if view.spec.kind != "series" or not isinstance(values, np.ndarray):
         return view
     if stated is None:
@@ -139,10 +139,12 @@ def _named_views(views: Any, channels_first: ChannelsFirst) -> dict[str, View]:
     elif not isinstance(views, Mapping):
         arrays = views if isinstance(views, list | tuple) else [views]
         views = {f"view{index}": array for index, array in enumerate(arrays)}
-    if not isinstance(channels_first, bool | Mapping | None):
+    if not isinstance(channels_first, bool | dict | None):
         raise DataError(
             f"channels_first is {channels_first!r}. Give True, False, or a dict of view to either."
         )
+    for name in channels_first.keys() - map(str, views) if isinstance(channels_first, dict) else ():
+        raise DataError(f"channels_first: {unknown('view', name, map(str, views))}")
     named = {
         str(name): as_view(str(name), x)
         if isinstance(x, View)

@@ -16,6 +16,7 @@ from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.data.layout import digest
 from fusion_engine.data.options import Options
 from fusion_engine.data.roles import needs_float64
+from fusion_engine.data.sentinels import sentinels_in, without_sentinels
 from fusion_engine.data.views import View
 
 _BLOCK_VALUES = 2**14  # random numbers drawn from one seed
@@ -54,7 +55,7 @@ class Corruption(Options, ABC):
                 raise SettingsError(f"{self.name}: {unknown('view', name, data.views)}")
         names = list(dict.fromkeys(self.views or data.views))
         chosen = replace(data, views={name: data.views[name] for name in names})
-        reference = reference or data
+        chosen, reference = _with_gaps_marked(chosen, reference or data)
         changes = dict(zip(names, self._spoil(chosen, reference), strict=True))
         if cause := self._cause(chosen, reference):
             for name, (view, touched) in changes.items():
@@ -258,6 +259,17 @@ class _ChangedRows:
 def _changed(view: View, change: Change) -> View:
     """Return a view without the clean one's fingerprint, whose cached features it must not get."""
     return View(view.spec, _ChangedRows(view, change), view.present)
+
+
+def _with_gaps_marked(data: Dataset, reference: Dataset) -> list[Dataset]:
+    """Return both with sentinels as gaps. They would set the scale of noise, and then pass for readings."""
+    views = [reference.views[name] for name in data.views]
+    measured = [view for view in views if view.spec.kind in ("vector", "series") and view.present.any()]
+    found = sentinels_in({view.spec.name: view.cells(view.sample_rows()) for view in measured})
+    return [
+        replace(each, views={n: without_sentinels(view, found.get(n, [])) for n, view in each.views.items()})
+        for each in (data, reference)
+    ]
 
 
 def _sample(view: View) -> np.ndarray:

@@ -16,7 +16,7 @@ from fusion_engine.data.options import Options
 
 Kind = Literal["vector", "series", "colour", "grey", "depth", "logits", "probabilities"]
 IMAGE_KINDS = ("colour", "grey", "depth")
-_CELLS_IN_A_PIECE = 1 << 20
+_CELLS_IN_A_PIECE, _FEWEST_IN_A_SAMPLE = 1 << 20, 256
 
 
 class Window(Options):
@@ -105,6 +105,18 @@ class View:
     def rows_with(self, how_many: Callable[..., np.ndarray]) -> np.ndarray:
         """Return (N,): whether `np.any`, or `np.all`, of a row's cells are finite."""
         return np.concatenate([how_many(np.isfinite(x).reshape(len(x), -1), 1) for x in self.pieces()])
+
+    def sample_rows(self) -> np.ndarray:
+        """Return the present rows, or as many evenly spaced ones as are quick to judge."""
+        rows, fitting = np.flatnonzero(self.present), _CELLS_IN_A_PIECE / prod(self.spec.shape)
+        most = int(max(fitting, min(_FEWEST_IN_A_SAMPLE, 8 * fitting), 1))
+        # An uneven step doesn't fall in with classes that take turns.
+        return rows if len(rows) <= most else rows[(np.arange(most) * len(rows) / (most + 0.618)).astype(int)]
+
+    def cells(self, rows: np.ndarray) -> np.ndarray:
+        """Return these rows of vectors or series as (values, columns), with NaN for every gap."""
+        values = self.read(rows).reshape(-1, self.spec.shape[-1])
+        return np.where(np.isfinite(values), values, np.nan)
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> View:
         """Return a view whose rows pass through `convert` as they are read."""

@@ -130,15 +130,19 @@ class FusionEstimator(BaseEstimator):
                     "Put None in the place of a missing one."
                 )
             views = dict(zip(names, views, strict=True))
-        # The model's own shapes check the axes now.
-        stated = self.channels_first_
-        order = (
-            {name: stated.get(name, False) for name in names} if isinstance(stated, dict) else bool(stated)
-        )
-        data = as_dataset(views, sequence=sequence, stamp=stamp, channels_first=order)
+        data = as_dataset(views, sequence=sequence, stamp=stamp, channels_first=self._axes_of(views))
         if not len(data):
             raise DataError("There are no samples to predict.")
         return data
+
+    def _axes_of(self, views: Any) -> ChannelsFirst:
+        """Return the order that `fit` took, stated for every view: the model's shapes are the check now."""
+        stated = self.channels_first_
+        if not isinstance(stated, dict):
+            return bool(stated)
+        if not isinstance(views, Mapping):
+            return stated.get("view0", False)
+        return {str(name): stated.get(str(name), False) for name in views}
 
     def _keep(
         self,

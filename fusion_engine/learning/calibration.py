@@ -45,9 +45,9 @@ class Calibration(nn.Module):
     patterns: Tensor
     table: Tensor
 
-    def __init__(self, views: int, calibrate: bool) -> None:
+    def __init__(self, views: int, calibrate: bool, coverage: float) -> None:
         super().__init__()
-        self.calibrate = calibrate
+        self.calibrate, self.coverage = calibrate, coverage
         self.register_buffer("patterns", patterns_of(torch.arange(views)))
         self.register_buffer("table", torch.tensor([1.0, 0.0, 0.0]).repeat(len(self.patterns), 1))
 
@@ -65,8 +65,9 @@ class Calibration(nn.Module):
             self.table[row, 2] = _least_to_answer(probability, targets, worth, settings.max_error)
 
     def forward(self, opinion: Opinion, usable: Tensor) -> Answer:
-        """Return the answer for an opinion (B, K) made from the views marked in `usable` (V, B)."""
-        used = usable.T.to(self.patterns.dtype)
+        """Return the answer for an opinion (B, K) made from views of which so much was `usable` (V, B)."""
+        shares = usable.T.to(self.patterns.dtype)
+        used = shares.sign()
         count = used.sum(-1)
         mismatch = count.unsqueeze(1) + self.patterns.sum(-1) - 2 * used @ self.patterns.T
         least, nearest = mismatch.min(-1)
@@ -74,6 +75,10 @@ class Calibration(nn.Module):
         probability = (opinion.log_concentration * sharpness.unsqueeze(1)).softmax(-1)
         top = probability.amax(-1)
         chance = 1 / opinion.classes
+        # The more is gaps, the less the held-out rows say. So the threshold moves towards one under which
+        # all classes together can't hold the probability that a set may miss.
+        lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt()
+        in_set = in_set * ((1 - self.coverage) * chance / in_set.clamp_min(1e-12)).clamp_max(1) ** lost
         doubt = torch.where(top > probability.amin(-1), ((1 - top) / (1 - chance)).clamp(0, 1), 1)
         return Answer(
             probability,

@@ -12,13 +12,12 @@ from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data import people, roles
 from fusion_engine.data.dataset import TEST, Dataset
 from fusion_engine.data.views import View, ViewSpec
-from fusion_engine.learning.values import rows_to_look_at
 from fusion_engine.settings.model import ColumnRole, ModelSettings
 
 Column = tuple[str, int]  # a view's name, and a position in it
 # Among many columns of whole numbers, as in counts or pixels, an id is looked for only at the edges.
 _MOST_SUSPECTS = 24
-_ROWS_AT_A_GLANCE, _MOST_ROWS, _MOST_FEATURES = 1024, 50_000, 63
+_ROWS_AT_A_GLANCE, _MOST_CELLS, _MOST_FEATURES = 1024, 1 << 22, 63
 
 
 def with_group_column(data: Dataset, settings: ModelSettings) -> Dataset:
@@ -62,17 +61,17 @@ def without_leaks(
     unjudged = [name for name in vectors if "mapping" not in data.views[name].spec.origin]
     leaks: dict[Column, str] = {}
     if settings.check_columns:
-        suspects = [(name, p) for name in unjudged for p in _suspects(data.views[name], data.targets)]
-        rows = np.arange(0, len(data), len(data) // _MOST_ROWS + 1 | 1)
-        columns = _read(data, [column for column in suspects if column not in stated], rows)
-        targets = None if data.targets is None else data.targets[rows]
-        leaks = dict(_leaks(data, columns, targets))
+        glances = {name: _suspects(data.views[name], data.targets) for name in unjudged}
+        suspects, ids = (
+            [(name, p) for name, found in glances.items() for p in found[kind] if (name, p) not in stated]
+            for kind in range(2)
+        )
+        leaks = dict(_leaks(data, suspects))
         if every <= {*unused, *leaks} and not has_others:
             leaks = {}
-        elif targets is not None and data.group is None:
+        elif data.targets is not None and data.group is None:
             features = sorted(column for column in every - {*unused, *leaks} if column[0] in vectors)
-            candidates = {column: values for column, values in columns.items() if column not in leaks}
-            _ask_about_people(data, candidates, features, rows, settings)
+            _ask_about_people(data, [column for column in ids if column not in leaks], features, settings)
     notes = [
         f"{_title(data, column)} {reason}, so it is not used. To use it, give "
         f"{_advice(data, column, 'feature', settings)}."
@@ -108,17 +107,17 @@ def _position(spec: ViewSpec, column: int | str) -> int:
     )
 
 
-def _suspects(view: View, targets: np.ndarray | None) -> list[int]:
-    """Return the few columns that are worth reading whole, from a glance at all of them together."""
-    rows = rows_to_look_at(view)
+def _suspects(view: View, targets: np.ndarray | None) -> tuple[list[int], list[int]]:
+    """Return, from a glance at all columns together, the few that may leak and those that may be ids."""
+    rows = view.sample_rows()
     rows = rows[:: len(rows) // _ROWS_AT_A_GLANCE + 1 | 1]
     if len(rows) < 2:
-        return []
-    values = view.read(rows)
+        return [], []
+    values = view.cells(rows)
     with np.errstate(invalid="ignore", over="ignore"):
         steps = np.diff(values, axis=0)
     rises, falls = (steps > 0).sum(0), (steps < 0).sum(0)
-    suspect = (np.abs(rises - falls) >= 0.5 * (rises + falls)) & (rises + falls >= 9)
+    suspect = (np.abs(rises - falls) >= 0.5 * (rises + falls)) & (rises + falls >= 5)
     is_whole = ((values == np.rint(values)) | np.isnan(values)).all(0)
     changes = (np.diff(np.sort(values.T), axis=1) > 0).sum(1) if is_whole.any() else np.zeros(len(rises))
     suspect |= is_whole & (changes > 0.4 * len(rows))
@@ -131,7 +130,7 @@ def _suspects(view: View, targets: np.ndarray | None) -> list[int]:
     levelled = np.flatnonzero(is_whole & (changes >= 5))
     if len(levelled) > _MOST_SUSPECTS:
         levelled = levelled[(levelled < 3) | (levelled >= len(rises) - 3)]
-    return sorted({*np.flatnonzero(suspect).tolist(), *levelled.tolist()})
+    return np.flatnonzero(suspect).tolist(), levelled.tolist()
 
 
 def _read(data: Dataset, columns: list[Column], rows: np.ndarray) -> dict[Column, np.ndarray]:
@@ -145,27 +144,34 @@ def _read(data: Dataset, columns: list[Column], rows: np.ndarray) -> dict[Column
     return found
 
 
-def _leaks(
-    data: Dataset, columns: dict[Column, np.ndarray], targets: np.ndarray | None
-) -> Iterator[tuple[Column, str]]:
+def _rows_for(data: Dataset, columns: int) -> np.ndarray:
+    """Return all rows, or as many as keep so many columns small."""
+    return np.arange(0, len(data), len(data) * columns // _MOST_CELLS + 1 | 1)
+
+
+def _leaks(data: Dataset, suspects: list[Column]) -> Iterator[tuple[Column, str]]:
+    if not suspects:
+        return
+    rows = _rows_for(data, len(suspects))
+    columns = _read(data, suspects, rows)
     for (name, position), values in columns.items():
         channels = data.views[name].spec.channels
         if roles.tells_order(values, channels[position] if channels else ""):
             yield (name, position), "is a clock or a counter"
-    if targets is not None:
+    if data.targets is not None:
         by_key = {str(column): column for column in columns}
-        for key in roles.label_copies({key: columns[column] for key, column in by_key.items()}, targets):
+        for key in roles.label_copies(
+            {key: columns[column] for key, column in by_key.items()}, data.targets[rows]
+        ):
             yield by_key[key], "is a copy of the label"
 
 
 def _ask_about_people(
-    data: Dataset,
-    columns: dict[Column, np.ndarray],
-    features: list[Column],
-    rows: np.ndarray,
-    settings: ModelSettings,
+    data: Dataset, suspects: list[Column], features: list[Column], settings: ModelSettings
 ) -> None:
     assert data.targets is not None
+    rows = _rows_for(data, _MOST_FEATURES)
+    columns = _read(data, suspects, rows)
     by_key = {str(column): column for column, x in columns.items() if _may_be_ids(x, data.targets[rows])}
     if not by_key:
         return

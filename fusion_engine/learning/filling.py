@@ -1,5 +1,6 @@
 """Fills a reading's gaps with what its other cells suggest, and says how much of it was there."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ from fusion_engine.learning.outputs import OUTPUT_KINDS
 _CELLS_AT_ONCE = 1 << 18
 _DIRECTIONS, _DOUBLINGS = 16, 5
 _DONORS, _DONOR_CELLS, _REACH = 64, 1 << 18, 4
-# This share of a reading's worth is spread evenly, since columns may tell the class only together.
-_EVEN_SHARE = 0.2
+# So much explained variance is spread evenly over the columns, which may tell the class only together.
+_EVEN_WORTH = 0.02
 
 
 class Filled(NamedTuple):
@@ -56,16 +57,16 @@ class Filling(nn.Module):
 
     def forward(self, rows: Tensor) -> Filled:
         if torch.compiler.is_compiling():  # A graph can't skip the work for rows that need none.
-            return self._filled(rows, self._known(rows))
+            return self._filled(rows)
         if self.is_whole(rows):
             return Filled(rows, rows.new_ones(len(rows)))
         pieces = rows.split(max(1, _CELLS_AT_ONCE // prod(rows.shape[1:])))
-        return Filled(*map(torch.cat, zip(*(self._filled(x, self._known(x)) for x in pieces), strict=True)))
+        return Filled(*map(torch.cat, zip(*map(self._filled, pieces), strict=True)))
 
     def _known(self, rows: Tensor) -> Tensor:
         return rows.abs() < self.bound
 
-    def _filled(self, rows: Tensor, known: Tensor) -> Filled:
+    def _filled(self, rows: Tensor) -> Filled:
         raise NotImplementedError
 
     def _with_means(self, rows: Tensor, known: Tensor) -> Tensor:
@@ -83,9 +84,9 @@ class Filling(nn.Module):
             sums = centred.new_zeros(len(counts), *centred.shape[1:]).index_add(0, targets, centred)
             between = (sums.square() / counts.clamp_min(1)[:, None, None]).sum(0)
             share = between / centred.square().sum(0).clamp_min(1e-12)
-            telling = (share - (counts.count_nonzero() - 1) / len(targets)).clamp_min(0).sum(0) * used
-        worth = _EVEN_SHARE * _shares(used) + (1 - _EVEN_SHARE) * _shares(telling)
-        self.worth.copy_(_shares(worth))
+            by_chance = (counts.count_nonzero() - 1) / len(targets)
+            telling = (share - 2 * by_chance).clamp_min(0).sum(0) * used
+        self.worth.copy_(_shares(telling + _EVEN_WORTH * _shares(used)))
 
 
 class VectorFilling(Filling):
@@ -126,19 +127,35 @@ class VectorFilling(Filling):
         noise = noise * (1 + (width / len(rows)) ** 0.5) ** 2
         self.loadings[:, :rank] = directions * (1 - noise / variances).clamp_min(0).sqrt()
 
-    def _filled(self, rows: Tensor, known: Tensor) -> Filled:
-        scale, loadings = self.standardiser, self.loadings
-        # The factors z solve z = b + z E. ONNX has no solver, so the series b (1 + E + E² + ...) is
-        # summed, twice as far with each squaring of E.
-        factors = (torch.where(known, scale(rows), 0) @ loadings).unsqueeze(1)
-        echo = torch.where(known.unsqueeze(1), 0, loadings.T) @ loadings
-        for doubling in range(_DOUBLINGS):
-            echo = echo @ echo if doubling else echo
-            factors = factors + factors @ echo
-        guess = torch.addmm(scale.mean, factors.squeeze(1), loadings.T / scale.gain)
-        marks = known.to(rows.dtype)
-        filled = torch.where(known, rows, guess.maximum(self.ends[0]).minimum(self.ends[1]))
-        return Filled(filled, marks @ self.worth, marks)
+    def _filled(self, rows: Tensor) -> Filled:
+        return fill_together([self], [rows])[0]
+
+
+def fill_together(fillings: Sequence[VectorFilling], views: Sequence[Tensor]) -> list[Filled]:
+    """Fill each view's vectors by its own filling, side by side: a graph's time goes with its operators."""
+    widths, loadings = [rows.shape[1] for rows in views], [filling.loadings for filling in fillings]
+    own = ((f.bound, f.standardiser.mean, f.standardiser.gain, *f.ends) for f in fillings)
+    bound, mean, gain, least, most = map(torch.cat, zip(*own, strict=True))
+
+    def times(values: Tensor, matrices: list[Tensor]) -> list[Tensor]:
+        return [part @ matrix for part, matrix in zip(values.split(widths, -1), matrices, strict=True)]
+
+    rows = torch.cat(list(views), 1)
+    known = rows.abs() < bound
+    # The factors z solve z = b + z E. ONNX has no solver, so the series b (1 + E + E² + ...) is summed,
+    # twice as far with each squaring of E.
+    factors = torch.cat(times(torch.where(known, (rows - mean) * gain, 0), loadings)).unsqueeze(1)
+    echo = torch.cat(times(torch.where(known.unsqueeze(1), 0, torch.cat(loadings).T), loadings))
+    for doubling in range(_DOUBLINGS):
+        echo = echo @ echo if doubling else echo
+        factors = factors + factors @ echo
+    parts = zip(factors.squeeze(1).split(len(rows)), loadings, strict=True)
+    guess = torch.cat([z @ matrix.T for z, matrix in parts], 1) / gain + mean
+    filled, marks = torch.where(known, rows, guess.maximum(least).minimum(most)), known.to(rows.dtype)
+    worth = marks @ torch.block_diag(*(filling.worth for filling in fillings)).T
+    # A guess adds no evidence, so a row with gaps says less already: trust need only fall late.
+    left = worth * (2 - worth)
+    return list(map(Filled, filled.split(widths, 1), left.unbind(1), marks.split(widths, 1)))
 
 
 class SeriesFilling(Filling):
@@ -179,7 +196,8 @@ class SeriesFilling(Filling):
         self.donors.copy_(torch.where(known[chosen], standard[chosen], near))
         self.donor_traits.copy_(traits[chosen])
 
-    def _filled(self, rows: Tensor, known: Tensor) -> Filled:
+    def _filled(self, rows: Tensor) -> Filled:
+        known = self._known(rows)
         scale, marks = self.standardiser, known.to(rows.dtype)
         standard = torch.where(known, scale(rows), 0)
         traits, share = _traits(standard, marks), marks.mean(1, keepdim=True)
@@ -197,7 +215,8 @@ class OutputFilling(Filling):
         super().__init__(spec)
         self.is_logits = spec.kind == "logits"
 
-    def _filled(self, rows: Tensor, known: Tensor) -> Filled:
+    def _filled(self, rows: Tensor) -> Filled:
+        known = self._known(rows)
         filled, marks = torch.where(known, rows, -1e30 if self.is_logits else 0), known.to(rows.dtype)
         # The probability that the known classes don't account for is what was lost.
         left = marks.amax(1) if self.is_logits else filled.sum(1).clamp(0, 1).maximum(marks.amin(1))

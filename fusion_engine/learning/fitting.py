@@ -29,10 +29,13 @@ _MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
 
 
 class _Part(NamedTuple):
-    """A fold's rows, and all that it must not train on: those, and any that share readings with them."""
+    """The rows that a fold holds out, and those beside them, which share their readings."""
 
     held_out: np.ndarray
-    barred: np.ndarray
+    beside: np.ndarray
+
+    def rest(self, rows: int) -> np.ndarray:
+        return np.delete(np.arange(rows), np.union1d(*self))
 
 
 def start_model(settings: ModelSettings, data: Dataset, classes: int, job: Job) -> FusionModel:
@@ -85,16 +88,17 @@ def fit_classifier(
         cross_fit = settings.folds > 1 and _cheap_to_refit(examples)
         folds = validation_folds(data, validation, settings.folds if cross_fit else 1, job.seed)
         parts = _enough(_parts(folds, len(data)), data)
-        trained, histories, lengths, near = [], [], [], []
-        for number, (rows, barred) in enumerate(parts, 1):
-            network, rest = start_network(model, job), examples.take(np.delete(np.arange(len(data)), barred))
+        trained, histories, lengths, rests = [], [], [], []
+        for number, part in enumerate(parts, 1):
+            rows, others = part.held_out, part.rest(len(data))
+            network, rest = start_network(model, job), examples.take(others)
             rows = _manageable(rows[np.isin(data.targets[rows], rest.targets)], data, job.seed)
             if not len(rows):
                 continue
             stage = f"Fold {number} of {len(parts)}" if cross_fit else "Training"
             state = train(network, rest, settings, job, examples.take(rows), stage=stage)
             trained.append((network, rows))
-            near.append(np.setdiff1d(barred, parts[number - 1].held_out))
+            rests.append(others)
             histories.append(state.history)
             lengths.append(
                 state.kept_epoch / Schedule.for_data(settings.train, network.specs, len(rest.targets)).epochs
@@ -112,7 +116,7 @@ def fit_classifier(
             model.filter, model.calibrations = None, model.calibrations[:1]
             return model, {"history": histories[0], "validation": {"samples": 0}, "notes": notes}
         if settings.gate or settings.cross_check:
-            fit_familiarity(model, examples, trained[0][1], near[0], job)
+            fit_familiarity(model, examples, rests[0], trained[0][1], job)
         held = HeldOut.of(model, trained, examples, job)
         if float(model.network.rule(held.voices(held.present)).uncertainty.detach().min()) > 0.9:
             notes.append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
@@ -131,8 +135,9 @@ def _cheap_to_refit(examples: Examples) -> bool:
 def _parts(folds: Folds, rows: int) -> list[_Part]:
     """Return the folds that hold some rows out, and leave some to train on."""
     beside = folds.beside or [held_out[:0] for held_out in folds.held_out]
-    parts = [_Part(own, np.union1d(own, near)) for own, near in zip(folds.held_out, beside, strict=True)]
-    return [part for part in parts if len(part.held_out) and len(part.barred) < rows]
+    return [
+        part for part in map(_Part, folds.held_out, beside) if len(part.held_out) and len(part.rest(rows))
+    ]
 
 
 def _enough(folds: list[_Part], data: Dataset) -> list[_Part]:

@@ -34,14 +34,11 @@ def read_vectors(model: FusionModel, network: EvidenceNetwork, examples: Example
 
 
 def fit_familiarity(
-    model: FusionModel, examples: Examples, held_out: np.ndarray, beside: np.ndarray, job: Job
+    model: FusionModel, examples: Examples, training: np.ndarray, held_out: np.ndarray, job: Job
 ) -> None:
-    """Fit the gates and the views' coherence, with their thresholds from the rows `held_out`.
-
-    beside: rows that share readings with those, and would make them look familiar.
-    """
+    """Fit the gates and the views' coherence on the rows `training`, with thresholds from `held_out`."""
     parts = []
-    for rows in (np.delete(np.arange(len(examples.targets)), np.union1d(held_out, beside)), held_out):
+    for rows in (training, held_out):
         # Images shrink to vectors as they are read, so it is time that limits them.
         costly = any(view.spec.is_image for view in examples.views)
         rows = rows[:: -(-len(rows) // 2048)] if costly else sample_rows(examples.views, rows, job.seed)

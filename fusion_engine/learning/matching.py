@@ -8,6 +8,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.sentinels import without_sentinels
 from fusion_engine.data.views import View, ViewSpec
 
 
@@ -28,27 +29,10 @@ def matched(data: Dataset, trained: ViewSpec) -> View:
         return replace(view, present=view.present & view.rows_with(np.all)) if data.info else view
     if len(origin.get("unused", ())) == trained.shape[-1]:
         return replace(view, present=np.zeros(len(view), bool))
-    if any(origin.get("sentinels") or ()):
-        view = view.converted(partial(without_sentinels, table=sentinel_table(origin["sentinels"])))
+    view = without_sentinels(view, origin.get("sentinels") or [])
     if "offset" in origin:
         view = view.converted(partial(_less, np.array(origin["offset"], np.float64)))
     return view
-
-
-def sentinel_table(sentinels: list[list[float]]) -> np.ndarray:
-    """Return each column's sentinels as float32 (S, C), padded with NaN."""
-    most = max(map(len, sentinels))
-    with np.errstate(over="ignore"):
-        return np.array([[*values, *[np.nan] * (most - len(values))] for values in sentinels], np.float32).T
-
-
-def without_sentinels(values: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Return `values` (..., C) with NaN wherever they equal, as float32, an entry of `table` (S, C)."""
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    for sentinels in table:
-        values = np.where(narrow == sentinels, np.nan, values)
-    return values
 
 
 def _less(offset: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from fusion_engine.components import EncoderModule, FilterModule
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.learning.calibration import Answer, Calibration
 from fusion_engine.learning.coherence import Coherence
-from fusion_engine.learning.filling import Filled, Filling, filling_for
+from fusion_engine.learning.filling import Filled, Filling, VectorFilling, fill_together, filling_for
 from fusion_engine.learning.gate import Gate
 from fusion_engine.learning.network import Branch, EvidenceNetwork, encode_images
 from fusion_engine.learning.outputs import OUTPUT_KINDS, log_probabilities
@@ -26,7 +26,10 @@ _OK, _MISSING, _UNFAMILIAR, _OUTVOTED = map(STATUSES.index, ("ok", "missing", "u
 
 @dataclass(frozen=True)
 class Judgement:
-    """fused: (B, K). views: (V, B, K), after trust. usable, status: (V, B). conflict: (B,)."""
+    """fused: (B, K). views: (V, B, K), after trust. status: (V, B). conflict: (B,).
+
+    usable: (V, B) how much of each reading is left after its gaps; 0 for one that has no trust.
+    """
 
     fused: Opinion
     views: Opinion
@@ -75,8 +78,10 @@ class FusionModel(nn.Module):
         self.weighing = Weighing(len(views), len(views) + bool(self.network.joined))
         chosen = getattr(settings, "filter", None) if filtered else None
         self.filter: FilterModule | None = chosen.build(classes) if chosen else None
-        calibrate = getattr(settings, "calibrate", True)
-        self.calibrations = nn.ModuleList(Calibration(len(views), calibrate) for _ in range(1 + bool(chosen)))
+        calibrate, coverage = getattr(settings, "calibrate", True), getattr(settings, "coverage", 0.9)
+        self.calibrations = nn.ModuleList(
+            Calibration(len(views), calibrate, coverage) for _ in range(1 + bool(chosen))
+        )
         self.eval()
 
     def new_network(self) -> EvidenceNetwork:
@@ -143,7 +148,7 @@ class FusionModel(nn.Module):
 
     def judge(self, vectors: list[Tensor], present: Tensor) -> Judgement:
         """Fuse each view's vectors (B, D), where `present` (V, B) is true or 1."""
-        filled = [self.filled(v, x) for v, x in enumerate(vectors)]
+        filled = self._all_filled(vectors)
         present = present.to(vectors[0].dtype) * torch.stack([x.left for x in filled])
         trust = present * torch.stack([gate(self.gated(v, filled[v])) for v, gate in enumerate(self.gates)])
         # What has no trust must not reach the network at all: NaN times zero is NaN.
@@ -152,8 +157,8 @@ class FusionModel(nn.Module):
         views = self.network.view_opinions(features)
         dissent = self.weighing.dissent(views, trust, self.coherence(vectors))
         voices = self.network.voices(features, views, self.say(trust, dissent))
-        usable = trust > 0
-        status = torch.where(usable, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
+        usable = torch.where(trust > 0, present, 0)
+        status = torch.where(trust > 0, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
         status = torch.where(present > 0, status, _MISSING)
         fused = self.network.rule(self.weighing(voices))
         return Judgement(
@@ -194,6 +199,16 @@ class FusionModel(nn.Module):
             ) from error
         finally:
             self.cpu()
+
+    def _all_filled(self, vectors: list[Tensor]) -> list[Filled]:
+        plain = {
+            v: filling
+            for v in range(len(vectors) if torch.compiler.is_compiling() else 0)
+            if isinstance(filling := self.filling(v), VectorFilling) and not self.is_marked(v)
+        }
+        together = fill_together(list(plain.values()), [vectors[v] for v in plain]) if plain else []
+        done = dict(zip(plain, together, strict=True))
+        return [done.get(v) or self.filled(v, x) for v, x in enumerate(vectors)]
 
     def _encoded(self, index: int, encoder: EncoderModule, rows: Tensor) -> Tensor:
         if (filling := self.filling(index)) is None:

@@ -1,7 +1,5 @@
 """Finds in the training rows the values that would spoil a model: sentinels, wild ones and large offsets."""
 
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -10,10 +8,8 @@ import numpy as np
 from fusion_engine.basics.errors import listed
 from fusion_engine.data import roles
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.views import View
-from fusion_engine.learning.matching import sentinel_table, without_sentinels
+from fusion_engine.data.sentinels import sentinels_in, without_sentinels
 
-_CELLS_IN_A_LOOK, _FEWEST_ROWS = 1 << 20, 256
 # At most this share of a column's values can be wild. They lie _APART times as far from its median as
 # any other, and _FAR times as far as the bulk; or _VAST times, whatever lies between.
 _WILD_SHARE, _APART, _FAR, _VAST = 0.03, 10, 30, 1e5
@@ -25,9 +21,9 @@ def with_sound_values(data: Dataset, names: list[str], find_gaps: bool) -> tuple
 
     Wild values become gaps in these rows only: a model that meets one later should find it unfamiliar.
     """
-    rows = {name: rows_to_look_at(data.views[name]) for name in names if data.views[name].present.any()}
-    samples = {name: _cells(data.views[name], taken) for name, taken in rows.items()}
-    found = _sentinels(samples) if find_gaps else {}
+    rows = {name: data.views[name].sample_rows() for name in names if data.views[name].present.any()}
+    samples = {name: data.views[name].cells(taken) for name, taken in rows.items()}
+    found = sentinels_in(samples) if find_gaps else {}
     views, notes = dict(data.views), []
     for name, values in samples.items():
         view, spoilt = views[name], False
@@ -36,9 +32,10 @@ def with_sound_values(data: Dataset, names: list[str], find_gaps: bool) -> tuple
             sentinels = [
                 sorted({*old, *new}) for old, new in zip(recorded, found.get(name, recorded), strict=True)
             ]
-            view = replace(view, spec=view.spec.with_origin(sentinels=sentinels))
-            mark = partial(without_sentinels, table=sentinel_table(sentinels))
-            view, given, values = view.converted(mark), values, mark(values)
+            view = without_sentinels(
+                replace(view, spec=view.spec.with_origin(sentinels=sentinels)), sentinels
+            )
+            given, values = values, view.cells(rows[name])
             if spoilt := (met := np.isnan(values) & ~np.isnan(given)).any():
                 notes.append(
                     f'View "{name}": {listed(f"{x:g}" for x in np.unique(given[met]))} stands for no reading '
@@ -64,67 +61,6 @@ def with_sound_values(data: Dataset, names: list[str], find_gaps: bool) -> tuple
             view = replace(view, spec=view.spec.with_origin(offset=offset.tolist()))
         views[name] = view
     return replace(data, views=views), notes
-
-
-def rows_to_look_at(view: View) -> np.ndarray:
-    """Return the view's present rows, or as many evenly spaced ones as are quick to judge."""
-    rows, size = np.flatnonzero(view.present), int(np.prod(view.spec.shape))
-    most = max(min(_FEWEST_ROWS, 8 * _CELLS_IN_A_LOOK // size + 1), _CELLS_IN_A_LOOK // size)
-    # An uneven step doesn't fall in with classes that take turns.
-    return rows if len(rows) <= most else rows[(np.arange(most) * (len(rows) / (most + 0.618))).astype(int)]
-
-
-def _cells(view: View, rows: np.ndarray) -> np.ndarray:
-    """Return these rows as (values, columns), with NaN for every gap."""
-    values = view.read(rows).reshape(-1, view.spec.shape[-1])
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _sentinels(samples: Mapping[str, np.ndarray]) -> dict[str, list[list[float]]]:
-    """Return each column's sentinels, for the views that have any."""
-    columns = {
-        (name, column): values[:, column]
-        for name, values in samples.items()
-        for column in np.flatnonzero(_has_a_far_end(values)).tolist()
-    }
-    keys = {str(number): key for number, key in enumerate(columns)}
-    found = {keys[n]: ends for n, ends in roles.find_sentinels({n: columns[keys[n]] for n in keys}).items()}
-    # A logger writes its sentinel in any column, also one that happens to lack it here.
-    counts = Counter(value for ends in found.values() for value in ends)
-    common = [value for value, count in counts.items() if count > 1]
-    sentinels = {}
-    for name, values in samples.items() if found else ():
-        own = [found.get((name, column), []) for column in range(values.shape[1])]
-        suspects = [sorted({*ends, *common}) for ends in own]
-        if not any(suspects):
-            continue
-        others = np.where(_among(values, suspects), np.nan, values)
-        lows, highs = np.fmin.reduce(others).tolist(), np.fmax.reduce(others).tolist()
-        chosen = [
-            [x for x in ends if _lies_outside(x, low, high)]
-            for ends, low, high in zip(suspects, lows, highs, strict=True)
-        ]
-        if any(chosen):
-            sentinels[name] = chosen
-    return sentinels
-
-
-def _among(values: np.ndarray, suspects: list[list[float]]) -> np.ndarray:
-    return np.stack([np.isin(column, ends) for column, ends in zip(values.T, suspects, strict=True)], 1)
-
-
-def _lies_outside(value: float, low: float, high: float) -> bool:
-    """Whether it is far from a column's range, by more than float32 blurs."""
-    return max(low - value, value - high) > max(3 * (high - low), 3e-7 * abs(value)) and low < high
-
-
-def _has_a_far_end(values: np.ndarray) -> np.ndarray:
-    """Return which columns are worth a closer look; a view may have thousands."""
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    between = np.where((values > low) & (values < high), values, np.nan)
-    inner_low, inner_high = np.fmin.reduce(between), np.fmax.reduce(between)
-    with np.errstate(over="ignore"):
-        return np.maximum(inner_low - low, high - inner_high) > 3 * (inner_high - inner_low)
 
 
 def _sane_range(values: np.ndarray, targets: np.ndarray | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -156,13 +92,13 @@ def _sane_range(values: np.ndarray, targets: np.ndarray | None, rows: int) -> tu
             hits = np.bincount(targets[wild[:, column].reshape(rows, -1).any(1)], minlength=len(sizes))
             if ((hits > 1) & (2 * hits > sizes)).any():
                 reach[column] = np.inf
-    return centre - reach, centre + reach
+    with np.errstate(over="ignore"):
+        return (centre - reach).astype(values.dtype), (centre + reach).astype(values.dtype)
 
 
 def _within(low: np.ndarray, high: np.ndarray, values: np.ndarray) -> np.ndarray:
-    if high.min() >= values.max(initial=-np.inf) and values.min(initial=np.inf) >= low.max():
-        return values
-    return np.where((values >= low) & (values <= high), values, np.nan)
+    wild = (values < low) | (values > high)
+    return np.where(wild, np.nan, values) if wild.any() else values
 
 
 def _medians(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,12 @@ import pytest
 import fusion_engine as fe
 from fusion_engine.basics.errors import DataError
 from fusion_engine.cli import main
+from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.copies import row_digests
+from fusion_engine.data.dataset import TEST
+from fusion_engine.data.splits import assign_test
 from fusion_engine.runtime import LiveFusion
+from tests.generated import blobs
 
 FORMATS = sorted(Path(__file__).parents[1].glob("fixtures/format_*"))
 each_format = pytest.mark.parametrize("saved", FORMATS, ids=lambda folder: folder.name)
@@ -88,3 +93,28 @@ def test_saving_replaces_a_run_only_when_told_and_drops_its_scores(run):
         "notes.txt",
     }
     assert fe.load(run).settings_ == model.settings_
+
+
+def test_format_1_still_takes_a_row_with_a_gap_as_it_did(tmp_path):
+    model, store = fe.load(FORMATS[0] / "run"), fe.open_store(FORMATS[0] / "store.zarr")
+    views = {name: view[:4] for name, view in store.views.items()}
+    views["level"][0, 1] = views["shake"][1, 2, 0] = np.nan
+    with pytest.warns(UserWarning, match="gaps"):
+        holed = fe.write_store(tmp_path / "d.zarr", views)
+    model.save(tmp_path / "again")
+    for each in (model, fe.load(tmp_path / "again")):
+        for data, status in ((holed, "missing"), (views, "unfamiliar")):
+            found = each.assess(data).status
+            assert found["level"][0] == found["shake"][1] == status
+        assert each.training_rows_ is None
+
+
+def test_a_model_keeps_the_digests_of_its_training_rows_as_given(tmp_path):
+    views, labels = blobs(90)
+    views["a"][:, 0] += 2.4e9
+    views["b"][::9, 1] = -9999
+    data = assign_test(as_dataset(views, labels), 0.2, 0)
+    with pytest.warns(UserWarning, match="-9999"):
+        fe.FusionClassifier(folds=1, train={"epochs": 1}).fit(data).save(tmp_path)
+    wanted = row_digests(data.take(np.flatnonzero(data.split != TEST)))
+    np.testing.assert_equal(fe.load(tmp_path).training_rows_, wanted)
