@@ -56,6 +56,12 @@ def is_run(path: Path) -> bool:
     return (path / "model.json").is_file() and (path / "model.safetensors").is_file()
 
 
+def is_format_1(path: Path) -> bool:
+    """Return whether the folder holds a model as release 0.1 saved it."""
+    description = read_json(path / "model.json") if is_run(path) else None
+    return isinstance(description, dict) and description.get("format_version") == 1
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """A place for a run, and what may be done with whatever is there."""

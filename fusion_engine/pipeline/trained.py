@@ -15,7 +15,7 @@ from fusion_engine.data.layout import is_store
 from fusion_engine.data.splits import assign_test
 from fusion_engine.estimators.loading import load
 from fusion_engine.pipeline.document import read_document
-from fusion_engine.pipeline.folder import read_json
+from fusion_engine.pipeline.folder import is_format_1, read_json
 from fusion_engine.pipeline.loading import overridden, parse_document
 from fusion_engine.pipeline.scoring import score, sources
 from fusion_engine.pipeline.steps import open_source
@@ -73,7 +73,24 @@ def run_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> Ru
     """Return how a run reads and scores data. The model's keys are skipped: they may name code."""
     document = read_document(folder / "pipeline.yaml")
     document.values = {key: value for key, value in document.values.items() if key in _KEYS}
-    return parse_document(RunSettings, overridden(document, overrides or {}))
+    overrides = overrides or {}
+    settings = parse_document(RunSettings, overridden(document, overrides))
+    if not is_format_1(folder):
+        return settings
+    return parse_document(RunSettings, overridden(document, {**overrides, **_as_then(settings, overrides)}))
+
+
+def _as_then(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the overrides under which today's reader gives the values that a format 1 model knows."""
+    paths = [path for path in settings.data.paths if path.exists() and not is_store(path)]
+    reader = settings.data.reader or (choose_reader(paths) if paths else None)
+    if reader is None or not reader.format_1_options:
+        return {}
+    whole = overrides.get("data.reader")
+    chosen = {key.split(".")[2] for key in overrides if key.startswith("data.reader.")}
+    chosen |= set(whole) if isinstance(whole, dict) else set()
+    options = {"name": reader.name, **reader.format_1_options}
+    return {f"data.reader.{key}": value for key, value in options.items() if key not in chosen}
 
 
 def _settings(folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any]) -> RunSettings:
