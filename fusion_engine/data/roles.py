@@ -12,7 +12,8 @@ _FEWEST = 10
 _ROWS_IN_A_LOOK = 2000
 # Seconds from 1970 to 2000 and to 2038.
 _ERA_S = (9.5e8, 2.15e9)
-_NAMED_FOR_TIME = re.compile(r"time|date|stamp|epoch|clock|elapsed|created|_at$", re.IGNORECASE)
+NAMED_FOR_TIME = re.compile(r"time|date|stamp|epoch|clock|elapsed|created|_at$", re.IGNORECASE)
+_NAMED_FOR_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|key))$|[a-z]I[dD]$")
 
 
 def tells_order(values: np.ndarray, name: str = "") -> bool:
@@ -25,12 +26,13 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
         return False
     start = values[:_ROWS_IN_A_LOOK]
     is_whole = bool((start == np.rint(start)).all())
-    is_named = bool(_NAMED_FOR_TIME.search(name))
+    is_named = bool(NAMED_FOR_TIME.search(name))
     dated = is_epoch(start)
     if dated and (is_named or is_whole) and 2 * len(np.unique(start)) > len(start) and np.ptp(start) > 1000:
         return True
     # Row numbers stay dense and distinct when rows are shuffled, or some are deleted.
-    if is_whole and len(values) >= 3 * _FEWEST and np.ptp(values) < 1.5 * len(values):
+    is_dense = len(values) >= 3 * _FEWEST and np.ptp(values) < 1.5 * len(values)
+    if is_whole and (is_dense or _NAMED_FOR_ID.search(name)):
         distinct = len(np.unique(values))
         if distinct >= 0.95 * len(values):
             return True
@@ -46,11 +48,16 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
     if dated or is_named:
         return bool(np.count_nonzero(steps) >= _FEWEST - 1)
     if np.mean(steps > 0) < 0.9 or len(steps) < 3 * _FEWEST:
-        return False
+        # Batches are numbered from the start, and are more than a machine has gears.
+        return bool(is_whole and values[0] in (0, 1) and steps.max() == 1 and values[-1] > 12)
     steps = steps.clip(0, 5 * usual)
-    paces = [stretch.mean() for stretch in np.array_split(steps, min(10, len(steps) // _FEWEST))]
-    # Sorted random numbers step as unevenly as anything can; a clock with jitter is steadier.
-    return bool(max(paces) < 2.2 * min(paces) and (is_whole or steps.std() < 0.75 * steps.mean()))
+    paces = np.log(
+        [part.mean() + usual / 99 for part in np.array_split(steps, min(10, len(steps) // _FEWEST))]
+    )
+    # Sorted measurements step as unevenly as random events do, and only many of them show the difference.
+    if not is_whole and steps.std() > 0.75 * steps.mean() and len(steps) < 15 * _FEWEST:
+        return False
+    return bool(np.ptp(paces) < 0.5 or len(steps) * paces.var() < 2.1 * len(paces))
 
 
 def is_epoch(values: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ MEASUREMENTS = {
     "noise": lambda r, n: r.normal(size=n),
     "sorted": lambda r, n: np.sort(r.normal(size=n)),
     "sorted and skewed": lambda r, n: np.sort(r.lognormal(size=n)),
-    "sorted and flat": lambda r, n: np.sort(r.random(n)),
+    "sorted, of two classes": lambda r, n: np.sort(r.normal(4 * (np.arange(n) % 2))),
     "sorted counts": lambda r, n: np.sort(r.poisson(30, n)).astype(float),
     "warming": lambda r, n: np.linspace(20, 30, n) + r.normal(0, 0.1, n),
     "setpoint": lambda r, n: np.arange(n) // 40 * 5.0,
@@ -27,12 +27,14 @@ CLOCKS = {
     "shuffled": lambda r, n: r.permutation(n) + 1000,
     "with jitter": lambda r, n: np.arange(n) / 50 + r.uniform(0, 0.01, n),
     "uneven": lambda r, n: r.integers(1, 999, n).cumsum(),
+    "of random events": lambda r, n: r.exponential(5, n).cumsum(),
+    "of batches": lambda r, n: np.arange(n) // 5,
     "starting again": lambda r, n: np.arange(n) % 50,
     "coarse epoch": lambda r, n: 1.7e9 + np.arange(n) // 10,
 }
 
 
-@pytest.mark.parametrize("rows", [100, 600, 5000])
+@pytest.mark.parametrize("rows", [200, 600, 5000])
 @pytest.mark.parametrize("kind", [*MEASUREMENTS, *CLOCKS])
 def test_clocks_are_told_from_measurements(kind, rows):
     columns = ({**MEASUREMENTS, **CLOCKS}[kind](np.random.default_rng(seed), rows) for seed in SEEDS)

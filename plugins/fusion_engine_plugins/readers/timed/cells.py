@@ -20,6 +20,7 @@ from fusion_engine_plugins.readers.timed.grid import (
     NO_VALUE,
     Grid,
     NoDataError,
+    as_number,
     find_grid,
     looks_numeric,
 )
@@ -238,7 +239,7 @@ class Cells:
             if not (
                 is_remark
                 or any(_SUMMARY.fullmatch(c.rstrip(":")) for c in strange)
-                or (strange and self._ends_in_sums(numbers))
+                or ((strange or _is_outsize(row, above)) and self._ends_in_sums(numbers))
             ):
                 return
             reason = "a remark below the table" if is_remark else "a total of the rows above"
@@ -257,6 +258,15 @@ class Cells:
             raise DataError(f"{self.path} has several columns named {listed(twice)}. Give each its own name.")
         self.headings = dict(zip(keys, filter(None, names), strict=True))
         self._sql = dict(zip(keys, (c for c, name in zip(columns, names, strict=True) if name), strict=True))
+
+
+def _is_outsize(row: list[str], above: list[list[str]]) -> bool:
+    """Whether some number of the row is far larger than those above it, as a sum would be."""
+    sizes = (
+        [abs(as_number(r[place]) or 0) for r in (row, *above) if len(r) > place]
+        for place in range(len(row[:9]))
+    )
+    return any(own > 1.5 * max(others, default=0) for own, *others in sizes)
 
 
 @cache

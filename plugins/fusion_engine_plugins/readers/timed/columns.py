@@ -1,7 +1,6 @@
 """Decides, by names and by values, which of a table's columns is the time, a tag or a feature."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.data.roles import follows_neighbours, is_epoch, tells_order
+from fusion_engine.data.roles import NAMED_FOR_TIME, follows_neighbours, is_epoch, tells_order
 from fusion_engine.data.sources import SPLIT_WORDS
 from fusion_engine_plugins.readers.timed.cells import Cells
 from fusion_engine_plugins.readers.timed.clock import UNIT_WORDS, named_unit, read_times
@@ -217,16 +216,12 @@ def _clock_by_values(
         name for name, cell in texts.items() if _TIME_OF_DAY.search(cell[0]) or _DATE.fullmatch(cell[0])
     ]
     spelled.sort(key=lambda name: not _TIME_OF_DAY.search(texts[name][0]))
-    ticking = [n for n in rising if (named_unit(n) or "time" in n) and _is_even(np.diff(columns[n]))]
+    ticking = [n for n in rising if _ticks(n, columns[n])]
     others = {name: values for name, values in columns.items() if name not in rising}
     for name in (*dated, *spelled, *ticking):
-        steps_s = np.zeros(0)
-        for form in (None, "day first"):
-            with suppress(DataError):
-                # Which of day and month is first doesn't matter to the steps within a day.
-                options = TableOptions(time_format=_either_format(cells, name) if form else None)
-                steps_s = np.diff(read_times(cells, name, options, unit="ms")[0].compressed()) / NS_PER_S
-                break
+        # Whole numbers are likelier a logger's ticks than its seconds.
+        unit = "s" if name in columns and (columns[name][:99] % 1).any() else "ms"
+        steps_s = np.diff(_rough_times(cells, name, unit)) / NS_PER_S
         if len(steps_s) and _rises(steps_s.cumsum()):
             is_fast = np.minimum(np.abs(steps_s), 5).mean() * SLOW_HZ <= 1
             if is_fast or follows_neighbours(others, least=0.5):
@@ -234,12 +229,22 @@ def _clock_by_values(
     return None
 
 
-def _either_format(cells: Cells, name: str) -> str | None:
+def _ticks(name: str, values: np.ndarray) -> bool:
+    """Whether evenly rising numbers are named for a time, or are fractions that add up to some seconds."""
+    is_named = named_unit(name) or NAMED_FOR_TIME.search(name)
+    return bool(
+        (is_named or ((values[:99] % 1).any() and np.ptp(values) >= 2)) and not is_axis(name)
+    ) and _is_even(np.diff(values))
+
+
+def _rough_times(cells: Cells, name: str, unit: str, form: str | None = None) -> np.ndarray:
+    """Return a column as nanoseconds, or nothing. Whether day or month is first won't change most steps."""
     try:
-        read_times(cells, name, TableOptions(), unit="ms")
+        return read_times(cells, name, TableOptions(time_format=form), unit=unit)[0].compressed()
     except AmbiguousError as error:
-        return next(iter(error.choices.values()))["time_format"]
-    return None
+        return _rough_times(cells, name, unit, next(iter(error.choices.values()))["time_format"])
+    except DataError:
+        return np.zeros(0)
 
 
 def _roles_of_texts(texts: dict[str, np.ndarray], wants_label: bool) -> dict[str, str]:

@@ -149,7 +149,9 @@ class Found:
         logged = {name for look in sound.values() if look.span for name in look.columns}
         longest = max((look.rows for look in sound.values()), default=0)
         names = {key(name) for file in [*looks, *bags] for name in (file.name, bare(file, self.root).name)}
-        holders = Counter(trait for look in sound.values() for trait in _traits(look))
+        holders = Counter(
+            trait for look in sound.values() if look.columns or look.tags for trait in _traits(look)
+        )
         side = {}
         for file, look in sound.items() if len(looks) + len(bags) > 1 else ():
             is_minor = look.rows <= _SHORT_ROWS and 10 * look.rows <= longest
@@ -157,11 +159,14 @@ class Found:
             if look.rows <= 100 * len(names) and self._names_files(file, names):
                 side[file] = "names files, but gives them no label, group or split"
             elif is_timed and not look.span:
+                if "id" in look.tags and any(other.span and "id" in other.tags for other in sound.values()):
+                    cause = f"{file} shares its ids with a table that has times, and has none itself."
+                    raise AmbiguousError(cause, {"to pair their rows by id": {"time": "none"}})
                 if look.columns and look.columns <= logged and look.rows > _SHORT_ROWS:
                     raise DataError(f"{file} has the other recordings' columns, but no time. Add it.")
                 side[file] = "has no time column, while other files have"
-            elif not (look.has_numbers or look.tags - {"id"}):
-                side[file] = "holds no numbers or labels"
+            elif not (look.columns or look.tags - {"id"} or (look.has_numbers and look.rows == longest)):
+                side[file] = "holds no features or labels"
             elif is_minor and "time" not in look.tags and all(holders[trait] == 1 for trait in _traits(look)):
                 side[file] = "shares neither its columns nor its length with the other tables"
         return side

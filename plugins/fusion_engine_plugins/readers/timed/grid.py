@@ -63,6 +63,8 @@ def looks_like_a_table(text: str) -> bool:
 def find_grid(text: str, path: Path, header: bool | None) -> Grid:
     """Return the table. `header` says whether there is one, where the rows shouldn't decide."""
     lines = list(filter(methodcaller("strip", " "), text.split("\n")))
+    if all(line.endswith(";") and line.count(";") == 1 for line in lines[-20:]):
+        lines = [line.rstrip(";") for line in lines]
     top = lines[:_LINES_IN_A_LOOK]
     separator = _separator(top, spaces=path.suffix.lower() not in (".csv", ".tsv"))
     rows = [(_rows([re.sub(r"^\s*#+ ?(?!\S*[!?/])", "", line)], separator) or [[]])[0] for line in top]
@@ -129,7 +131,7 @@ def _separator(lines: list[str], spaces: bool) -> str:
             is_parted = any(re.search(r"[;|]|,\D|,$|,.*[,.]|\..*,", cell) for cell in cells)
             if is_parted or not numbers or (not spaces and 2 * numbers < len(cells)):
                 continue
-        widths = Counter(len(row) for row in rows if len(row) > 1)
+        widths = Counter(len(row) for row in rows if any(row[1:]))
         # Rows may leave out their last cells, so those of another width count for something.
         if 2 * widths.total() >= min(len(lines), 20):
             scores[separator] = max(widths.values(), default=0) + widths.total() / 2
@@ -192,8 +194,8 @@ def _stands_out(row: Row, below: list[Row]) -> bool:
         return True
     values, apart = [], 0
     for cell, column in zip(row, zip(*(r for r in below if len(r) >= len(row)), strict=False), strict=False):
-        others = [number for number in map(_value, column) if number is not None]
-        if (value := _value(cell)) is not None:
+        others = [number for number in map(as_number, column) if number is not None]
+        if (value := as_number(cell)) is not None:
             values.append(value)
             apart += len(others) > 4 and abs(value - np.median(others)) > 2 * np.ptp(others)
         elif not (NO_VALUE.fullmatch(cell) or looks_numeric(cell) or cell in column) and (
@@ -203,7 +205,7 @@ def _stands_out(row: Row, below: list[Row]) -> bool:
     return len(values) > 1 and 2 * apart > len(values) and all(a < b for a, b in pairwise(values))
 
 
-def _value(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
     try:
         return float(cell.replace(",", "."))
     except ValueError:

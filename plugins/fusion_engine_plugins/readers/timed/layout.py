@@ -216,7 +216,7 @@ def _by_best_rule(
         verdicts = (
             _are_one_recording(looks, rule not in _FOLDER_RULES) for looks in members if len(looks) > 1
         )
-        if next(verdicts, False) and all(verdicts):
+        if next(verdicts, False) and all(verdicts) and not _renames_a_sensor(grouped, tables):
             sensors = {sensor for files in grouped.values() for sensor in files}
             is_wordy = max(map(len, sensors)) > _LONGEST_SENSOR_NAME
             choices.append(
@@ -227,6 +227,19 @@ def _by_best_rule(
         is_clear = len(set(alone.values())) == len(alone)
         return {name + ("" if is_clear else file.suffix): {ANY_TABLE: file} for file, name in alone.items()}
     return min(choices, key=lambda choice: choice[0])[1]
+
+
+def _renames_a_sensor(grouped: dict[str, dict[str, Path]], tables: dict[Path, Look | None]) -> bool:
+    """Whether tables with the same features get several names that never meet: those name recordings."""
+    names: dict[frozenset[str], list[set[str]]] = defaultdict(list)
+    for files in grouped.values():
+        own = defaultdict(set)
+        for sensor, file in files.items():
+            if (look := tables[file]) and look.columns:
+                own[look.columns].add(sensor)
+        for columns, sensors in own.items():
+            names[columns].append(sensors)
+    return any(max(map(len, seen)) == 1 < len(set.union(*seen)) for seen in names.values())
 
 
 def _are_one_recording(looks: dict[str, Look], by_time: bool) -> bool:

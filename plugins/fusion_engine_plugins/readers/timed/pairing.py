@@ -146,7 +146,7 @@ def _shared_key(name: str, streams: list[Stream], chosen: str | None) -> list[_K
             )
         return None
     if len(having) == len(streams):
-        return matches[0]
+        return _widened(matches[0], streams, sorted(set.intersection(*names)))
     if all(np.array_equal(found.forms, matches[0][0].forms) for found in matches[0]):
         return None
     lacking = listed(stream.source for stream, offer in zip(streams, offers, strict=True) if not offer)
@@ -154,6 +154,23 @@ def _shared_key(name: str, streams: list[Stream], chosen: str | None) -> list[_K
         f'The tables of {name} are in different orders of "{matches[0][0].name}", and {lacking} lacks that '
         "column. Add it."
     )
+
+
+def _widened(keys: list[_Key], streams: list[Stream], shared: list[str]) -> list[_Key]:
+    """Return the key with the further columns, such as a visit's number, that make it name each row."""
+    wider = keys
+    for name in (name for name in shared if name != keys[0].name):
+        if all(found.is_unique for found in wider):
+            break
+        if all(name not in stream.columns or not (stream.columns[name] % 1).any() for stream in streams):
+            forms = (
+                found.forms + "\t" + _key(stream, name).forms
+                for found, stream in zip(wider, streams, strict=True)
+            )
+            wider = [
+                replace(found, forms=f, distinct=frozenset(f)) for found, f in zip(keys, forms, strict=True)
+            ]
+    return wider if all(found.is_unique and _overlap(wider[0], found) > 0.5 for found in wider) else keys
 
 
 def _candidates(stream: Stream, shared: set[str]) -> list[_Key]:

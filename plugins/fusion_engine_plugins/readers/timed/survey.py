@@ -163,7 +163,8 @@ class Survey:
             self._ask_if_files_are_sensors()
             for name in self._unpaired[:1]:
                 raise AmbiguousError(
-                    f"{name} holds only labels, and the files' names don't show which rows they are for.",
+                    f"{name} holds only labels, and the files' names don't show which rows they are for. "
+                    "Put each view's rows in one table.",
                     {"if all tables in a folder describe the same samples": {"files": "{sensor}"}},
                 )
             self.sightings = reconciled(self.sightings, self.dropped, self.options.features)

@@ -147,6 +147,7 @@ def test_a_duration_called_time_is_a_feature(random, table, load, follow):
     [
         {"Zeitpunkt": [f"2024-03-21 10:00:{n / 10:04.1f}" for n in range(30)]},
         {"rtcDay": "21.03.2024", "rtcClock": [f"10:00:{n / 10:05.2f}" for n in range(30)]},
+        {"Zeit": 1_711_015_200 + RAMP[:30] / 10},
         {"logged": 1_711_015_200_000 + 100 * RAMP[:30]},
     ],
 )

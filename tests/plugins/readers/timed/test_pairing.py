@@ -61,6 +61,39 @@ def test_a_repeated_key_pairs_only_tables_in_one_order(table, load):
         load()
 
 
+def test_a_key_of_two_columns_pairs_rows_and_keeps_the_person(table, load):
+    who, visit, turned = np.arange(N) // 4, np.arange(N) % 4, np.arange(N) ^ 3
+    table("colour.csv", subject=who, trial=visit, red=RED, label=LABELS)
+    table("shape.csv", subject=who[turned], trial=visit[turned], area=AREA[turned])
+    assert_paired(data := load())
+    assert data.group.tolist() == who.astype(str).tolist()
+
+
+def test_labels_by_id_beside_a_dated_table_are_asked_about(table, follow):
+    table("colour.csv", id=NUMBERS, date=np.datetime64("2024-01-01") + np.arange(N), red=RED)
+    table("labels.csv", id=NUMBERS[ORDER], label=LABELS[ORDER])
+    assert follow("by id").labels.tolist() == LABELS.tolist()
+
+
+def test_side_files_never_make_a_sensor_of_a_recording_or_a_split(table, load, folder):
+    for split, rows in (("train", 60), ("test", 30)):
+        (folder / "a" / split).mkdir(parents=True)
+        parts = {
+            "X": RANDOM.normal(size=(rows, 3)),
+            "y": np.arange(rows) % 3,
+            "subject": np.arange(rows) // 10 + rows,
+        }
+        for name, values in parts.items():
+            np.savetxt(folder / "a" / split / f"{name}_{split}.txt", values)
+    table("a/activity_labels.txt", "1 WALKING\n2 SITTING\n3 LYING\n")
+    data = load(folder / "a")
+    assert (list(data.views), len(data.classes), len(set(data.group)), data.split.sum()) == (["x"], 3, 9, 60)
+    for name in ("ice/r1", "snow/r2"):
+        table(f"b/{name}.csv", time=TIME[:20], ax=RANDOM.normal(size=20), ay=0)
+    table("b/ice/notes.csv", "time,note\n0.5,bump\n1.2,turn\n")
+    assert load(folder / "b").present.tolist() == [[True] * 4]
+
+
 def test_an_empty_row_keeps_its_place_among_tables_without_a_key(table, load):
     table("colour.csv", "r,g\n1,1\n,\n3,3\n4,4\n")
     table("shape.csv", "w_1,w_2\n1,1\n2,2\n,\n4,4\n")

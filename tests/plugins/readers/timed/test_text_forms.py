@@ -45,6 +45,7 @@ def assert_whole(data, labels=LABELS):
         ("a.csv", CSV + f"\n{SUMS},\nExported on Monday\n"),
         ("a.csv", CSV + f"{SUMS},Gesamt\n"),
         ("a.csv", CSV.encode() + bytes(99)),
+        ("a.txt", CSV.replace("\n", ";\n")),
         ("a.csv", FRAME.set_axis([400, 410, 420, "species"], axis=1).to_csv(index=False)),
     ],
     ids=lambda given: given if len(given) < 9 else "",
