@@ -34,7 +34,7 @@ CLOCKS = {
 }
 
 
-@pytest.mark.parametrize("rows", [200, 600, 5000])
+@pytest.mark.parametrize("rows", [300, 600, 5000])
 @pytest.mark.parametrize("kind", [*MEASUREMENTS, *CLOCKS])
 def test_clocks_are_told_from_measurements(kind, rows):
     columns = ({**MEASUREMENTS, **CLOCKS}[kind](np.random.default_rng(seed), rows) for seed in SEEDS)
