@@ -1,6 +1,5 @@
 """Builds a store out of sight, so that it appears whole or not at all."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -228,19 +227,19 @@ class StoreBuilder:
             layout.write_group(self._store / group)
         for name, column in columns.items():
             layout.write_column(self._store / name, column)
-        content = {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in columns.items()}
         info = {"generated": False, "reader": None, **info, "notes": list(dict.fromkeys(notes))}
         info |= {
             "skipped": [*info.get("skipped", ()), *self.skipped],
             "account": self.account or info.get("account", {}),
-            "fingerprint": layout.digest([views, content]),
+            "fingerprint": layout.content_fingerprint(views, columns),
         }
         lengths = {name: len(column) for name, column in columns.items() if "/" not in name}
-        layout.write_manifest(
-            self._store, {"rows": self.rows, "views": views, "columns": lengths, "info": info}
-        )
+        manifest = {"rows": self.rows, "views": views, "columns": lengths, "info": info}
+        manifest["checksums"] = {name: layout.column_checksum(column) for name, column in columns.items()}
+        manifest["shard_rows"] = {name: writer.shard_rows for name, writer in self._writers.items()}
+        layout.write_manifest(self._store, manifest)
 
 
 def _storable(column: np.ndarray) -> np.ndarray:
     column = np.array(column.tolist()) if column.dtype.kind in "OT" else np.array(column)
-    return column.astype(str) if column.dtype.kind in "OS" else column
+    return column.astype(str if column.dtype.kind in "OS" else column.dtype.newbyteorder("="), copy=False)

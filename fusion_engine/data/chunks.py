@@ -3,7 +3,9 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.shards import Sharding, chunk_file
+from fusion_engine.data.shards import OmittedChunkError, Sharding, chunk_file
 from fusion_engine.data.views import ViewSpec
 
 CHUNK_BYTES = 16 << 10
@@ -34,27 +36,69 @@ def sharding_of(spec: ViewSpec) -> Sharding:
 
 @dataclass(frozen=True)
 class StoredRows:
-    """A view's array on disk, indexed by an array of row numbers. It holds no open file, so it pickles."""
+    """A view's array on disk, indexed by an array of row numbers. It holds no open file, so it pickles.
+
+    An array that zarr has copied or rewritten may have any layout, and may omit chunks of zeros. zarr
+    reads that, once the whole has matched the fingerprint, which was taken `shard_rows` at a time.
+    """
 
     folder: Path
     spec: ViewSpec
     fingerprint: str | None
+    rows: int
+    shard_rows: int
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        values = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
+        rows = np.asarray(rows, np.int64)
+        if len(rows) and not -self.rows <= rows.min() <= rows.max() < self.rows:
+            raise IndexError(f'View "{self.spec.name}" has only {self.rows} rows.')
         try:
-            metadata = json.loads((self.folder / "zarr.json").read_bytes())
-            if self.fingerprint not in (None, metadata["attributes"].get("fingerprint")):
-                raise ValueError("it has changed since the store was opened")
-            rows = np.asarray(rows, np.int64)
-            if len(rows) and not -metadata["shape"][0] <= rows.min() <= rows.max() < metadata["shape"][0]:
-                raise IndexError(f'View "{self.spec.name}" has only {metadata["shape"][0]} rows.')
-            Sharding.from_metadata(metadata).read(self.folder, rows % metadata["shape"][0], values)
-        except (ArithmeticError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+            return self._read(rows % self.rows)
+        except (ArithmeticError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
             raise DataError(
                 f'{self.folder.parents[1]}: view "{self.spec.name}" is lost or damaged ({error}). {REBUILD}'
             ) from error
-        return values
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        values = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
+        file = self.folder / "zarr.json"
+        metadata = json.loads(file.read_bytes()) if file.exists() else {}
+        if self.fingerprint not in (
+            None,
+            metadata.get("attributes", {}).get("fingerprint", self.fingerprint),
+        ):
+            raise ValueError("it has changed since the store was opened")
+        if sharding := Sharding.if_own(metadata):
+            with suppress(OmittedChunkError):
+                sharding.read(self.folder, rows, values)
+                return values
+        wanted, places = np.unique(rows, return_inverse=True)
+        return (
+            np.take(self._checked_array.oindex[wanted].astype(values.dtype), places, 0)
+            if len(rows)
+            else values
+        )
+
+    @cached_property
+    def _checked_array(self) -> Any:
+        import zarr
+
+        array = zarr.open_array(self.folder, mode="r")
+        if array.shape != (self.rows, *self.spec.shape):
+            raise ValueError(f"shape {array.shape} in place of {(self.rows, *self.spec.shape)}")
+        found = ""
+        for start in range(0, self.rows + 1, self.shard_rows):
+            shard = np.ascontiguousarray(array[start : start + self.shard_rows], self.spec.dtype)
+            found = _chained(found, self.spec, shard)
+        if found != self.fingerprint:
+            raise ValueError("it does not match its fingerprint")
+        return array
+
+
+def _chained(earlier: str, spec: ViewSpec, shard: np.ndarray) -> str:
+    digest = hashlib.sha256(f"{earlier} {spec.shape} {spec.dtype}".encode())
+    digest.update(shard.data)
+    return digest.hexdigest()
 
 
 class RowWriter:
@@ -72,11 +116,12 @@ class RowWriter:
             )
         self.folder, self.spec, self.rows, self.digest, self.stray = folder, spec, rows, digest, stray
         self._sharding = sharding_of(spec)
-        shard_rows = self._sharding.shard_rows
+        shard_rows = self.shard_rows = self._sharding.shard_rows
         self._shard = np.empty((shard_rows, *spec.shape), spec.dtype)
         self._filled = rows % shard_rows
         if self._filled:
-            self._shard[: self._filled] = StoredRows(folder, spec, None)[np.arange(rows - self._filled, rows)]
+            written = StoredRows(folder, spec, None, rows, shard_rows)
+            self._shard[: self._filled] = written[np.arange(rows - self._filled, rows)]
 
     def append(self, values: Any, present: np.ndarray) -> np.ndarray:
         """Add rows from anything that slices, or None for missing ones. Return which are usable."""
@@ -106,9 +151,7 @@ class RowWriter:
             self.stray += int((mask & gaps.any(1)).sum())
 
     def _hash(self) -> str:
-        digest = hashlib.sha256(f"{self.digest} {self.spec.shape} {self.spec.dtype}".encode())
-        digest.update(self._shard[: self._filled].data)
-        return digest.hexdigest()
+        return _chained(self.digest, self.spec, self._shard[: self._filled])
 
     def flush(self) -> None:
         """Put the open shard on disk."""

@@ -12,7 +12,7 @@ from fusion_engine.basics.errors import DataError
 from fusion_engine.data.chunks import REBUILD
 from fusion_engine.data.shards import chunk_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "fusion_engine"
 _COLUMN_CHUNK_ROWS = 1 << 20
 
@@ -37,9 +37,14 @@ def array_names(view_names: list[str]) -> list[str]:
 
 def is_store(path: Path) -> bool:
     try:
-        return f'"{_KEY}"'.encode() in (path / "zarr.json").read_bytes()
+        return f'"{_KEY}"'.encode() in _manifest_file(path).read_bytes()
     except OSError:
         return False
+
+
+def _manifest_file(path: Path) -> Path:
+    """zarr may have copied the store into its version 2."""
+    return path / ("zarr.json" if (path / "zarr.json").exists() else ".zattrs")
 
 
 def write_group(folder: Path, attributes: dict[str, Any] | None = None) -> None:
@@ -59,9 +64,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
     if not is_store(path):
         raise DataError(f"{path} is not a finished store. Make one with: fusion-engine import SOURCE STORE")
     try:
-        manifest = json.loads((path / "zarr.json").read_bytes())["attributes"][_KEY]
+        metadata = json.loads(_manifest_file(path).read_bytes())
+        manifest = metadata.get("attributes", metadata)[_KEY]
         is_newer = manifest["format_version"] > FORMAT_VERSION
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DataError(f"{path}: zarr.json is damaged ({error}). {REBUILD}") from error
     if is_newer:
         raise DataError(
@@ -90,18 +96,54 @@ def write_column(folder: Path, values: np.ndarray) -> None:
     array[:] = values
 
 
-def read_column(folder: Path, rows: int, what: str) -> np.ndarray:
-    import zarr
+def column_checksum(values: np.ndarray) -> str:
+    """Return a name for the values, whatever width their text is padded to."""
+    if values.dtype.kind == "U":
+        values = values.astype(f"<U{np.strings.str_len(values).max(initial=1)}")
+    return hashlib.sha256(values.tobytes()).hexdigest()
 
-    try:
-        array = zarr.open_array(folder, mode="r")
-        if array.shape != (rows,):
-            raise ValueError(f"shape {array.shape} in place of {(rows,)}")
-        for chunk in range(array.nchunks):
-            # zarr would read an absent chunk as zeros.
-            if not Path(chunk_file(folder, chunk, 1)).stat().st_size:
-                raise ValueError(f"chunk {chunk} is empty")
-        values = np.asarray(array[:])
-    except (KeyError, OSError, TypeError, ValueError) as error:
-        raise DataError(f"{folder}: {what} is lost or damaged ({error}). {REBUILD}") from error
-    return np.array(values.tolist(), dtype=str) if values.dtype.kind in "TO" else values
+
+def content_fingerprint(views: list[Any], columns: dict[str, np.ndarray]) -> str:
+    return digest(
+        [views, {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in columns.items()}]
+    )
+
+
+def read_columns(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Return the columns and masks by path. They are checked, as zarr reads a lost chunk as zeros."""
+    titles = {name: f'the column "{name}"' for name in manifest["columns"]}
+    titles |= {f"present/{v['array']}": f'the mask of view "{v["spec"]["name"]}"' for v in manifest["views"]}
+    columns, unproven = {}, []
+    for name, title in titles.items():
+        try:
+            columns[name], is_whole = _read_column(
+                path / name, manifest["columns"].get(name, manifest["rows"])
+            )
+            if "checksums" not in manifest:
+                unproven += [title] * (not is_whole)
+            elif column_checksum(columns[name]) != manifest["checksums"][name]:
+                raise ValueError("it does not match its checksum")
+        except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+            raise DataError(f"{path / name}: {title} is lost or damaged ({error}). {REBUILD}") from error
+    # Format 1 has one fingerprint for all its columns.
+    if unproven and content_fingerprint(manifest["views"], columns) != manifest["info"]["fingerprint"]:
+        raise DataError(f"{path}: {' or '.join(unproven)} is lost or damaged. {REBUILD}")
+    return columns
+
+
+def _read_column(folder: Path, rows: int) -> tuple[np.ndarray, bool]:
+    """Return the values, and whether every chunk is there and has a CRC."""
+    import zarr
+    from zarr.codecs import Crc32cCodec
+
+    array = zarr.open_array(folder, mode="r")
+    if array.shape != (rows,):
+        raise ValueError(f"shape {array.shape} in place of {(rows,)}")
+    values = np.asarray(array[:])
+    files = [Path(chunk_file(folder, chunk, 1)) for chunk in range(array.nchunks)]
+    is_whole = Crc32cCodec() in array.compressors and all(
+        file.is_file() and file.stat().st_size for file in files
+    )
+    if values.dtype.kind in "TO":
+        return np.array(values.tolist(), dtype=str), is_whole
+    return values.astype(values.dtype.newbyteorder("="), copy=False), is_whole

@@ -18,6 +18,10 @@ _ZSTD_LEVEL = 1
 _NO_CHUNK = np.iinfo(np.uint64).max
 
 
+class OmittedChunkError(Exception):
+    """A shard's index is sound but names no such chunk, as zarr writes it for a chunk of zeros."""
+
+
 @dataclass(frozen=True)
 class Sharding:
     """How an array's rows are cut into files and chunks, and whether the chunks are compressed."""
@@ -27,12 +31,18 @@ class Sharding:
     packed: bool
 
     @classmethod
-    def from_metadata(cls, metadata: dict[str, Any]) -> "Sharding":
-        inner = metadata["codecs"][0]["configuration"]
-        shard_rows = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
-        if inner["codecs"][0]["configuration"]["endian"] != sys.byteorder:
-            raise ValueError("its bytes are in another machine's order")
-        return cls(shard_rows, inner["chunk_shape"][0], any(c["name"] == "zstd" for c in inner["codecs"]))
+    def if_own(cls, metadata: dict[str, Any]) -> "Sharding | None":
+        """Return how an array is sharded, if its zarr.json is just as this class writes it."""
+        try:
+            inner = metadata["codecs"][0]["configuration"]
+            shard_rows = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
+            found = cls(
+                shard_rows, inner["chunk_shape"][0], any(c["name"] == "zstd" for c in inner["codecs"])
+            )
+            own = found.metadata(metadata["shape"], metadata["data_type"], metadata["attributes"])
+        except KeyError:
+            return None
+        return found if own == metadata else None
 
     def metadata(self, shape: tuple[int, ...], dtype: str, attributes: dict[str, Any]) -> dict[str, Any]:
         """Return the zarr.json of an array of this shape."""
@@ -95,6 +105,8 @@ class Sharding:
                 _read_checked(file, max(index_at, 0), index)
                 for place, targets in places.items():
                     offset, length = index[place].tolist()
+                    if offset == _NO_CHUNK:
+                        raise OmittedChunkError
                     if offset + length > index_at:
                         raise ValueError(f"{file.name} lacks chunk {place}")
                     if self.packed or self.chunk_rows > 1:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics.errors import DataError, FusionWarning, unknown
-from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.account import SAMPLE, Tally
+from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.building import StoreBuilder, workshop
 from fusion_engine.data.chunks import StoredRows, sharding_of
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.layout import is_store, read_column, read_manifest
+from fusion_engine.data.layout import is_store, read_columns, read_manifest
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.views import Kind, View, ViewSpec
 
@@ -26,20 +27,18 @@ _FORMS = {"series": (2, None), "colour": (3, "uint8"), "grey": (2, "uint8"), "de
 def open_store(path: str | Path) -> Dataset:
     """Return the data set at `path`. Its views stay on disk, and are read as rows are asked for.
 
-    `info` holds `path`, `reader`, `generated`, `notes`, `skipped` and the content's `fingerprint`.
+    `info` holds `path`, `reader`, `generated`, `notes`, `skipped`, the import's `account`, and the
+    content's `fingerprint`.
     """
     path = Path(path).expanduser().resolve()
     manifest = read_manifest(path)
     views = {}
+    columns: dict[str, Any] = read_columns(path, manifest)
     for entry in manifest["views"]:
-        spec, array = ViewSpec.parse(entry["spec"]), entry["array"]
-        present = read_column(path / "present" / array, manifest["rows"], f'the mask of view "{spec.name}"')
-        source = StoredRows(path / "views" / array, spec, entry["fingerprint"])
-        views[spec.name] = View(spec, source, present, entry["fingerprint"])
-    columns: dict[str, Any] = {
-        name: read_column(path / name, rows, f'the column "{name}"')
-        for name, rows in manifest["columns"].items()
-    }
+        spec, array, fingerprint = ViewSpec.parse(entry["spec"]), entry["array"], entry["fingerprint"]
+        shard_rows = manifest.get("shard_rows", {}).get(spec.name) or sharding_of(spec).shard_rows
+        source = StoredRows(path / "views" / array, spec, fingerprint, manifest["rows"], shard_rows)
+        views[spec.name] = View(spec, source, columns.pop(f"present/{array}"), fingerprint)
     return Dataset(views, **columns, info={**manifest["info"], "path": str(path)})
 
 
@@ -52,14 +51,18 @@ def write_store(
     stamp: Any = None,
     groups: Any = None,
     kinds: Mapping[str, Kind] | None = None,
+    channels_first: ChannelsFirst = None,
     overwrite: bool = False,
 ) -> Dataset:
     """Write `views` (a dict or list of arrays, or a data set, which is streamed) and return the store.
 
-    A row that is all NaN is missing; one with stray NaN or infinite cells is masked, with a warning.
+    A row that is all NaN is missing. Any other NaN or infinite cell is a gap, with a warning.
     kinds: view name to kind, where shape and type don't tell it, as for `{"net": "logits"}`.
+    channels_first: whether series are (N, C, T), for all or by name. Unsaid, those that look so are refused.
     """
-    data = as_dataset(views, labels, sequence=sequence, stamp=stamp, groups=groups)
+    data = as_dataset(
+        views, labels, sequence=sequence, stamp=stamp, groups=groups, channels_first=channels_first
+    )
     for name, kind in (kinds or {}).items():
         if name not in data.views:
             raise DataError(f"kinds: {unknown('view', name, data.views)}")
@@ -95,6 +98,7 @@ def plan_of(data: Dataset, name: str = "data") -> Plan:
         notes=tuple(data.info.get("notes", ())),
         generated=data.info.get("generated", False),
         skipped=tuple(data.info.get("skipped", ())),
+        tallies=(Tally("row", name, len(data), {SAMPLE: len(data)}),),
     )
 
 

@@ -54,9 +54,9 @@ def close_account(account: Account, plan: Plan, outcomes: Sequence[int], stored:
             lost[_REASONS[outcome]] += int(part.rows)
     rows = account.get("row", {"used": {}})
     role = next((r for r, of in rows["used"].items() if of["count"] in (given, stored + lost.total())), None)
-    if role is None and list(rows["used"]) == [SAMPLE] and min(outcomes) >= 0:
+    if (claimed := rows["used"].get(SAMPLE, {"count": 0})["count"]) > given and min(outcomes) >= 0:
         raise PluginError(
-            f"{root} has {rows['used'][SAMPLE]['count']:,} rows that are samples, but its reader gave "
+            f"{root} has {claimed:,} rows that are samples, but its reader gave "
             f"{given:,}. Nothing was imported, since data would be lost. This is the reader's fault."
         )
     if lost.total() and role:

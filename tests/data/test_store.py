@@ -112,6 +112,14 @@ def test_kinds_name_what_shapes_cannot(tmp_path):
         write_store(tmp_path / "t", views, kinds={"net": "colour"})
 
 
+def test_series_with_their_channels_first_need_that_said(tmp_path):
+    walks = np.random.default_rng(0).normal(size=(24, 80, 3)).cumsum(1)
+    with pytest.raises(DataError, match="channels_first"):
+        write_store(tmp_path / "s", {"imu": walks.swapaxes(1, 2)})
+    store = write_store(tmp_path / "s", {"imu": walks.swapaxes(1, 2)}, channels_first=True)
+    np.testing.assert_array_equal(store.views["imu"], walks)
+
+
 def test_fingerprints_follow_the_content_alone(tmp_path):
     values = np.arange(6.0).reshape(3, 2)
     first = write_store(tmp_path / "a", {"x": values}, [0, 1, 1])
@@ -153,6 +161,80 @@ def test_damage_is_an_error_that_names_the_view(copy, damage, chunk, named):
     DAMAGE[damage](copy / chunk)
     with pytest.raises(DataError, match=f'"{named}" is lost or damaged'):
         [view[:] for view in open_store(copy).views.values()]
+
+
+LAYOUTS = {
+    "as it is": lambda array: {
+        "chunks": array.chunks,
+        "shards": array.shards,
+        "compressors": array.compressors,
+    },
+    "rechunked": lambda array: {"chunks": tuple(min(side, 3) for side in array.shape), "compressors": None},
+    "blosc": lambda array: {"compressors": zarr.codecs.BloscCodec()},
+    "version 2": lambda array: {},
+}
+
+
+def copied_by_zarr(source, target, how):
+    old = zarr.open_group(source, mode="r")
+    new = zarr.create_group(target, attributes=dict(old.attrs), zarr_format=2 if how == "version 2" else 3)
+    for name, array in old.members(max_depth=None):
+        if isinstance(array, zarr.Array):
+            attributes = dict(array.attrs) if how == "as it is" else {}
+            layout = {"shape": array.shape, "dtype": array.metadata.dtype, **LAYOUTS[how](array)}
+            new.create_array(name, attributes=attributes, **layout)[...] = array[...]
+    return target
+
+
+def assert_same(found, expected):
+    rows = np.random.default_rng(0).integers(len(expected), size=30)
+    for name, view in expected.views.items():
+        np.testing.assert_array_equal(found.views[name][rows], view[rows], strict=True)
+    for name in ("labels", "group", "sequence", "stamp_ns", "present"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
+
+
+@pytest.mark.parametrize("how", LAYOUTS)
+def test_a_store_that_zarr_copied_opens(original, tmp_path, how):
+    store = open_store(copied_by_zarr(original.info["path"], tmp_path / "copy", how))
+    assert not list(tmp_path.glob("copy/views/depth/[c0]*"))
+    assert_same(store, original)
+    assert_same(pickle.loads(pickle.dumps(store)), original)
+
+
+@pytest.mark.parametrize("damage", ["lost", "flipped"])
+@pytest.mark.parametrize(("chunk", "named"), [("views/rgb/c/5/1/1/0", "rgb"), ("group/c/5", "group")])
+def test_damage_to_such_a_copy_is_noticed(original, tmp_path, damage, chunk, named):
+    DAMAGE[damage](copied_by_zarr(original.info["path"], tmp_path / "copy", "rechunked") / chunk)
+    with pytest.raises(DataError, match=f'"{named}" is lost or damaged'):
+        [view[0] for view in open_store(tmp_path / "copy").views.values()]
+
+
+def test_a_chunk_that_zarr_dropped_from_a_shard_must_have_been_zeros(tmp_path):
+    images = np.arange(3, dtype=np.uint8).repeat(64).reshape(3, 8, 8)
+    store = write_store(tmp_path / "s", {"a": images})
+    array = zarr.open_array(tmp_path / "s/views/a", mode="r+")
+    array[:] = array[:]
+    np.testing.assert_array_equal(store.views["a"], images)
+    array[1] = 0
+    with pytest.raises(DataError, match="fingerprint"):
+        open_store(tmp_path / "s").views["a"][1]
+
+
+def test_the_store_of_release_0_1_opens_whole_and_so_does_its_copy(tmp_path):
+    path = Path(__file__).parents[1] / "fixtures/format_1/store.zarr"
+    store, plain = open_store(path), zarr.open(path, mode="r")
+    assert plain.attrs["fusion_engine"]["format_version"] == 1 < layout.FORMAT_VERSION
+    assert (sorted(store.views), store.info.get("account")) == (["level", "shake"], None)
+    for name, view in store.views.items():
+        np.testing.assert_array_equal(view.read(np.arange(len(store))), plain[f"views/{name}"][:])
+        np.testing.assert_array_equal(view.present, plain[f"present/{name}"][:])
+    for name in ("classes", "targets", "sequence", "stamp_ns"):
+        assert getattr(store, name).tolist() == plain[name][:].tolist()
+    assert_same(open_store(copied_by_zarr(path, tmp_path / "copy", "rechunked")), store)
+    (tmp_path / "copy/present/level/c/1").unlink()
+    with pytest.raises(DataError, match=r'"level".* is lost or damaged'):
+        open_store(tmp_path / "copy")
 
 
 def test_an_edited_manifest_is_refused(copy):
