@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -48,10 +48,13 @@ def pair_plans(plans: Mapping[Path, Plan]) -> Plan:
     return replace(joined, views=[spec for plan in plans.values() for spec in plan.views])
 
 
-def attach(main: Plan, other: Plan, main_name: str, other_name: str) -> Plan:
+def attach(
+    main: Plan, other: Plan, main_name: str, other_name: str, key_of: Callable[[Any], str] = as_key
+) -> Plan:
     """Return `main` with the views and columns that `other` holds for the same ids.
 
     An id that only one of them has is a sample that lacks the other's views; with no view, it is left out.
+    key_of: turns an id of `main` into what the ids of `other` are compared with.
     """
     own, starts = _peeked(main.parts)
     side = _gathered(other)
@@ -61,7 +64,9 @@ def attach(main: Plan, other: Plan, main_name: str, other_name: str) -> Plan:
                 f"{main_name} and {other_name} hold different views, and {name} has no ids to pair them by. "
                 "Give both the same ids: an array `ids`, a key column, or the paths of the images."
             )
-    places = _places(own["ids"], side.columns["ids"], main_name, other_name, bool(other.views))
+    ids = ["" if name is None else key_of(name) for name in own["ids"]]
+    keys = ["" if name is None else as_key(name) for name in side.columns["ids"]]
+    places = _places(ids, keys, main_name, other_name, bool(other.views))
     extra = np.setdiff1d(np.arange(len(side.columns["ids"])), places)
     notes = [f"{other_name} was paired with {main_name} by id.", *side.notes]
     if len(alone := own["ids"][places < 0]):
@@ -70,7 +75,7 @@ def attach(main: Plan, other: Plan, main_name: str, other_name: str) -> Plan:
     for name in side.columns.keys() - {"ids"}:
         theirs = np.append(side.columns[name], np.array([None]))[places]
         columns[name], is_replaced = _merged(own.get(name), theirs, name, own["ids"], other_name)
-        notes += [f"The {name} that {other_name} gives replaced those of {main_name}."] * is_replaced
+        notes += [f"{other_name} gives the {name}, in place of {main_name}."] * is_replaced
     facts = digest([[view.fingerprint for view in side.views.values()], side.columns["ids"].tolist()])
     parts = []
     for part, start, end in zip(main.parts, starts, starts[1:], strict=False):
@@ -80,7 +85,9 @@ def attach(main: Plan, other: Plan, main_name: str, other_name: str) -> Plan:
         parts.append(replace(part, load=load, signature=state, peek=partial(_tags_only, tags)))
     unpaired = side.columns["ids"][extra].tolist()
     if other.views and unpaired:
-        notes.append(f"{main_name} has nothing for {len(extra):,} of the samples: {listed(unpaired, 5)}.")
+        notes.append(
+            f"{len(extra):,} of the ids in {other_name} are not in {main_name}: {listed(unpaired, 5)}."
+        )
         parts.append(Part(other_name, len(extra), partial(_unpaired_rows, side, extra)))
     rows = Tally(
         "row",
@@ -91,21 +98,26 @@ def attach(main: Plan, other: Plan, main_name: str, other_name: str) -> Plan:
     )
     return replace(
         combined([main, replace(other, tallies=())], [*main.views, *other.views], parts),
-        classes=(other if "labels" in side.columns else main).classes
-        if "labels" not in own or "labels" not in side.columns
-        else None,
+        classes=_classes((main, own), (other, side.columns)),
         notes=(*main.notes, *other.notes, *notes),
         tallies=(*main.tallies, *map(_without_used_rows, side.tallies), rows),
     )
 
 
-def _places(own: np.ndarray, keys: np.ndarray, main: str, other: str, must_cover: bool) -> np.ndarray:
-    """Return for each of the ids `own` the place of its key, or -1."""
-    ids, texts = ([as_key(name) if name is not None else "" for name in names] for names in (own, keys))
+def _classes(*sources: tuple[Plan, Columns]) -> list[Any] | None:
+    """Return the order of the classes, if only one source has labels."""
+    orders = [plan.classes for plan, columns in sources if "labels" in columns]
+    return orders[0] if len(orders) == 1 else None
+
+
+def _places(ids: list[str], texts: list[str], main: str, other: str, must_cover: bool) -> np.ndarray:
+    """Return for each of `ids` the place of its key among `texts`, or -1."""
     index, places = KeyIndex(ids), np.full(len(ids), -1)
     for name, names in ((main, ids), (other, texts)):
         if repeated := [key for key, count in Counter(names).items() if key and count > 1]:
-            raise DataError(f"{name} repeats the ids {listed(repeated, 3)}. Give each sample its own.")
+            raise DataError(
+                f"The ids {listed(repeated, 3)} are repeated in {name}. Give each sample its own."
+            )
     for place, key in enumerate(texts):
         rows = index.find(key) if key else []
         if len(rows) > 1:
@@ -119,8 +131,8 @@ def _places(own: np.ndarray, keys: np.ndarray, main: str, other: str, must_cover
         places[rows] = place
     if 2 * (found := int((places >= 0).sum())) < max(len(texts), len(ids) * must_cover):
         raise DataError(
-            f"{main} and {other} can't be paired: only {found:,} of the {len(ids):,} ids of the first, such "
-            f'as "{ids[0]}", are among the {len(texts):,} of the second, such as "{texts[0]}". '
+            f"{other} can't be paired with {main}: only {found:,} of its {len(texts):,} ids, such as "
+            f'"{texts[0]}", are among the other {len(ids):,}, such as "{ids[0]}". '
             "Give both the same ids."
         )
     return places

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -249,6 +250,60 @@ def test_new_files_are_read_as_the_runs_own_were(cli):
     assert len(cli("predict seeing later --json --cache kept")) == 4
     (store,) = Path("kept/imports").glob("*.zarr")
     assert fe.open_store(store).views["image"].spec.shape == (16, 16, 3)
+
+
+@pytest.mark.parametrize("source", ["sets/d.mat", "sets", "sets.zip"])
+def test_the_options_of_a_question_paste_into_the_command_that_asked(cli, source):
+    def answered(command):
+        first = cli(command, status=2).splitlines()[1]
+        return cli(f"{command} --json", *shlex.split(first, comments=True))
+
+    Path("sets").mkdir()
+    views, light = blobs()[0], np.arange(150) // 75
+    savemat("sets/d.mat", {**views, "kind": np.arange(150) % 3, "light": light})
+    shutil.make_archive("sets", "zip", "sets")
+    for command in (f"import {source} out.zarr", f"inspect {source}"):
+        assert len(answered(command)["classes"]) == 3
+    assert answered(f"run quick.yaml --data {source} --out new --cache kept")["test"]["accuracy"] > 0.9
+    assert Path("kept/unpacked").exists() == source.endswith(".zip")
+    assert len(answered(f"predict run {source}")) == 150
+    assert answered(f"evaluate run {source} --set data.reader.samples=rows")["data"]["samples"] == 150
+    Path("study.yaml").write_text(QUICK + "sweep: {grid: {train.epochs: [1]}, seeds: [0]}")
+    assert answered(f"sweep study.yaml --data {source} --out study")
+
+
+def test_the_account_is_shown_once(cli):
+    np.savez("d.npz", view_a=np.eye(4), y=[0, 1, 0, 1], remark="hello")
+    printed = cli("import d.npz d.zarr --limit 3")
+    lines = [" ".join(line.split()) for line in printed.splitlines()]
+    assert {"3 variables 1 view a view_a", "1 left out: a single value remark", "4 rows 3 sample"} <= set(
+        lines
+    )
+    assert printed.count("remark") == 1
+    assert cli("inspect d.zarr") == printed
+    assert cli("inspect d.zarr --json")["account"]["row"]["left_out"]["beyond the limit"]["count"] == 1
+    assert cli(f"inspect {Path(__file__).parents[1]}/fixtures/format_1/store.zarr --json")["account"] is None
+    assert "read already" in cli("inspect d.zarr --set labels=y", status=2)
+
+
+def test_new_images_and_their_table_are_read_as_the_runs_own_were(cli):
+    generator = np.random.default_rng(0)
+    for folder, count, warmth in (("heat", 24, 90), ("later", 2, 0)):
+        Path(folder).mkdir()
+        lines = [f"{n}.tif,{'ab'[n % 2]},{generator.normal():.3f}" for n in range(count)]
+        Path(folder, "t.csv").write_text("\n".join(["file,label,wind", *lines]))
+        for n in range(count):
+            Image.new("F", (16, 16), n % 2 * warmth - 10).save(f"{folder}/{n}.tif")
+    Path("seeing.yaml").write_text(QUICK + "data: {reader: {size: 16}}")
+    cli(
+        "run seeing.yaml --data heat --out seeing --set",
+        "views.image.encoder={name: unet, frozen: true, size: 16}",
+    )
+    shutil.make_archive("later", "zip", ".", "later")
+    assert len(cli("predict seeing later.zip --json --cache kept")) == 2
+    store = fe.open_store(*Path("kept/imports").glob("*.zarr"))
+    assert (len(store.views), store.views["image"].shape) == (2, (2, 16, 16))
+    assert store.info["reader"]["grey_range"] == {"image": [-10, 80]}
 
 
 def test_new_data_may_come_in_another_format(cli):

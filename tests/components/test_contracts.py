@@ -1,4 +1,5 @@
 from inspect import getdoc
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -91,13 +92,16 @@ def a_filter(formula=lambda state, weight, dt_s: state + weight, **methods):
 
 
 def reader(
-    score=lambda path: 0.5 * (path.name == "sample"), rows=lambda path: np.ones((3, 2)), error=DataError
+    score=lambda path: 0.5 * (path.name == "sample"),
+    rows=lambda path: np.ones((3, 2)),
+    error=DataError,
+    **more,
 ):
     def plan(_, path, window=None):
         if error and path.name != "sample":
             raise error("Not mine.")
         view = ViewSpec(name="a", kind="vector", shape=(2,))
-        return Plan([view], [Part("all", 3, lambda: [Rows({"a": rows(path)})])])
+        return Plan([view], [Part("all", 3, lambda: [Rows({"a": rows(path)})])], **more)
 
     recognises = classmethod(lambda _, path: score(path))
     return made("reader", recognises=recognises, plan=plan, write_sample=lambda _, path: path.write_text("1"))
@@ -167,6 +171,7 @@ WRONG = [
     (reader(score=lambda path: 0.0), "reads_its_sample", "`recognises` gave 0.0"),
     (reader(rows=lambda path: np.ones((3, 5))), "reads_its_sample", "raised DataError"),
     (reader(rows=lambda path: np.random.default_rng().random((3, 2))), "reads_its_sample", "imports differ"),
+    (reader(used_files={Path("absent.csv"): "samples"}), "accounts_for_its_files", "does not exist"),
 ]
 
 

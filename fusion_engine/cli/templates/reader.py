@@ -9,11 +9,20 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fusion_engine.basics.errors import DataError
-from fusion_engine.components import Component, Reader, hookimpl
-from fusion_engine.data.plan import Part, Plan, Rows
-from fusion_engine.data.sources import files_under
-from fusion_engine.data.views import ViewSpec, Window
+from fusion_engine.components import (
+    SAMPLE,
+    Component,
+    DataError,
+    Part,
+    Plan,
+    Reader,
+    Rows,
+    Tally,
+    ViewSpec,
+    Window,
+    files_under,
+    hookimpl,
+)
 
 
 class ExampleReader(Reader):
@@ -33,17 +42,25 @@ class ExampleReader(Reader):
             raise DataError(f"{path} holds no .jsonl file. Check the path.")
         first = next(self._load(files[0])).views
         views = [ViewSpec(name=name, kind="vector", shape=rows.shape[1:]) for name, rows in first.items()]
-        parts = [Part(file.name, file.read_bytes().count(b"\n"), partial(self._load, file)) for file in files]
-        return Plan(views, parts, generated=(path / "GENERATED").exists())
+        parts = [
+            Part(file.name, file.read_bytes().count(b"\n"), partial(self._load, file), files=(file,))
+            for file in files
+        ]
+        # The importer lists every other file as not read.
+        used = dict.fromkeys(files, "samples")
+        return Plan(views, parts, generated=(path / "GENERATED").exists(), used_files=used)
 
     def _load(self, file: Path) -> Iterator[Rows]:
+        lines = file.read_bytes().splitlines()
         try:
-            samples = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
+            samples = [json.loads(line) for line in lines if line.strip()]
             labels = np.array([sample.pop(self.label, None) for sample in samples], object)
             views = {name: np.array([sample[name] for sample in samples], np.float32) for name in samples[0]}
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise DataError(f"{file} can't be read ({error}). Give every line the same views.") from error
-        yield Rows(views, labels=labels)
+        blank = sum(not line.strip() for line in lines)
+        tally = Tally("row", str(file), len(lines), used={SAMPLE: len(samples)}, left_out={"blank": blank})
+        yield Rows(views, labels=labels, tallies=(tally,))
 
     def write_sample(self, path: Path) -> None:
         """Generate a small data set, for the tests and for a pipeline's `sample:`."""

@@ -59,4 +59,15 @@ def reads_its_sample(reader: Reader, sample: Path | None) -> None:
         require(signature(files_under(path)) == before, "it changed the sample's files")
 
 
-CHECKS: list[Check] = [ignores_other_formats, explains_bad_input, reads_its_sample]
+def accounts_for_its_files(reader: Reader, sample: Path | None) -> None:
+    """The files that its plan names exist, and none is both used and passed over."""
+    with _with_sample(reader, sample) as (path, _):
+        plan = reader.plan(path)
+        used = set(plan.used_files or ())
+        for file in used.union(plan.unused_files, *(part.files for part in plan.parts)):
+            require(file.exists(), f"it names {file}, which does not exist")
+        for file in used & set(plan.unused_files):
+            require(False, f"it both uses and passes over {file}")
+
+
+CHECKS: list[Check] = [ignores_other_formats, explains_bad_input, reads_its_sample, accounts_for_its_files]

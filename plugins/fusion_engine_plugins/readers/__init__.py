@@ -8,8 +8,9 @@ from fusion_engine_plugins.readers.npz import Npz
 from fusion_engine_plugins.readers.nyu_depth import NyuDepth
 from fusion_engine_plugins.readers.scannet.reader import ScanNet
 from fusion_engine_plugins.readers.sun_rgbd import SunRgbd
+from fusion_engine_plugins.readers.zarr_group import ZarrGroup
 
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return [Mat, Npz, ImageFolder, ScanNet, NyuDepth, SunRgbd, Ade20k]
+    return [Mat, Npz, ZarrGroup, ImageFolder, ScanNet, NyuDepth, SunRgbd, Ade20k]

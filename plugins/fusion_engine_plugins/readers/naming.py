@@ -1,7 +1,7 @@
 """What the names in people's files say about splits and labels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from fusion_engine.data.dataset import TEST, TRAIN
 from fusion_engine.data.sources import SPLIT_WORDS
@@ -28,8 +28,3 @@ def by_split(keys: Iterable[str]) -> dict[int | None, dict[str, str]]:
         if split is not None:
             splits.setdefault(split, {})[name] = key
     return dict(sorted(splits.items()))
-
-
-def a_few(names: Sequence[object]) -> str:
-    shown = ", ".join(map(str, names[:5]))
-    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5:,} more"

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.resizing import resized
+from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.views import Window
 from fusion_engine_plugins.readers import pictures
@@ -87,11 +88,38 @@ class NyuDepth(pictures.PictureReader):
                 f"{file}, frames {run.start + 1} to {run.stop}",
                 len(run),
                 partial(self._load, file, run, columns),
+                files=(file,),
             )
             for run in runs
         ]
         notes = () if split is not None else (f"{splits} was not found, so rooms are split at random.",)
-        return Plan(self.rgbd_specs(), parts, [name for name in (*KEPT, "others") if name in labels], notes)
+        return Plan(
+            self.rgbd_specs(),
+            parts,
+            [name for name in (*KEPT, "others") if name in labels],
+            notes,
+            used_files={file: "frames"} | ({} if split is None else {splits: "split"}),
+            tallies=self._tallies(file, len(labels)),
+        )
+
+    def _tallies(self, file: Path, labelled: int) -> tuple[Tally, ...]:
+        import h5py
+
+        roles = {
+            "images": "view rgb",
+            _DEPTH_KEYS[self.depth]: "view depth",
+            "sceneTypes": "labels",
+            "scenes": "group",
+        }
+        with h5py.File(file, "r") as root:
+            names, frames = [name for name in root if name[0] != "#"], len(root["images"])
+        if frames != labelled:
+            raise DataError(f"{file} has {frames:,} images but {labelled:,} scene types. Download it again.")
+        others = {"not needed for scenes": [name for name in names if name not in roles]}
+        return (
+            Tally("variable", str(file), len(names), {role: [name] for name, role in roles.items()}, others),
+            Tally("row", str(file), frames, {SAMPLE: labelled}),
+        )
 
     def _load(self, file: Path, frames: range, columns: list[dict[str, Any]]) -> Iterator[Rows]:
         import h5py

@@ -1,6 +1,6 @@
 """What the readers of images share: decoding, resizing, and a part for one sample's files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
@@ -11,15 +11,25 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from pydantic import Field
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.basics.resizing import resized
 from fusion_engine.components import Reader
 from fusion_engine.data.plan import Part, Rows
 from fusion_engine.data.sources import signature
 from fusion_engine.data.views import ViewSpec
+from fusion_engine_plugins.readers.tones import (
+    MOST_MM,
+    DepthUnit,
+    Tones,
+    as_grey,
+    flattened,
+    is_deep,
+    share_lost_as_depth,
+)
 
 ImageKind = Literal["colour", "grey", "depth"]
 MAX_PIXELS = 80_000_000
+_PLAIN = Tones()
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF")
 SUFFIXES = {
     ".jpg",
@@ -72,26 +82,52 @@ def opened(source: Path | bytes, name: object = None) -> Iterator[Image.Image]:
 
 
 def kind_of(image: Image.Image) -> ImageKind:
-    if image.mode.startswith(("I", "F")):
+    if is_deep(image):
         return "depth"
     return "grey" if image.mode in ("1", "L", "LA") else "colour"
 
 
-def decode(source: Path | bytes, spec: ViewSpec, name: object = None, least: float = 1.0) -> np.ndarray:
+def decode(
+    source: Path | bytes, spec: ViewSpec, name: object = None, least: float = 1.0, tones: Tones = _PLAIN
+) -> np.ndarray:
     """Return an image file as one row of the view `spec`.
 
     A JPEG is halved while it is decoded, which is nearly free, down to `least` times the stored size.
     """
     with opened(source, name) as image:
-        if (kind_of(image) == "depth") != (spec.kind == "depth"):
+        if is_deep(image) and spec.kind != "depth" and not tones.grey_range:
+            raise AmbiguousError(
+                f'{name or source} has more than 8 bits, but view "{spec.name}" holds {spec.kind}. '
+                "If it is a depth image, give it a view of its own with the reader's `pattern`.",
+                {"if it is a picture like the others": {f"kinds.{spec.name}": spec.kind}},
+            )
+        if spec.kind == "depth" and not is_deep(image):
             raise DataError(
                 f'{name or source} is a {kind_of(image)} image, but view "{spec.name}" holds {spec.kind}. '
                 "Depth needs 16 bits and a view of its own; the reader's `pattern` tells views apart."
             )
         image.draft(None, (round(least * spec.shape[1]), round(least * spec.shape[0])))
         ImageOps.exif_transpose(image, in_place=True)
-        pixels = resized(image, spec.kind, spec.shape)
-        return to_millimetres(pixels, 1000 if image.mode == "F" else 1) if spec.kind == "depth" else pixels
+        if spec.kind != "depth":
+            return resized(in_8_bits(image, tones), spec.kind, spec.shape)
+        pixels = resized(image, "depth", spec.shape)
+        unit: DepthUnit = "m" if image.mode == "F" else "mm"
+        if pixels.dtype != np.uint16 and not tones.depth_unit and share_lost_as_depth(pixels, unit) > 0.5:
+            raise AmbiguousError(
+                f"Most values of {name or source} lie outside the 0 to 65 m that a depth view holds.",
+                {
+                    "if they are no depth": {f"kinds.{spec.name}": "grey"},
+                    "if they are millimetres": {"depth_unit": "mm"},
+                    "if they mean no reading": {"depth_unit": "m"},
+                },
+            )
+        return to_millimetres(pixels, 1000 if image.mode == "F" and tones.depth_unit != "mm" else 1)
+
+
+def in_8_bits(image: Image.Image, tones: Tones) -> Image.Image:
+    if is_deep(image) and tones.grey_range:
+        return as_grey(image, tones.grey_range)
+    return flattened(image, tones.background)
 
 
 def to_millimetres(depth: np.ndarray, scale: float) -> np.ndarray:
@@ -99,7 +135,7 @@ def to_millimetres(depth: np.ndarray, scale: float) -> np.ndarray:
     if scale == 1 and depth.dtype == np.uint16:
         return depth
     scaled = np.rint(depth * np.float64(scale))
-    return np.where((scaled > 0) & (scaled <= 0xFFFF), scaled, 0).astype(np.uint16)
+    return np.where((scaled > 0) & (scaled <= MOST_MM), scaled, 0).astype(np.uint16)
 
 
 def one_row(views: dict[str, np.ndarray], columns: dict[str, Any]) -> Rows:
@@ -118,15 +154,27 @@ class _Sample:
         views = {name: row for item in self.files.items() for name, row in self.read(*item).items()}
         return [one_row(views, self.columns)]
 
+    def peek(self) -> list[Rows]:
+        return [one_row({}, self.columns)]
+
 
 def sample_part(
-    files: dict[str, Path], read: Callable[[str, Path], dict[str, np.ndarray]], **columns: Any
+    files: dict[str, Path],
+    read: Callable[[str, Path], dict[str, np.ndarray]],
+    facts: str = "",
+    **columns: Any,
 ) -> Part:
-    """Return a part of one sample. `read(view, file)` gives the row of each view in that file."""
-    return Part(columns["ids"], 1, _Sample(files, read, columns), signature(files.values(), columns))
+    """Return a part of one sample. `read(view, file)` gives the row of each view in that file.
+
+    facts: all else that the row depends on.
+    """
+    sample, paths = _Sample(files, read, columns), tuple(files.values())
+    return Part(columns["ids"], 1, sample, signature(paths, columns, facts), paths, sample.peek)
 
 
-def decoder(specs: list[ViewSpec]) -> Callable[[str, Path], dict[str, np.ndarray]]:
+def decoder(
+    specs: list[ViewSpec], tones: Mapping[str, Tones] | None = None
+) -> Callable[[str, Path], dict[str, np.ndarray]]:
     """Return the `read` for files that each hold one view."""
     by_name = {spec.name: spec for spec in specs}
-    return lambda view, file: {view: decode(file, by_name[view])}
+    return lambda view, file: {view: decode(file, by_name[view], tones=tones[view] if tones else _PLAIN)}

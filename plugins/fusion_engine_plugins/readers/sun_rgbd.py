@@ -1,15 +1,17 @@
 """SUN RGB-D, as the 19-class scene task."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.dataset import TEST, TRAIN
 from fusion_engine.data.plan import Plan
 from fusion_engine.data.views import ViewSpec, Window
@@ -55,7 +57,8 @@ class SunRgbd(pictures.PictureReader):
         split_of = _official_split(file) if (file := self._split_file(root)) else {}
         read = partial(_read, {spec.name: spec for spec in specs})
         parts, skipped = [], []
-        for folder in _sample_folders(root):
+        folders, used, unused = list(_sample_folders(root)), {file: "split"} if file else {}, {}
+        for folder in folders:
             name = folder.relative_to(root).as_posix()
             label = (folder / "scene.txt").read_text("utf-8-sig", "replace").strip().lower()
             patterns = {"rgb": "image/[!.]*.jpg", "depth": f"{_DEPTH_FOLDERS[self.depth]}/[!.]*.png"}
@@ -64,9 +67,14 @@ class SunRgbd(pictures.PictureReader):
             }
             if label not in CLASSES:
                 skipped.append(f'{name}: "{label}" is not among the {len(CLASSES)} scene types.')
+                unused[folder] = f"not among the {len(CLASSES)} scene types"
             elif not files or (split_of and name not in split_of):
                 skipped.append(f"{name}: {'it is in neither split' if files else 'it has no images'}.")
+                unused[folder] = "in neither split" if files else "a sample without images"
             else:
+                used |= {folder / "scene.txt": "labels"} | {
+                    file: f"view {view}" for view, file in files.items()
+                }
                 # Samples below sun3ddata/<building>/<video> are frames of one video.
                 group = name.rpartition("/")[0] if "/sun3ddata/" in name else name
                 parts.append(
@@ -77,7 +85,19 @@ class SunRgbd(pictures.PictureReader):
         if not (parts or skipped):
             raise DataError(f"{path} holds no samples. Give the folder that has {', '.join(_SENSORS)}.")
         notes = () if split_of else ("allsplit.mat was not found (see `splits`), so the split is random.",)
-        return Plan(specs, parts, notes=notes, skipped=tuple(skipped))
+        reasons: dict[str, Any] = dict(Counter(unused.values()))
+        if absent := sorted(split_of.keys() - {folder.relative_to(root).as_posix() for folder in folders}):
+            reasons["in the official split, but not here"] = absent
+        rows = Tally("row", str(root), len(folders) + len(absent), {SAMPLE: len(parts)}, reasons)
+        return Plan(
+            specs,
+            parts,
+            notes=notes,
+            skipped=tuple(skipped),
+            used_files=used,
+            unused_files=unused,
+            tallies=(rows,),
+        )
 
 
 def _root(path: Path) -> Path:

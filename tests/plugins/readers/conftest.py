@@ -1,4 +1,5 @@
 import os
+import shlex
 from itertools import count
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 from scipy import sparse
 
 from fusion_engine.components.importing import import_data
+from fusion_engine.pipeline.loading import import_settings, overrides_from
 
 
 @pytest.fixture
@@ -19,6 +21,28 @@ def read(tmp_path_factory):
         return import_data(source, tmp_path_factory.mktemp("imported") / "s", options, skip_bad=skip_bad)
 
     return imported
+
+
+@pytest.fixture(scope="session")
+def pasted():
+    """The reader's options that each line of a question gives, when it is pasted into a shell."""
+
+    def options(question):
+        lines = [shlex.split(line, comments=True) for line in str(question).splitlines()[1:]]
+        assert all(set(words[::2]) == {"--set"} for words in lines)
+        return [import_settings(overrides_from(words[1::2]))[0] for words in lines]
+
+    return options
+
+
+@pytest.fixture(scope="session")
+def became():
+    """The names, or else the count, that a store's account has for each role or reason."""
+
+    def entries(store, unit, side="left_out"):
+        return {use: of["names"] or of["count"] for use, of in store.info["account"][unit][side].items()}
+
+    return entries
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
+import struct
+
 import h5py
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.io import loadmat, savemat
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.data.dataset import TEST, TRAIN
 from fusion_engine_plugins.readers.matlab import variables
 
@@ -65,7 +67,7 @@ def test_texts_name_views_and_label_samples(mat):
     )
     assert (list(store.views), "".join(store.labels)) == (["gist", "hog"], "abcabc")
     assert not store.views["hog"][:].any()
-    assert store.info["notes"] == ["Not read from d.mat: by."]
+    assert store.info["notes"] == ["Left out (text): by."]
 
 
 def test_large_v73_matrices_are_read_in_pieces(tmp_path, save_v73, read, monkeypatch):
@@ -130,7 +132,11 @@ HALVES = np.eye(2)[[0, 1, 0, 1, 0, 1]]
     [
         ({"X": [SQUARE], "Y": Y}, {"samples": "columns"}, lambda s: (s.views["view0"][:] == SQUARE.T).all()),
         ({"X": [A, A]}, {"samples": "rows"}, lambda s: len(s) == 6 and s.labels is None),
-        ({"X": [A, B], "pose": Y, "person": Y % 2}, {"labels": "person"}, lambda s: len(s.classes) == 2),
+        ({"X": [A, B], "pose": Y, "light": Y % 2}, {"labels": "light"}, lambda s: len(s.classes) == 2),
+        ({"a1": A, "a2": A, "b1": B, "b2": B, "Y": Y}, {"views": ["b1", "b2"]}, lambda s: "b2" in s.views),
+        ({"p": A, "q": B, "r": np.ones((7, 9))}, {"views": ["p", "q"]}, lambda s: len(s) == 6),
+        ({"X": [A, B], "subject": Y, "user": Y % 2}, {"group": "user"}, lambda s: set(s.group) == {0, 1}),
+        ({"X": [A, B], "split": Y + 4}, {"leave_out": ["split"]}, lambda s: s.split is s.labels is None),
         ({"X": [A, B], "Y": SQUARE}, {"labels": "none"}, lambda s: s.labels is None),
         (
             {"raw": [A, A], "deep": [B, B], "Y": Y},
@@ -142,9 +148,10 @@ HALVES = np.eye(2)[[0, 1, 0, 1, 0, 1]]
         ({"X": [A, B], "missing": HALVES}, {"mask_marks": "missing"}, lambda s: not s.present[0, 0]),
     ],
 )
-def test_an_ambiguous_file_names_the_option_that_settles_it(mat, content, option, check):
-    with pytest.raises(DataError, match=f"d.mat: .*option `{next(iter(option))}`"):
+def test_an_ambiguous_file_offers_the_option_that_settles_it(mat, pasted, content, option, check):
+    with pytest.raises(AmbiguousError, match=r"d\.mat: ") as question:
         mat(content)
+    assert option in pasted(question.value)
     assert check(mat(content, **option))
 
 
@@ -163,6 +170,94 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(mat, content, option
 def test_what_cannot_be_read_is_explained(mat, content, options, message):
     with pytest.raises(DataError, match=message):
         mat(content, **options)
+
+
+@pytest.mark.parametrize("name", ["group", "Subject_ID", "info.subject"])
+@pytest.mark.parametrize("split", [[0.0, 0, 0, 1, 1, 1], [1.0, 1, 1, 2, 2, 2], ["train"] * 3 + ["test"] * 3])
+def test_groups_sequences_and_splits_are_read_and_never_taken_for_labels(mat, became, name, split):
+    people = np.array([7.0, 7, 8, 8, 9, 9])
+    content = {"info": {"subject": people}} if "." in name else {name: people}
+    split = split if isinstance(split[0], str) else np.array(split)
+    store = mat({"X": [A, B], "sequence": list("aabbcc"), "split": split, "rate": 50.0, **content})
+    assert (store.labels, store.group.tolist(), "".join(store.sequence)) == (None, people.tolist(), "aabbcc")
+    assert store.split.tolist() == [TRAIN] * 3 + [TEST] * 3
+    used = {"views": ["X"], "group": [name], "sequence": ["sequence"], "split": ["split"]}
+    assert (became(store, "variable", "used"), store.info["account"]["variable"]["total"]) == (used, 5)
+
+
+def test_each_split_has_its_own_subjects(mat):
+    parts = {"X": A, "y": Y, "subject": np.arange(6.0) // 2}
+    store = mat(
+        {f"{n}_{s}": v[r] for n, v in parts.items() for s, r in (("train", slice(4)), ("test", slice(4, 6)))}
+    )
+    assert store.group.tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_vector_of_people_under_any_name_raises_a_question(mat, pasted):
+    random, people = np.random.default_rng(0), np.arange(300) % 30
+    labels = random.integers(0, 2, 30)[people] + 0.0
+    content = {"X": random.normal(0, 3, (30, 5))[people] + random.normal(size=(300, 5)), "Y": labels}
+    assert mat(content | {"weekday": random.integers(0, 7, 300) + 0.0, "coded": 5 - labels}).group is None
+    with pytest.raises(AmbiguousError, match='same "volunteer"') as question:
+        mat(content | {"volunteer": people + 0.0})
+    grouped, ungrouped = (mat(content | {"volunteer": people + 0.0}, **o) for o in pasted(question.value))
+    assert (grouped.group.tolist(), ungrouped.group) == (people.tolist(), None)
+
+
+def test_large_whole_numbers_keep_every_digit(mat):
+    counts = 2_400_000_000 + np.arange(12).reshape(6, 2)
+    assert_views(mat({"X": [counts.astype(np.uint32), counts + 0.0], "Y": Y}), counts, counts)
+
+
+@pytest.fixture(params=["v7", "v7.3"])
+def with_objects(request, tmp_path, save_v73):
+    """Writes variables, and for each of `names` the handle that MATLAB saves for a string array."""
+    handle = np.array([0xDD000000, 2, 1, 1, 1, 1], "<u4")
+
+    def tagged(code, *parts):
+        body = b"".join(parts)
+        return struct.pack("<2I", code, len(body)) + body.ljust(-(-len(body) // 8) * 8, b"\0")
+
+    def write(content, *names):
+        path = tmp_path / "d.mat"
+        if request.param == "v7.3":
+            with h5py.File(save_v73(path, content), "r+") as root:
+                for name in names:
+                    attributes = root.create_dataset(name, data=[handle]).attrs
+                    attributes["MATLAB_class"], attributes["MATLAB_object_decode"] = np.bytes_("string"), 3
+            return path
+        savemat(path, content)
+        flags, opaque = (tagged(6, struct.pack("<2I", kind, 0)) for kind in (13, 17))
+        numbers = tagged(
+            14, flags, tagged(5, struct.pack("<2i", 6, 1)), tagged(1), tagged(6, handle.tobytes())
+        )
+        for name in names:
+            texts = (tagged(1, text.encode()) for text in (name, "MCOS", "string"))
+            path.write_bytes(path.read_bytes() + tagged(14, opaque, *texts, numbers))
+        return path
+
+    return write
+
+
+@pytest.mark.filterwarnings("error")
+def test_objects_that_nothing_needs_are_listed(with_objects, read, became):
+    store = read(with_objects({"X1": A, "X2": B, "Y": Y}, "author", "title"))
+    assert store.labels.tolist() == Y.tolist()
+    assert became(store, "variable") == {"a MATLAB string, which only MATLAB can read": ["author", "title"]}
+
+
+@pytest.mark.parametrize(
+    ("others", "name", "labels"),
+    [({"batch": Y}, "Y", None), ({"batch": Y}, "species", Y.tolist()), ({"Y": Y}, "subject", Y.tolist())],
+)
+def test_an_object_that_may_be_needed_stops_the_import(with_objects, read, pasted, others, name, labels):
+    path = with_objects({"X1": A, "X2": B, **others}, name)
+    with pytest.raises(AmbiguousError, match=f"{name}.*only MATLAB can read.*cellstr") as question:
+        read(path)
+    found = read(path, **pasted(question.value)[0]).labels
+    assert (found if found is None else found.tolist()) == labels
+    with pytest.raises(DataError, match=f"{name} is a MATLAB string"):
+        read(path, labels=name)
 
 
 def test_a_cut_file_is_named(mat, tmp_path, read):

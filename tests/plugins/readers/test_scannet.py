@@ -121,6 +121,23 @@ def test_types_spaces_and_the_official_split(scan, tmp_path, read):
     assert "Gym" not in read(tmp_path / "scans", size=8, scene_types=13).labels
 
 
+def test_absent_scans_and_frames_are_reported(scan, tmp_path, read, became):
+    for number in range(3):
+        path = scan(f"scene000{number}_00", count=5)
+    path.unlink()
+    (tmp_path / "scans/scene0000_00/scene0000_00_2d-label.zip").write_bytes(b"annotations")
+    (tmp_path / "scannetv2_train.txt").write_text("".join(f"scene000{n}_00\n" for n in range(1, 9)))
+    (tmp_path / "scannetv2_val.txt").write_text("scene0000_00")
+    store = read(tmp_path, size=8, every=2)
+    assert "Only 2 of the 9 scans in the official lists" in store.info["notes"][0]
+    assert store.info["skipped"] == ["scene0002_00: it has a description, but no .sens file or frames."]
+    assert sorted(became(store, "file").values()) == [
+        ["scans/scene0000_00/scene0000_00_2d-label.zip"],
+        ["scans/scene0002_00/scene0002_00.txt"],
+    ]
+    assert (became(store, "row", "used"), list(became(store, "row").values())) == ({"sample": 6}, [4])
+
+
 def test_a_changed_description_or_list_renews_the_import(scan, tmp_path):
     path = scan("scene0000_00")
     scan("scene0001_00")

@@ -14,7 +14,7 @@ def put(path, content):
     path.write_text(content) if isinstance(content, str) else Image.fromarray(content).save(path)
 
 
-def test_nyu_depth(tmp_path, frames, save_v73, read, shrunk):
+def test_nyu_depth(tmp_path, frames, save_v73, read, shrunk, became):
     colours, depths = (np.stack(images, -1) for images in zip(*frames[:3], strict=True))
     raw = (depths / 1000).astype(np.float32)
     content = {"images": colours, "rawDepths": raw, "depths": np.where(raw, raw, 9).astype(np.float32)}
@@ -33,6 +33,7 @@ def test_nyu_depth(tmp_path, frames, save_v73, read, shrunk):
         [TEST, TRAIN, TRAIN],
     )
     assert store.group.tolist() == content["scenes"]
+    assert became(store, "variable") == {"not needed for scenes": ["depths"]}
     for view, images in zip(("rgb", "depth"), zip(*frames[:3], strict=True), strict=True):
         np.testing.assert_array_equal(store.views[view], [shrunk(image) for image in images])
     savemat(tmp_path / "other.mat", {"x": 1})
@@ -45,7 +46,7 @@ def test_nyu_depth(tmp_path, frames, save_v73, read, shrunk):
         read(tmp_path)
 
 
-def test_sun_rgbd(tmp_path, frames, read, shrunk):
+def test_sun_rgbd(tmp_path, frames, read, shrunk, became):
     samples = {
         "kv1/NYUdata/NYU0001": "kitchen",
         "kv2/kinect2data/0001": "idk",
@@ -70,6 +71,8 @@ def test_sun_rgbd(tmp_path, frames, read, shrunk):
         ["kitchen", "bedroom", "bedroom"],
         [TEST, TRAIN, TRAIN],
     )
+    assert became(store, "row") == {"not among the 19 scene types": 1, "in neither split": 1}
+    assert store.info["account"]["file"]["total"] == 4 * len(samples) + 1
     assert store.group[0] != store.group[1] == store.group[2]
     assert [entry.split(":")[0] for entry in store.info["skipped"]] == list(samples)[1:3]
     assert store.views["depth"][0, 0, [0, -1]].tolist() == [1000, 9000]
@@ -82,7 +85,7 @@ def test_sun_rgbd(tmp_path, frames, read, shrunk):
     assert raw.split.tolist() == [TRAIN, TEST, TEST, TEST]
 
 
-def test_ade20k(tmp_path, frames, read, shrunk):
+def test_ade20k(tmp_path, frames, read, shrunk, became):
     root = tmp_path / "ADEChallengeData2016"
     labels = {
         f"ADE_train_{n + 1:08}": label
@@ -104,6 +107,8 @@ def test_ade20k(tmp_path, frames, read, shrunk):
     assert read(root, size=8, most_common=2).classes.tolist() == ["misc", "street"]
     fewer = read(root, size=8, leave_out=["misc"])
     assert (fewer.classes.tolist(), len(fewer.info["skipped"])) == (["attic", "street"], 2)
+    assert sorted(map(len, became(fewer, "file").values())) == [2, 6]
+    assert list(became(fewer, "row").values()) == [2]
     put(root / "sceneCategories.txt", "ADE_train_00000001\n")
     with pytest.raises(DataError, match="line 1"):
         read(root)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import AmbiguousError, DataError, listed
 from fusion_engine.data.dataset import TRAIN, UNASSIGNED
 from fusion_engine.data.plan import PIECE_BYTES
 from fusion_engine.data.sources import natural_order, scored_split
-from fusion_engine_plugins.readers.naming import a_few, without_split
+from fusion_engine_plugins.readers.naming import without_split
 
 VIEWS_NAME = re.compile(r"(.*\.)?(xs?|data|fea(ture)?s?|views?)", re.I)
 
@@ -76,13 +76,26 @@ def first_number(vectors: list[Any]) -> int:
     return int(not any(vector is not None and vector.dtype.kind == "i" and 0 in vector for vector in vectors))
 
 
-def choose(found: dict[str, Any], usual: Callable[[str], Any], what: str, option: str) -> str | None:
+def choose(
+    found: dict[str, Any],
+    usual: Callable[[str], Any],
+    option: str,
+    value_for: Callable[[str], Any] = str,
+) -> str | None:
     """Return the one candidate, else the one with a usual name; refuse to guess among several."""
     names = list(found) if len(found) < 2 else list(filter(usual, found)) or list(found)
     first = found[names[0]] if names else None
     if not all(isinstance(first, np.ndarray) and np.array_equal(first, found[name]) for name in names[1:]):
-        raise DataError(f"{a_few(names)} could each be {what}. Say which with the option `{option}`.")
+        choices = {f"if {name} is": {option: value_for(name)} for name in names}
+        choices |= {} if option == "views" else {"if none is": {option: "none"}}
+        raise AmbiguousError(f"{listed(names)} could each be the {option}.", choices)
     return next(iter(names), None)
+
+
+def where_are_samples(cause: str) -> AmbiguousError:
+    return AmbiguousError(
+        cause, {f"if each {axis} is a sample": {"samples": f"{axis}s"} for axis in ("row", "column")}
+    )
 
 
 def orient(views: dict[str, Any], counts: dict[str, int], samples: str | None) -> dict[str, Any]:
@@ -98,7 +111,7 @@ def orient(views: dict[str, Any], counts: dict[str, int], samples: str | None) -
         if not fits:
             raise DataError(f'View "{name}" has shape {view.shape}, but there are {counts[name]} samples.')
         if len(fits) > 1:
-            raise DataError(f'View "{name}" is square. Set the option `samples` to rows or columns.')
+            raise where_are_samples(f'View "{name}" is square.')
         view = view if fits.pop() else view.transpose()
         oriented[name] = sparse.csr_array(view) if sparse.issparse(view) else view
     return oriented
@@ -166,9 +179,8 @@ def separate_views(variables: dict[str, Any]) -> list[str]:
             families.setdefault(re.sub(r"\d+", "*", name), []).append(name)
     families = {stem: names for stem, names in families.items() if len(names) > 1 and set(names) & set(wide)}
     if families:
-        return families[
-            choose(families, lambda stem: VIEWS_NAME.fullmatch(stem.strip("_*")), "the views", "views") or ""
-        ]
+        stem = choose(families, lambda s: VIEWS_NAME.fullmatch(s.strip("_*")), "views", families.get)
+        return families[stem or ""]
     return [n for n in wide if not (is_binary(variables[n]) and min(variables[n].shape) < len(wide))]
 
 

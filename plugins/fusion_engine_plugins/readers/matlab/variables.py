@@ -1,5 +1,6 @@
 """The variables of a MATLAB file of any version, as MATLAB shows them."""
 
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,13 @@ from fusion_engine.basics.errors import DataError
 
 _HDF5_AT, _HDF5_MAGIC = 512, b"\x89HDF"
 _LAZY_FROM_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class MatlabObject:
+    """A string, categorical, table or other object. A file holds only a handle that MATLAB alone resolves."""
+
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,8 @@ class LazyMatrix:
 def load_variables(path: Path, names: list[str] | None = None) -> dict[str, Any]:
     """Return matrices as arrays (dense, sparse or lazy), cells as lists and text as str.
 
-    A struct's fields are variables named `struct.field`. Anything else is None.
+    A struct's fields are variables named `struct.field`. An object, or a cell with one, is a
+    `MatlabObject`. Anything else is None.
     """
     try:
         with path.open("rb") as file:
@@ -49,16 +58,30 @@ def load_variables(path: Path, names: list[str] | None = None) -> dict[str, Any]
             with h5py.File(path, "r") as root:
                 keys = [key for key in root if key[0] != "#" and (names is None or key in names)]
                 return _flattened({key: _from_hdf5(root[key], path) for key in keys})
-        from scipy.io import loadmat
-
-        found = loadmat(path, variable_names=names, spmatrix=False)
-        return _flattened({key: _from_scipy(value) for key, value in found.items() if key[:2] != "__"})
+        return _flattened({key: _from_scipy(value) for key, value in _before_v73(path, names).items()})
     # What these parsers raise on damaged bytes is of many types, and not documented.
     except Exception as error:
         raise DataError(
             f"{path} is damaged or is no MATLAB file ({type(error).__name__}: {error}). "
             "Download it again, or load and save it in MATLAB."
         ) from error
+
+
+def _before_v73(path: Path, names: list[str] | None) -> dict[str, Any]:
+    from scipy.io.matlab import MatReadWarning, loadmat, varmats_from_mat
+
+    with warnings.catch_warnings(action="ignore", category=MatReadWarning):
+        found = loadmat(path, variable_names=names, spmatrix=False)
+    # SciPy calls every object "None", so that one replaces another. Their names are inside them.
+    if found.pop("None", None) is not None:
+        with path.open("rb") as file:
+            objects = [loadmat(alone)["None"] for name, alone in varmats_from_mat(file) if name == "None"]
+        found |= {value["s0"].item().decode(): value for value in objects}
+    return {key: value for key, value in found.items() if not key.startswith("__")}
+
+
+def _cell(items: list[Any]) -> Any:
+    return next((item for item in items if isinstance(item, MatlabObject)), items)
 
 
 def _flattened(variables: dict[str, Any]) -> dict[str, Any]:
@@ -72,20 +95,30 @@ def _flattened(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_scipy(value: Any) -> Any:
+    from scipy.io.matlab import MatlabFunction, MatlabOpaque
+
     if sparse.issparse(value):
         return _checked(value)
+    if isinstance(value, MatlabOpaque):
+        return MatlabObject(value[value.dtype.names[-2]].item().decode())
+    if isinstance(value, MatlabFunction):
+        return MatlabObject("function_handle")
+    if not isinstance(value, np.ndarray):
+        return None
     if value.dtype.names:
         return (
             {name: _from_scipy(value[name].item()) for name in value.dtype.names} if value.size == 1 else None
         )
     if value.dtype == object:
-        return [_from_scipy(item) for item in value.ravel("F")]
+        return _cell([_from_scipy(item) for item in value.ravel("F")])
     if value.dtype.kind == "U":
         return _text(value.ravel().tolist())
     return value if value.dtype.kind in "biuf" else None
 
 
 def _from_hdf5(node: Any, path: Path) -> Any:
+    if "MATLAB_object_decode" in node.attrs:
+        return MatlabObject(np.bytes_(node.attrs.get("MATLAB_class", "object")).decode())
     if "MATLAB_sparse" in node.attrs:
         starts = node["jc"][()].astype(np.int64)
         values, rows = (node[key][()] if key in node else np.zeros(0, int) for key in ("data", "ir"))
@@ -96,7 +129,7 @@ def _from_hdf5(node: Any, path: Path) -> Any:
     if node.attrs.get("MATLAB_empty"):
         return np.zeros((0, 0))
     if node.dtype == object:
-        return [_from_hdf5(node.file[reference], path) for reference in node[()].ravel()]
+        return _cell([_from_hdf5(node.file[reference], path) for reference in node[()].ravel()])
     if node.attrs.get("MATLAB_class") in (b"char", "char"):
         return _text(["".join(map(chr, line)) for line in np.atleast_2d(node[()].T)])
     if node.dtype.kind not in "biuf" or node.ndim > 2:

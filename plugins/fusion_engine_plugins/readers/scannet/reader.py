@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.dataset import TEST, TRAIN
 from fusion_engine.data.importer import usable_cores
 from fusion_engine.data.plan import Part, Plan, Rows
@@ -25,6 +26,7 @@ from fusion_engine_plugins.readers.scannet.scans import Scan
 _RATE_HZ = 30
 _LONGEST_STEP_US = 10_000_000
 _FRAMES_AHEAD = 16
+_BETWEEN = "between the frames that `every` keeps"
 # A frame's number, its stamp, and what decodes its views.
 _Job = tuple[int, int, Callable[[], dict[str, np.ndarray]]]
 
@@ -46,7 +48,11 @@ class ScanNet(pictures.PictureReader):
         return float(bool(scans.find_scans(path)) if path.is_dir() else path.suffix.lower() == ".sens")
 
     def inputs(self, path: Path) -> list[Path]:
-        files = [file for scan in scans.find_scans(path, self.descriptions) for file in self._files(scan)]
+        files = [
+            file
+            for scan in scans.find_scans(path, self.descriptions)
+            for file in self._files(scan, self.every)
+        ]
         return [*files, *scans.find_split_lists(path, self.splits)]
 
     def write_sample(self, path: Path) -> None:
@@ -66,7 +72,13 @@ class ScanNet(pictures.PictureReader):
         found = list(by_name.values())
         classes = scans.SCENE_TYPES if self.scene_types == 21 else scans.BENCHMARK_TYPES
         labels = {scan.name: scan.scene_type() for scan in found}
-        notes, skipped = [], []
+        lists = scans.find_split_lists(paths[0], self.splits)
+        if self.splits and not lists:
+            raise DataError(f"{self.splits} holds neither {' nor '.join(scans.SPLIT_LISTS)}. Check `splits`.")
+        official, notes = scans.listed_scans(lists), []
+        alone = [file for path in paths for file in scans.descriptions_alone(path, found)]
+        unused = dict.fromkeys(alone, "describes a scan that has no frames here")
+        skipped = [f"{file.stem}: it has a description, but no .sens file or frames." for file in alone]
         if any(labels.values()):
             for name, label in labels.items():
                 if label not in classes:
@@ -76,16 +88,25 @@ class ScanNet(pictures.PictureReader):
                         else "it has no scene type"
                     )
                     skipped.append(f"{name}: {cause}.")
+                    unused |= dict.fromkeys(
+                        self._files(by_name[name], 1), "of a scan without a known scene type"
+                    )
             found = [scan for scan in found if labels[scan.name] in classes]
         else:
             notes.append(
                 "No scan has a scene type. For labels, add the <scan>.txt files, or set `descriptions`."
             )
-        split_of = self._official_split(paths[0], found)
+        split_of = _official_split(official, found)
         if not split_of and any(labels.values()):
             notes.append(
                 "No official lists divide these scans (see `splits`), so spaces are split at random."
             )
+        if absent := sorted(official.keys() - by_name.keys()):
+            notes.append(
+                f"Only {len(official) - len(absent):,} of the {len(official):,} scans in the official lists "
+                f"are here, so scores can't be compared with published ones. Absent: {listed(absent, 5)}."
+            )
+        used, tallies = dict.fromkeys(lists, "split"), []
         specs = self.rgbd_specs() + [ViewSpec(name="pose", kind="vector", shape=(16,))] * self.pose
         parts, generated = [], False
         for scan in found:
@@ -96,39 +117,47 @@ class ScanNet(pictures.PictureReader):
                 "group": space,
                 "split": split_of.get(space),
             }
-            count = len(scan.exported_frames(self.every))
+            every_frame, kept = scan.frame_files(), scan.exported_frames(self.every)
+            frames, count = len(every_frame), len(kept)
+            for number, files in every_frame.items():
+                for view, file in files.items():
+                    if number in kept and (self.pose or view != "pose"):
+                        used[file] = f"view {view}"
+                    else:
+                        unused[file] = "a pose, which `pose` stores" if number in kept else _BETWEEN
+            used |= {
+                file: role for file, role in ((scan.sens, "frames"), (scan.description, "labels")) if file
+            }
             if scan.sens:
                 # A damaged header is reported when the scan is loaded, where it can be skipped.
-                with suppress(DataError, OSError), scan.sens.open("rb") as file:
-                    header = sens.read_header(file)
-                    count, generated = -(-header.frames // self.every), generated or header.sensor == SENSOR
+                with suppress(DataError, OSError), scan.sens.open("rb") as opened:
+                    header = sens.read_header(opened)
+                    frames, count = header.frames, -(-header.frames // self.every)
+                    generated = generated or header.sensor == SENSOR
+            place = scan.sens or next(iter(self._files(scan, self.every)), scan.name)
+            tallies.append(Tally("row", str(place), frames, {SAMPLE: count}, {_BETWEEN: frames - count}))
             load = partial(self._load, scan, specs, columns, max(1, usable_cores() // len(found)))
-            parts.append(Part(scan.name, count, load, signature(self._files(scan), columns)))
+            read = tuple(self._files(scan, self.every))
+            parts.append(Part(scan.name, count, load, signature(read, columns), read))
         met = [name for name in classes if name in labels.values()]
-        return Plan(specs, parts, met or None, tuple(notes), generated, tuple(skipped))
+        return Plan(
+            specs,
+            parts,
+            met or None,
+            tuple(notes),
+            generated,
+            tuple(skipped),
+            used_files=used,
+            unused_files=unused,
+            tallies=tuple(tallies),
+        )
 
-    def _files(self, scan: Scan) -> list[Path]:
-        frames = scan.exported_frames(self.every).values()
+    def _files(self, scan: Scan, every: int) -> list[Path]:
+        frames = scan.exported_frames(every).values()
         return [
             *filter(None, (scan.sens, scan.description)),
             *(file for files in frames for file in files.values()),
         ]
-
-    def _official_split(self, path: Path, found: list[Scan]) -> dict[str, int]:
-        """Return the split of each space, if the lists put some scans on each side."""
-        lists = scans.find_split_lists(path, self.splits)
-        if self.splits and not lists:
-            raise DataError(f"{self.splits} holds neither {' nor '.join(scans.SPLIT_LISTS)}. Check `splits`.")
-        listed = {
-            scans.space_of(name): scans.SPLIT_LISTS[file.name]
-            for file in lists
-            for name in file.read_text("utf-8-sig", "replace").split()
-        }
-        unlisted = TRAIN if TEST in listed.values() else TEST
-        split_of = {
-            space: listed.get(space, unlisted) for space in (scans.space_of(scan.name) for scan in found)
-        }
-        return split_of if len(set(split_of.values())) == 2 else {}
 
     def _load(
         self, scan: Scan, specs: list[ViewSpec], columns: dict[str, Any], threads: int
@@ -163,6 +192,14 @@ class ScanNet(pictures.PictureReader):
             (n, n * NS_PER_S // _RATE_HZ, partial(_read_exported, files, specs))
             for n, files in frames.items()
         ]
+
+
+def _official_split(official: dict[str, int], found: list[Scan]) -> dict[str, int]:
+    """Return the split of each space, if the lists put some scans on each side."""
+    spaces = {scans.space_of(name): split for name, split in official.items()}
+    unlisted = TRAIN if TEST in spaces.values() else TEST
+    split_of = {space: spaces.get(space, unlisted) for space in (scans.space_of(scan.name) for scan in found)}
+    return split_of if len(set(split_of.values())) == 2 else {}
 
 
 def _stamps(times_us: list[int]) -> list[int]:

@@ -35,14 +35,19 @@ class Scan:
             return None
         return next((name for name in SCENE_TYPES if _letters(name) == _letters(found[1])), found[1].strip())
 
-    def exported_frames(self, every: int) -> dict[int, dict[str, Path]]:
-        """Return the files of the first frame in each run of `every` frame numbers."""
+    def frame_files(self) -> dict[int, dict[str, Path]]:
+        """Return the files of each exported frame that has an image."""
         frames: dict[int, dict[str, Path]] = {}
         for view, folder in (("rgb", "color"), ("depth", "depth"), ("pose", "pose")):
             for file in self.exported.glob(f"{folder}/*") if self.exported else ():
                 if file.stem.isdecimal() and file.suffix.lower() in (*pictures.SUFFIXES, ".txt"):
                     frames.setdefault(int(file.stem), {})[view] = file
-        numbers = sorted((number for number, files in frames.items() if set(files) != {"pose"}), reverse=True)
+        return {number: files for number, files in frames.items() if set(files) != {"pose"}}
+
+    def exported_frames(self, every: int) -> dict[int, dict[str, Path]]:
+        """Return the files of the first frame in each run of `every` frame numbers."""
+        frames = self.frame_files()
+        numbers = sorted(frames, reverse=True)
         return {number: frames[number] for number in sorted({n // every: n for n in numbers}.values())}
 
 
@@ -74,6 +79,22 @@ def find_scans(path: Path, descriptions: Path | None = None) -> list[Scan]:
         places = [descriptions, descriptions / name, *places] if descriptions else places
         scan.description = next(filter(Path.is_file, (place / f"{name}.txt" for place in places)), None)
     return [scans[name] for name in sorted(scans)]
+
+
+def descriptions_alone(path: Path, found: list[Scan]) -> list[Path]:
+    """Return the <scan>.txt files under `path` whose scan has neither a .sens file nor exported frames."""
+    names = {scan.name for scan in found}
+    files = [file for level in ("", "*/", "*/*/") for file in path.glob(f"{level}scene*_*.txt")]
+    return sorted(file for file in files if _SCAN.fullmatch(file.stem) and file.stem not in names)
+
+
+def listed_scans(lists: list[Path]) -> dict[str, int]:
+    """Return the split of each scan that the official lists name."""
+    return {
+        name: SPLIT_LISTS[file.name]
+        for file in lists
+        for name in file.read_text("utf-8-sig", "replace").split()
+    }
 
 
 def find_split_lists(path: Path, folder: Path | None) -> list[Path]:
