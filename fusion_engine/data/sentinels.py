@@ -61,8 +61,9 @@ def _among(values: np.ndarray, suspects: list[list[float]]) -> np.ndarray:
 
 
 def _lies_outside(value: float, low: float, high: float) -> bool:
-    """Whether it is far from a column's range, by more than float32 blurs."""
-    return max(low - value, value - high) > max(3 * (high - low), 3e-7 * abs(value)) and low < high
+    """Whether it is far from a column's range, by more than float32 blurs; or the column has no other."""
+    is_far = max(low - value, value - high) > max(3 * (high - low), 3e-7 * abs(value))
+    return np.isnan(low) or (is_far and low < high)
 
 
 def _has_a_far_end(values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from fusion_engine.learning.outputs import OUTPUT_KINDS
 
 _CELLS_AT_ONCE = 1 << 18
 _DIRECTIONS, _DOUBLINGS = 16, 5
+_FEWEST_SEEN = 10
 _DONORS, _DONOR_CELLS, _REACH = 64, 1 << 18, 4
 # So much explained variance is spread evenly over the columns, which may tell the class only together.
 _EVEN_WORTH = 0.02
@@ -50,7 +51,7 @@ class Filling(nn.Module):
         self.bound[spec.origin.get("unused", [])] = 0
 
     def fit(self, rows: Tensor, targets: Tensor | None) -> None:
-        """Learn from a sample of the training rows. A column that is empty in all of them goes out of use."""
+        """Learn from a sample of the training rows. A column that nearly all lack goes out of use."""
 
     def is_whole(self, rows: Tensor) -> bool:
         return bool(rows.sum().isfinite() & self.bound.all())
@@ -71,7 +72,7 @@ class Filling(nn.Module):
 
     def _with_means(self, rows: Tensor, known: Tensor) -> Tensor:
         counts = known.flatten(0, -2).sum(0)
-        self.bound[counts == 0] = 0
+        self.bound[counts < min(_FEWEST_SEEN, 0.05 * known[..., 0].numel())] = 0
         sums = torch.where(known, rows, 0).flatten(0, -2).sum(0, dtype=torch.float64)
         return torch.where(known, rows, (sums / counts.clamp_min(1)).float())
 

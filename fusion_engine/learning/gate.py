@@ -44,8 +44,8 @@ class Gate(nn.Module):
             held_out = held_out._replace(left=torch.ones_like(unseen))
         # The final statistics know more than the first, which overstate drift, but know these very rows.
         strays = []
-        for rows in (training.rows, torch.cat([training.rows, held_out.rows])):
-            self._adapt(rows)
+        for parts in ([training], [training, held_out]):
+            self._adapt(parts)
             strays.append((self._log_distance(held_out) + unseen).quantile(_QUANTILE, interpolation="higher"))
         # A few readings understate how far the next may stray.
         self.limit.copy_(torch.stack(strays).mean().clamp_min(0) + _MARGIN + _FADE + 10 / len(unseen))
@@ -55,10 +55,17 @@ class Gate(nn.Module):
         room = (self.limit - self._log_distance(vectors)) / _FADE
         return torch.where(room > 0, room.clamp_max(1), 0)
 
-    def _adapt(self, rows: Tensor) -> None:
-        """The mark has no part in the statistics."""
+    def _adapt(self, parts: list[Filled]) -> None:
+        rows = torch.cat([part.rows for part in parts])
         whitener = Whitener(self.width, _DIRECTIONS).to(rows.device)
         whitener.adapt(rows)
+        if any(part.known is not None for part in parts):
+            # Filled cells narrow a column, which would make its real values look strange.
+            known = torch.cat([torch.ones_like(p.rows) if p.known is None else p.known for p in parts])
+            squares = whitener.standardiser(rows).square() + 1e-6
+            real = (squares * known).sum(0) / known.sum(0).clamp_min(1)
+            whitener.standardiser.gain *= (squares.mean(0) / real).clamp_max(1).sqrt()
+        # The mark has no part in the statistics.
         for own, learned in zip(self.whitener.buffers(), whitener.buffers(), strict=True):
             own[tuple(map(slice, learned.shape))] = learned
 

@@ -13,6 +13,8 @@ from fusion_engine.data.sentinels import sentinels_in, without_sentinels
 # At most this share of a column's values can be wild. They lie _APART times as far from its median as
 # any other, and _FAR times as far as the bulk; or _VAST times, whatever lies between.
 _WILD_SHARE, _APART, _FAR, _VAST = 0.03, 10, 30, 1e5
+# A larger share can be, beyond a value that is _CHASM times as far as the next.
+_STRAY_SHARE, _CHASM = 0.1, 1e3
 _FEWEST_FOR_A_BULK = 20
 
 
@@ -64,36 +66,51 @@ def with_sound_values(data: Dataset, names: list[str], find_gaps: bool) -> tuple
 
 
 def _sane_range(values: np.ndarray, targets: np.ndarray | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's least and greatest value that isn't wild, from cells of so many `rows`.
+    """Return each column's least and greatest value that isn't wild, from the cells of so many `rows`."""
+    centre = _medians(values)
+    with np.errstate(over="ignore"):
+        distances = np.fmax(np.abs(values - centre), 0)
+        reach = _reach(distances, centre)
+        wild = (distances > reach).reshape(rows, -1, len(centre)).any(1)
+        if wild.any():
+            reach[_are_signal(wild, targets)] = np.inf
+        return (centre - reach).astype(values.dtype), (centre + reach).astype(values.dtype)
+
+
+def _reach(distances: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return for each column how far from its median a value may lie.
 
     A heavy tail thins out by degrees, and a sparse column is judged by its entries, so both stay.
     """
-    columns, centre = np.arange(values.shape[1]), _medians(values)
-    with np.errstate(over="ignore"):
-        distances = np.fmax(np.abs(values - centre), 0)
-    counts = np.count_nonzero(distances, axis=0)
-    most = np.minimum(np.maximum(3, _WILD_SHARE * counts).astype(int), len(values) - 1)
-    farthest = np.sort(distances.T)[:, : -most.max() - 2 : -1].T.astype(np.float64)
-    bulk, is_sparse = farthest[most, columns], counts < _FEWEST_FOR_A_BULK
-    with np.errstate(over="ignore"):
-        jumps = (farthest[:-1] > np.maximum(_APART * farthest[1:], _FAR * bulk)) | (
-            farthest[:-1] > _VAST * bulk
-        )
-        sane = farthest[(jumps * np.arange(1, len(farthest))[:, None]).max(0, initial=0), columns]
-        reach = np.minimum(np.maximum(_APART * sane, _FAR * bulk), _VAST * bulk)
-        reach[is_sparse] = (
-            _APART * _VAST * np.maximum(bulk[~is_sparse].max(initial=1), np.abs(centre[is_sparse]))
-        )
-    wild = distances > reach
-    if targets is not None:
-        # What most rows of a class show, such as a fault's spike, is that class's mark.
-        sizes = np.bincount(targets)
-        for column in np.flatnonzero(wild.any(0)):
-            hits = np.bincount(targets[wild[:, column].reshape(rows, -1).any(1)], minlength=len(sizes))
-            if ((hits > 1) & (2 * hits > sizes)).any():
-                reach[column] = np.inf
-    with np.errstate(over="ignore"):
-        return (centre - reach).astype(values.dtype), (centre + reach).astype(values.dtype)
+    columns, counts = np.arange(len(centre)), np.count_nonzero(distances, axis=0)
+    depth = int((_WILD_SHARE + _STRAY_SHARE) * counts.max()) + 5
+    farthest = np.sort(distances.T)[:, :-depth:-1].T.astype(np.float64)
+    ranks = np.arange(1, len(farthest))[:, None]
+    chasms = (farthest[:-1] > _CHASM * farthest[1:]) & (ranks <= _STRAY_SHARE * counts)
+    most = (chasms * ranks).max(0, initial=0) + np.maximum(3, _WILD_SHARE * counts).astype(int)
+    bulk = farthest[np.minimum(most, len(farthest) - 1), columns]
+    jumps = farthest[:-1] > np.minimum(np.maximum(_APART * farthest[1:], _FAR * bulk), _VAST * bulk)
+    sane = farthest[(jumps * ranks).max(0, initial=0), columns]
+    reach = np.clip(_APART * sane, _FAR * bulk, _VAST * bulk)
+    # A column with hardly any entries has only the others to go by.
+    has_bulk = counts >= _FEWEST_FOR_A_BULK
+    return np.where(
+        has_bulk, reach, _APART * _VAST * np.maximum(bulk[has_bulk].max(initial=1), np.abs(centre))
+    )
+
+
+def _are_signal(wild: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
+    """Return the columns whose far values, marked in (rows, columns), are what the sensor is there for."""
+    are_usual = wild.any(1).mean() > _STRAY_SHARE
+    if targets is None:
+        return np.full(wild.shape[1], are_usual)
+    members = targets == np.unique(targets)[:, None]
+    hits, sizes = np.stack([wild[rows].sum(0) for rows in members]), members.sum(1, keepdims=True)
+    # Pearson's test: events above a quiet floor come with the class, and garbage doesn't.
+    expected, freedom = sizes * wild.mean(0), (len(sizes) - 1) * wild.any(0).sum()
+    surprise = (np.square(hits - expected) / expected.clip(1e-9)).sum()
+    is_class_mark = ((hits > 1) & (2 * hits > sizes)).any(0)
+    return is_class_mark | (are_usual and surprise > freedom + 5 * (2 * freedom) ** 0.5)
 
 
 def _within(low: np.ndarray, high: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -132,6 +132,14 @@ def test_a_column_that_was_always_empty_is_ignored():
     assert model.assess({"a": np.where(np.arange(6) < 2, 1, np.nan)[None]}).status["a"][0] == "missing"
 
 
+@pytest.mark.parametrize("seen", [1, 5, 15, 100])
+def test_a_column_that_was_nearly_always_empty_may_come_back(seen):
+    views, labels = blobs(2000, widths=(6,))
+    views["a"][seen:, 0] = np.nan
+    model = fe.FusionClassifier(**QUICK).fit(views, labels)
+    assert np.mean(model.assess(blobs(widths=(6,), seed=1)[0]).status["a"] == "ok") > 0.98
+
+
 @pytest.mark.parametrize("channel", [0, 2])
 def test_a_dead_channel_costs_no_view(series_model, channel):
     views, labels = waves(300, 1)

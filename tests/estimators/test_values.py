@@ -79,8 +79,8 @@ def test_a_readers_sentinels_are_kept_and_the_search_can_be_turned_off():
     assert not plain.summary_["notes"]
 
 
-@pytest.mark.parametrize("size", [1e3, 1e8, 1e30, 1e100])
-@pytest.mark.parametrize("where", [np.s_[:3], np.s_[100:103, 1], np.s_[7, 2]])
+@pytest.mark.parametrize("size", [1e4, 1e8, 1e30, 1e100])
+@pytest.mark.parametrize("where", [np.s_[:3], np.s_[100:103, 1], np.s_[7, 2], np.s_[:30]])
 def test_a_few_wild_values_ruin_nothing(size, where):
     (views, labels), (fresh, truth) = blobs(600), blobs(600, seed=1)
     wanted = fitted(views, labels).score({"a": fresh["a"]}, truth)
@@ -106,6 +106,8 @@ def test_heavy_tails_sparse_counts_saturation_and_a_faults_spike_stay():
         "tails": random.lognormal(0, 1.5, (1000, 10)),
         "counts": sparse.csr_array(random.geometric(0.3, (1000, 200)) * (random.random((1000, 200)) < 0.01)),
         "clipped": random.normal(0, 400, (1000, 3)).clip(-999, 999),
+        "events": random.normal(0, 1e-4, (1000, 40))
+        + (random.random((1000, 40)) < 0.01 + 0.2 * labels[:, None]),
         "spike": random.normal(size=(1000, 1)) + labels[:, None] * random.uniform(1e4, 2e4, (1000, 1)),
     }
     data = as_dataset(views, labels)
