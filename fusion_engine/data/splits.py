@@ -1,4 +1,4 @@
-"""Stratified splits that never cut through a sequence or group."""
+"""Stratified splits that part no sequence, group or copies, and put no reading on both sides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import train_test_split
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
+from fusion_engine.data.copies import first_linked
 from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALIDATION, Dataset
+from fusion_engine.data.sharing import Sharing
+
+_COPIES = "rows are copies of others. No model is scored on a copy of a row that it trained on."
 
 
 @dataclass(frozen=True)
@@ -27,66 +30,138 @@ class Folds:
     beside: list[np.ndarray] | None = None
 
 
-def assign_test(data: Dataset, test: float | Sequence[Any], seed: int) -> Dataset:
-    """Return `data` with its TEST rows marked: the groups listed, else its own, else a stratified share."""
+def assign_test(
+    data: Dataset, test: float | Sequence[Any], seed: int, sharing: Sharing | None = None
+) -> Dataset:
+    """Return `data` with its TEST rows marked: the groups listed, else its own, else a stratified share.
+
+    Rows that would put a reading on both sides lose their split and their label, so that nothing
+    trains on them or scores them.
+    """
     split = np.full(len(data), TRAIN, np.int8) if data.split is None else data.split.astype(np.int8)
     split[split == UNASSIGNED] = TRAIN
-    notes = list(data.info.get("notes", ()))
+    sharing, labelled = sharing or Sharing.of(data), _targets(data) != UNLABELLED
+    notes = [*data.info.get("notes", ()), _copies_note(sharing)]
     if isinstance(test, Sequence):
         split[split == TEST] = TRAIN
         split[_rows_of_groups(data, test)] = TEST
-    elif test and not (split == TEST).any():
-        rows = np.flatnonzero((split == TRAIN) & (_targets(data) != UNLABELLED))
+    if (split == TEST).any():
+        aside = sharing.beside(np.flatnonzero((split != TEST) & labelled))
+        aside = aside[split[aside] == TEST]
+        if len(aside) == (split == TEST).sum():
+            raise DataError(
+                f"All {len(aside):,} test rows are copies of training rows, or overlap them, so none can be "
+                "scored. Give test rows that are new, or remove the data's own split."
+            )
+        note = f"{len(aside):,} test rows are copies of training rows, or overlap them, and are not scored."
+    elif test:
+        rows = np.flatnonzero((split == TRAIN) & labelled)
         if not len(rows):
             raise DataError("No row has a label, so there is nothing to train on. Cluster it instead.")
-        folds = hold_out(data.take(rows), test, 1, seed, "test")
+        folds = hold_out(data.take(rows), test, 1, seed, "test", sharing.take(rows))
         split[rows[folds.held_out[0]]] = TEST
-        notes += [folds.note] if folds.note else []
-    return replace(data, split=split, info={**data.info, "notes": notes})
+        aside = sharing.beside(np.flatnonzero(split == TEST))
+        aside = aside[labelled[aside]]
+        notes.append(folds.note)
+        note = f"{len(aside):,} rows share readings with test rows, and are neither trained on nor scored."
+    else:
+        aside = np.zeros(0, np.int64)
+    if len(aside):
+        split[aside] = UNASSIGNED
+        notes.append(note)
+        if data.targets is not None:
+            data = replace(data, targets=np.where(split == UNASSIGNED, UNLABELLED, data.targets))
+    return replace(data, split=split, info={**data.info, "notes": list(filter(None, notes))})
 
 
 def validation_folds(data: Dataset, share: float, folds: int, seed: int) -> Folds:
     """Return `folds` disjoint folds; or one, of the data's own validation rows or else of `share`."""
-    if data.split is not None and 0 < (data.split == VALIDATION).sum() < len(data):
-        return Folds([np.flatnonzero(data.split == VALIDATION)])
-    return hold_out(data, share if folds == 1 else 1 / folds, folds, seed, "validation")
+    sharing = Sharing.of(data)
+    own = np.zeros(0, np.int64) if data.split is None else np.flatnonzero(data.split == VALIDATION)
+    if len(own) and len(own) + len(beside := sharing.beside(own)) < len(data):
+        found = Folds([own], beside=[beside])
+    else:
+        found = hold_out(data, share if folds == 1 else 1 / folds, folds, seed, "validation", sharing)
+    is_told = any(note.endswith(_COPIES) for note in data.info.get("notes", ()))
+    notes = [None if is_told else _copies_note(sharing), found.note]
+    if gap := max(map(len, found.beside or ()), default=0):
+        notes.append(f"Up to {gap:,} rows share readings with a validation fold, and don't train its model.")
+    return replace(found, note=" ".join(filter(None, notes)) or None)
 
 
-def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str) -> Folds:
+def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str, sharing: Sharing) -> Folds:
     """Return up to `folds` disjoint sets of rows, each about `share` of every class."""
-    targets, units = _targets(data), _units(data)
-    random = np.random.default_rng(seed)
-    if units is None and folds == 1 and np.unique_counts(targets).counts.min() * min(share, 1 - share) >= 1:
+    targets, random = _targets(data), np.random.default_rng(seed)
+    named = [column for column in (data.group, data.sequence) if column is not None]
+    lines = [spans.line for spans in sharing.found]
+    units = _units([*named, *lines, sharing.original])
+    sizes = np.bincount(units)
+    if not named and (not lines or sizes.max() <= max(1, share * len(data) / 20)):
+        if sizes.max() > 1 or folds > 1 or np.unique_counts(targets).counts.min() * min(share, 1 - share) < 1:
+            return Folds(_small_units(units, targets, share, folds, random))
         # The very rows that scikit-learn's users get from this seed, so that results compare.
         rows = train_test_split(np.arange(len(data)), test_size=share, stratify=targets, random_state=seed)
         return Folds([np.sort(rows[1])])
-    if units is None:
-        return Folds(_by_position(targets, random.permutation(len(data)), targets, share, folds))
     held_out = _whole_units(units, targets, share, folds, random)
+    # A few strays beside one long chain of windows are no test of it.
+    if not named and sum(map(len, held_out)) < share * folds * len(data) / 2:
+        held_out = []
     # Validation that lacks most classes can't calibrate; a test on whole units is honest even so.
     if held_out and (purpose == "test" or np.isin(targets, targets[np.concatenate(held_out)]).mean() > 0.5):
         return Folds(held_out)
-    in_time = np.arange(len(data)) if data.stamp_ns is None else np.argsort(data.stamp_ns, kind="stable")
-    strata = np.unique(units * (targets.max() + 1) + targets, return_inverse=True)[1]
-    along = strata[in_time[np.argsort(units[in_time], kind="stable")]]
-    episodes = 1 + int(np.count_nonzero(np.diff(along)))
-    return Folds(
-        _by_position(targets, in_time, strata, share, folds), _too_few(data, units, purpose), episodes
-    )
+    blocks = _blocks(data, _units(named) if named else units, share, folds, sharing)
+    return replace(blocks, note=_too_few(data, units, purpose))
+
+
+def _copies_note(sharing: Sharing) -> str | None:
+    return f"{sharing.copies:,} {_COPIES}" if sharing.copies else None
 
 
 def _targets(data: Dataset) -> np.ndarray:
     return np.zeros(len(data), np.int64) if data.targets is None else data.targets
 
 
-def _units(data: Dataset) -> np.ndarray | None:
-    """Number the sets of rows that must stay together: those linked by a sequence or a group."""
-    codes = [np.unique(c, return_inverse=True)[1] for c in (data.group, data.sequence) if c is not None]
-    if len(codes) < 2:
-        return codes[0] if codes else None
-    groups, sequences = codes[0], codes[1] + codes[0].max() + 1
-    links = sparse.coo_array((np.ones(len(data)), (groups, sequences)), shape=(sequences.max() + 1,) * 2)
-    return connected_components(links, directed=False)[1][groups]
+def _units(columns: list[np.ndarray]) -> np.ndarray:
+    """Number the sets of rows that must stay together, being linked by a value in any of the columns."""
+    units = np.unique_inverse(columns[0])[1]
+    for column in columns[1:]:
+        _, first, which = np.unique(column, return_index=True, return_inverse=True)
+        linked = first_linked(units.max() + 1, np.stack([units, units[first[which]]]))
+        units = np.unique_inverse(linked)[1][units]
+    return units
+
+
+def _small_units(
+    units: np.ndarray, targets: np.ndarray, share: float, folds: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Shuffle the units and cut each class by rows. A unit goes where its middle row falls."""
+    sizes, first = np.bincount(units), np.unique(units, return_index=True)[1]
+    shuffled = random.permutation(len(sizes))
+    order = np.argsort(np.argsort(shuffled)[units], kind="stable")
+    middle = np.empty_like(sizes)
+    middle[shuffled] = order[np.cumsum(sizes[shuffled]) - 1 - sizes[shuffled] // 2]
+    strata = targets[first][units]
+    can_leave = np.bincount(targets[first])[strata] > 1
+    cut = _by_position(strata, order, strata, share, folds)
+    return [np.flatnonzero(np.isin(middle[units], rows) & can_leave) for rows in cut]
+
+
+def _blocks(data: Dataset, units: np.ndarray, share: float, folds: int, sharing: Sharing) -> Folds:
+    """Hold out stretches of time from inside the units, with the rows that overlap them beside."""
+    targets, in_time = _targets(data), np.arange(len(data))
+    if data.stamp_ns is not None:
+        in_time = np.argsort(data.stamp_ns, kind="stable")
+    elif sharing.found:
+        in_time = np.lexsort((sharing.found[0].end, sharing.found[0].line))
+    strata = np.unique(units * (targets.max() + 1) + targets, return_inverse=True)[1]
+    along = strata[in_time[np.argsort(units[in_time], kind="stable")]]
+    held_out = []
+    for rows in _by_position(targets, in_time, strata, share, folds):
+        # A class that the gap would leave nothing to learn from is not held out.
+        learnt = np.delete(targets, np.concatenate([rows, sharing.beside(rows)]))
+        held_out.append(rows[np.isin(targets[rows], learnt)])
+    episodes = 1 + int(np.count_nonzero(np.diff(along)))
+    return Folds(held_out, episodes=episodes, beside=[sharing.beside(rows) for rows in held_out])
 
 
 def _by_position(

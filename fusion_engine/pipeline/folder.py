@@ -52,6 +52,11 @@ def read_json(path: Path) -> Any:
         raise DataError(f"{path} is damaged: {error}. Restore it, or run the pipeline again.") from error
 
 
+def recorded_data(path: Path) -> dict[str, Any]:
+    """Return what a run's metrics.json says of its data; nothing if that file is gone."""
+    return read_json(path / "metrics.json").get("data", {}) if (path / "metrics.json").exists() else {}
+
+
 def is_run(path: Path) -> bool:
     return (path / "model.json").is_file() and (path / "model.safetensors").is_file()
 

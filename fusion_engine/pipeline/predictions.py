@@ -13,6 +13,7 @@ import numpy as np
 
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.pipeline.disk import room_for, staged
 
 _CELLS_AT_ONCE = 4_000_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -34,11 +35,11 @@ def as_text(value: object) -> str:
 
 def save_predictions(path: Path, assessment: Assessment, data: Dataset, rows: np.ndarray) -> None:
     """Write a CSV file, whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        with Path(scratch, path.name).open("w", encoding="utf-8", newline="") as file:
-            write_predictions(file, assessment, data, rows)
-        Path(scratch, path.name).replace(path)
+    with (
+        staged(path.parent) as scratch,
+        (scratch / path.name).open("w", encoding="utf-8", newline="") as file,
+    ):
+        write_predictions(file, assessment, data, rows)
 
 
 def write_predictions(file: TextIO, assessment: Assessment, data: Dataset, rows: np.ndarray) -> None:
@@ -53,7 +54,7 @@ def write_predictions(file: TextIO, assessment: Assessment, data: Dataset, rows:
         if isinstance(column, Coded)
     }
     step = _CELLS_AT_ONCE // len(columns) + 1
-    with TemporaryDirectory() as scratch, duckdb.connect() as database:
+    with TemporaryDirectory() as scratch, room_for(Path(scratch).parent), duckdb.connect() as database:
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             table = {
                 f"c{index}": spelt[index][column.codes[part]] if index in spelt else column[part].copy()

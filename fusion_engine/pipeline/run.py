@@ -13,6 +13,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.layout import digest
 from fusion_engine.evaluation.report import write_report
 from fusion_engine.learning import ranks
+from fusion_engine.pipeline.disk import room_for
 from fusion_engine.pipeline.folder import RunFolder, is_run, last_interrupted, new_folder, read_json
 from fusion_engine.pipeline.loading import dump_pipeline
 from fusion_engine.pipeline.predictions import save_predictions
@@ -67,6 +68,8 @@ def run_pipeline(
             return folder, None
 
         folder, finished = _on_first_rank(claim)
+        # Asked before the folder is cleared away, while the disk is still full.
+        held.enter_context(room_for(folder.path))
         if finished:
             return Run(folder.path, finished)
         model = fit_pipeline(pipeline, data, cache=cache, progress=progress, checkpoint=folder.checkpoint)

@@ -1,5 +1,6 @@
 """The steps of a run, which write no run folder: open the data, fit the model, resolve the settings."""
 
+import re
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components import Reader, registry
 from fusion_engine.components.importing import open_data
 from fusion_engine.data.cache import cache_folder
-from fusion_engine.data.dataset import TEST, Dataset
+from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.layout import digest
+from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.views import Window
 from fusion_engine.settings.clustering import ClustererSettings
@@ -31,12 +33,31 @@ def open_pipeline_data(
     data = open_source(pipeline, cache=cache, progress=progress)
     if pipeline.task == "cluster":
         return data
-    if data.targets is None:
-        raise DataError("The data has no labels to learn from. Give labels, or use `task: cluster`.")
-    data = assign_test(data, pipeline.data.split.test, pipeline.split_seed)
+    require_labels(data, "to learn from", "To do without, use `task: cluster`.")
+    sharing = Sharing.of(data, cache_folder(cache).expanduser())
+    data = assign_test(data, pipeline.data.split.test, pipeline.split_seed, sharing)
     if not np.any(data.split == TEST):
+        if sharing.overlaps:
+            raise DataError(
+                "The recordings are too short to test on windows that overlap no training window. "
+                "Record more, or shorten data.window.length_s."
+            )
         raise DataError("There are too few samples to test on any. Add more, or raise data.split.test.")
     return data
+
+
+def require_labels(data: Dataset, purpose: str, otherwise: str) -> None:
+    """Refuse data without labels, with the reader's option that names them and the likely columns."""
+    if data.targets is not None and (data.targets != UNLABELLED).any():
+        return
+    cause = f"The data has no labels {purpose}. {otherwise}"
+    option = next((name for name in ("label", "labels") if name in (data.info.get("reader") or {})), None)
+    if option is None:
+        raise DataError(f"{cause} Or give data that has labels.")
+    hints = (re.fullmatch(r"Possible labels: (.*?)\.?", note) for note in data.info.get("notes", ()))
+    names = [name for hint in hints if hint for name in hint[1].split(", ")]
+    choices = {f'if "{name}" holds the labels': {option: name} for name in names}
+    raise AmbiguousError(cause, choices or {"with the name of what holds the labels": {option: "NAME"}})
 
 
 def open_source(settings: RunSettings, *, cache: Path | None = None, progress: Progress = silent) -> Dataset:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,19 @@ import numpy as np
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.importing import choose_reader
+from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.layout import is_store
+from fusion_engine.data.recognition import trained_rows
+from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test
 from fusion_engine.estimators.loading import load
+from fusion_engine.pipeline import format_1
 from fusion_engine.pipeline.document import read_document
-from fusion_engine.pipeline.folder import is_format_1, read_json
+from fusion_engine.pipeline.folder import is_format_1, recorded_data
 from fusion_engine.pipeline.loading import overridden, parse_document
 from fusion_engine.pipeline.scoring import score, sources
-from fusion_engine.pipeline.steps import open_source
+from fusion_engine.pipeline.steps import open_source, require_labels
 from fusion_engine.settings.pipeline import RunSettings
 
 _KEYS = ("data", "evaluate", "seed")
@@ -26,11 +31,16 @@ _KEYS = ("data", "evaluate", "seed")
 
 @dataclass(frozen=True)
 class Trained:
-    """A run's model, with data for it. If that is the run's own data, its test rows are marked."""
+    """A run's model, with data for it. If that is the run's own data, its test rows are marked.
+
+    is_own_split: they are the very rows that the run was tested on, and share nothing with training.
+    """
 
     model: Any
     data: Dataset
     settings: RunSettings
+    folder: Path
+    is_own_split: bool = False
 
 
 def open_trained(
@@ -48,25 +58,57 @@ def open_trained(
     model.set_params(cache=cache, device=device or "auto")
     settings = _settings(folder, paths, overrides or {})
     data = open_source(settings, cache=cache, progress=progress)
-    recorded = folder / "metrics.json"
-    metrics = read_json(recorded) if recorded.exists() else {"data": {}}
-    if model.task == "classify" and data.info["fingerprint"] == metrics["data"].get("fingerprint"):
-        data = assign_test(data, settings.data.split.test, settings.split_seed)
-    return Trained(model, _with_views_checked(data, model), settings)
+    is_own_split = False
+    if model.task == "classify" and data.info["fingerprint"] == recorded_data(folder).get("fingerprint"):
+        if is_format_1(folder):
+            marked = format_1.split_as_then(data, settings)
+        else:
+            sharing = Sharing.of(data, cache_folder(cache).expanduser())
+            marked = assign_test(data, settings.data.split.test, settings.split_seed, sharing)
+            is_own_split = settings.data.split == run_settings(folder).data.split
+        data = replace(marked, targets=data.targets)
+    return Trained(model, _with_views_checked(data, model), settings, folder, is_own_split)
 
 
 def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = silent) -> dict[str, Any]:
-    """Return the model's scores on the data's test rows, which for unknown data without a split are all."""
-    data, settings = trained.data, trained.settings
-    if data.targets is None or (data.targets == UNLABELLED).all():
-        raise DataError("The data has no labels to score against. Use `fusion-engine predict` for answers.")
-    rows, notes = np.arange(len(data)), []
-    tested = rows if data.split is None else np.flatnonzero(data.split == TEST)
-    if trained.model.task == "classify" and not all_rows and 0 < len(tested) < len(data):
-        rows = tested
-        notes = ["Only the test rows were scored. --all-rows adds those that a model may have trained on."]
-    metrics = score(trained.model, data, rows, settings.evaluate, progress).metrics
-    return metrics | {"notes": [*metrics["notes"], *notes]}
+    """Return the model's scores on the data's test rows, or else all, less those that it trained on."""
+    data, rows = trained.data, np.arange(len(trained.data))
+    require_labels(data, "to score against", "For answers alone, use `fusion-engine predict`.")
+    notes: list[str] = []
+    left_out: int | None = 0
+    if trained.model.task == "classify" and not all_rows:
+        if data.split is not None and 0 < (data.split == TEST).sum() < len(data):
+            rows = np.flatnonzero(data.split == TEST)
+            notes.append(
+                "Only the test rows were scored. --all-rows adds those that a model may have trained on."
+            )
+        known, doubts = _known_rows(trained, progress)
+        left_out = None if known is None else int(known[rows].sum())
+        notes += doubts
+        if known is not None and left_out:
+            rows = rows[~known[rows]]
+            cause = "the model trained on them, or on rows with the same readings"
+            if data.targets is not None and (data.targets[rows] == UNLABELLED).all():
+                raise DataError(
+                    f"None of the {left_out:,} rows can be scored: {cause}. Give new data, or add --all-rows."
+                )
+            notes.append(f"{left_out:,} rows were not scored: {cause}. --all-rows scores them too.")
+    metrics = score(trained.model, data, rows, trained.settings.evaluate, progress).metrics
+    metrics["data"]["training_rows_left_out"] = left_out
+    return metrics | {"notes": [*notes, *metrics["notes"]]}
+
+
+def _known_rows(trained: Trained, progress: Progress) -> tuple[np.ndarray | None, list[str]]:
+    """Return which rows share readings with training, or None if that can't be told, and any doubts."""
+    data, record = trained.data, trained.model.training_rows_
+    doubts: list[str] = []
+    if trained.is_own_split:
+        return data.split != TEST, doubts
+    if record is None:
+        own = run_settings(trained.folder)
+        open_own = partial(open_source, own, cache=trained.model.cache, progress=progress)
+        record, doubts = format_1.training_rows(trained.folder, trained.model, data, own, open_own)
+    return None if record is None else trained_rows(record, data), doubts
 
 
 def run_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> RunSettings:

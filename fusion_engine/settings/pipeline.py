@@ -58,7 +58,7 @@ class DataSettings(Options):
     )
     reader: ReaderChoice | None = Field(None, description="By default the one that recognises the data.")
     window: Window | None = Field(None, description="Cuts timed readings into rows.")
-    limit: int | None = Field(None, ge=1, description="Import only the first so many files or scans.")
+    limit: int | None = Field(None, ge=1, description="Import so many samples, spread through the source.")
     skip_bad: bool = Field(False, description="Skip files that can't be read, and list them.")
     split: SplitSettings = SplitSettings()
 

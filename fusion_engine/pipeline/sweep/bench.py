@@ -8,6 +8,7 @@ from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.layout import digest
+from fusion_engine.pipeline.disk import DiskFullError, room_for
 from fusion_engine.pipeline.loading import pipeline_from, read_pipeline
 from fusion_engine.pipeline.scoring import score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data
@@ -54,20 +55,23 @@ class Bench:
         return basis
 
     def train(self, trial: Trial, checkpoint: Path) -> Outcome:
-        """Return the trial's metrics. Whatever goes wrong in it, in a plugin too, is only its outcome."""
+        """Return the trial's metrics. Whatever goes wrong in it, but a full disk, is only its outcome."""
         try:
             pipeline = self.pipeline(trial.setting, trial.seed)
             data = self._data(pipeline)
             # A trial on vectors is quicker to repeat than to save at every epoch.
             is_slow = any(view.spec.is_image for view in data.views.values())
-            model = fit_pipeline(
-                pipeline,
-                data,
-                cache=self._cache,
-                progress=self._progress,
-                checkpoint=checkpoint if is_slow else None,
-            )
+            with room_for(checkpoint.parent):
+                model = fit_pipeline(
+                    pipeline,
+                    data,
+                    cache=self._cache,
+                    progress=self._progress,
+                    checkpoint=checkpoint if is_slow else None,
+                )
             return Outcome(score_pipeline(pipeline, model, data, progress=self._progress).metrics)
+        except DiskFullError:
+            raise
         except Exception as error:
             cause = "" if isinstance(error, FusionError) else f"{type(error).__name__}: "
             return Outcome(error=f"{cause}{error}")

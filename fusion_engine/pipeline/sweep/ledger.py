@@ -94,16 +94,14 @@ class Ledger:
         self._storage.engine.dispose()
 
 
-def prepare_folder(folder: Path, outputs: Sequence[str], *, resume: bool, overwrite: bool) -> None:
-    """Make the folder ready for a sweep. Overwriting removes only what a sweep writes."""
+def prepare_folder(folder: Path, *, resume: bool, overwrite: bool) -> None:
+    """Make the folder ready for a sweep. Overwriting forgets the trials; the tables stay until replaced."""
     if resume and overwrite:
         raise SettingsError("--resume keeps a sweep and --overwrite replaces it. Give only one.")
     if folder.exists() and any(folder.iterdir()):
         if not (folder / STATE).is_dir():
             raise SettingsError(f"{folder} holds files, and no sweep. Choose an empty or new folder.")
         if overwrite:
-            for name in outputs:
-                (folder / name).unlink(missing_ok=True)
             shutil.rmtree(folder / STATE)
         elif not resume:
             raise SettingsError(f"{folder} holds a sweep. Continue it with --resume, or use --overwrite.")

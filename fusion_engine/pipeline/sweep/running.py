@@ -14,6 +14,7 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.evaluation.report import write_sweep_report
 from fusion_engine.evaluation.report.page import write_whole
 from fusion_engine.evaluation.report.study import Study, best_on_validation
+from fusion_engine.pipeline.disk import room_for, staged
 from fusion_engine.pipeline.folder import new_folder
 from fusion_engine.pipeline.loading import dump_pipeline
 from fusion_engine.pipeline.sweep.bench import Bench
@@ -23,12 +24,11 @@ from fusion_engine.pipeline.sweep.tables import as_csv, summary_lines, trial_lin
 from fusion_engine.pipeline.sweep.trials import Outcome, Trial
 from fusion_engine.settings.sweep import Range
 
-OUTPUTS = ("results.csv", "summary.csv", "best.yaml", "report.html")
 _CHOOSES_ROWS = ("data.path.", "data.limit.", "data.split.test.", "data.split.seed.")
 
 
 class Sweep(NamedTuple):
-    """A finished sweep: the folder of its `OUTPUTS`, and its table."""
+    """A finished sweep: the folder of its files, and its table."""
 
     folder: Path
     study: Study
@@ -56,18 +56,20 @@ def run_sweep(
     design = _design(path, bench, overrides)
     basis = bench.basis(design.declared())
     out = new_folder(path.stem) if out is None else Path(out)
-    prepare_folder(out, OUTPUTS, resume=resume, overwrite=overwrite)
-    with closing(Ledger(out, basis)) as ledger:
-        rows = _conduct(design, bench, ledger, progress)
+    with room_for(out):
+        prepare_folder(out, resume=resume, overwrite=overwrite)
+        with closing(Ledger(out, basis)) as ledger:
+            rows = _conduct(design, bench, ledger, progress)
     study = _study(path, bench, design, rows)
-    write_whole(out / "results.csv", as_csv(trial_lines(rows)))
-    write_whole(out / "summary.csv", as_csv(summary_lines(study)))
+    with staged(out) as scratch:
+        write_whole(scratch / "results.csv", as_csv(trial_lines(rows)))
+        write_whole(scratch / "summary.csv", as_csv(summary_lines(study)))
+        if study.best is not None:
+            best = bench.pipeline(rows[study.best].setting, design.seeds[0])
+            write_whole(scratch / "best.yaml", dump_pipeline(best.model_copy(update={"device": "auto"})))
+        write_sweep_report(scratch / "report.html", study, dump_pipeline(bench.base))
     if study.best is None:
         (out / "best.yaml").unlink(missing_ok=True)
-    else:
-        best = bench.pipeline(rows[study.best].setting, design.seeds[0])
-        write_whole(out / "best.yaml", dump_pipeline(best.model_copy(update={"device": "auto"})))
-    write_sweep_report(out / "report.html", study, dump_pipeline(bench.base))
     return Sweep(out, study)
 
 
