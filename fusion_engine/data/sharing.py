@@ -38,7 +38,7 @@ class Sharing:
 
     @property
     def copies(self) -> int:
-        return len(self.original) - np.count_nonzero(np.bincount(self.original))
+        return len(self.original) - int(np.count_nonzero(np.bincount(self.original)))
 
     @property
     def overlaps(self) -> bool:

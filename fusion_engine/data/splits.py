@@ -54,7 +54,7 @@ def assign_test(
                 "scored. Give test rows that are new, or remove the data's own split."
             )
         note = f"{len(aside):,} test rows are copies of training rows, or overlap them, and are not scored."
-    elif test:
+    elif test and not isinstance(test, Sequence):
         rows = np.flatnonzero((split == TRAIN) & labelled)
         if not len(rows):
             raise DataError("No row has a label, so there is nothing to train on. Cluster it instead.")

@@ -103,7 +103,7 @@ def _known_rows(trained: Trained, progress: Progress) -> tuple[np.ndarray | None
     data, record = trained.data, trained.model.training_rows_
     doubts: list[str] = []
     if trained.is_own_split:
-        return data.split != TEST, doubts
+        return np.asarray(data.split != TEST), doubts
     if record is None:
         own = run_settings(trained.folder)
         open_own = partial(open_source, own, cache=trained.model.cache, progress=progress)

@@ -110,7 +110,7 @@ def test_a_format_1_run_works_its_training_rows_out_or_says_that_it_cannot(cli):
 
 
 def test_the_advice_for_data_without_labels_can_be_pasted(cli):
-    table().rename(columns={"label": "verdict"}).to_csv("data.csv", index=False)
+    table().assign(verdict=(table().label == "a") * 1).drop(columns="label").to_csv("data.csv", index=False)
     advice = cli("run quick.yaml --data data.csv", status=2).splitlines()[-1]
     assert advice.strip().startswith("--set data.reader.label=verdict")
     assert cli(f"run quick.yaml --data data.csv --json {advice}")["data"]["classes"] == 2
