@@ -88,19 +88,16 @@ def _read(views: Mapping[str, View]) -> Content:
             continue
         starts, steps = ends[:, 0], int(content[f"steps/{name}"][0])
         # Few sets of windows overlap, and the sample shows it without a second reading.
-        if starts.any() and (holders(starts, steps, [_as_series(samples[name])], 1)[0] >= 0).any():
+        if _holds_any(_as_series(samples[name]), starts, steps):
             following, distance = holders(starts, steps, series_batches(view), 1)
             content[f"places/{name}"] = chained(following, distance, whole).T
-        elif view.spec.kind != "series":
-            del content[f"ends/{name}"], content[f"steps/{name}"]
     return content
 
 
 def _read_view(view: View, sample: np.ndarray) -> Content:
     frequencies = Frequencies(_cells(sample), switches=sample.ndim == 2)
     sampled = _hashes(sample)
-    least = _LEAST_STEPS if view.spec.kind == "series" else _LEAST_FLAT_STEPS
-    ends = None if view.spec.is_image or view.spec.shape[0] < least else Ends(_as_series(sample))
+    ends = _ends(view, sample)
     batches = []
     for values in _batches(view):
         hashes = _hashes(values)
@@ -117,6 +114,19 @@ def _read_view(view: View, sample: np.ndarray) -> Content:
             }
         batches.append(batch)
     return {part: np.concatenate([batch[part] for batch in batches]) for part in batches[0]}
+
+
+def _ends(view: View, sample: np.ndarray) -> Ends | None:
+    """A vector is taken for a window only if some in the sample overlap."""
+    is_series = view.spec.kind == "series"
+    if view.spec.is_image or view.spec.shape[0] < (_LEAST_STEPS if is_series else _LEAST_FLAT_STEPS):
+        return None
+    ends = Ends(windows := _as_series(sample))
+    return ends if is_series or _holds_any(windows, ends.of(windows)[:, 0], ends.steps) else None
+
+
+def _holds_any(windows: np.ndarray, starts: np.ndarray, steps: int) -> bool:
+    return bool(starts.any() and (holders(starts, steps, [windows], 1)[0] >= 0).any())
 
 
 def series_batches(view: View) -> Iterator[np.ndarray]:

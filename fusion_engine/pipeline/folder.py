@@ -105,10 +105,15 @@ class RunFolder:
         if self.path.is_file() or set(self.path.glob("*")) - {self.work}:
             raise SettingsError(f"{self.path} exists and is not a run folder. Choose another --out.")
 
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """What the run that is there began with."""
+        record = self.work / "request.json" if self.interrupted else self.path / "metrics.json"
+        return read_json(record).get("fingerprints", {}) if record.exists() else {}
+
     def refuse_if_changed(self, fingerprints: dict[str, str]) -> None:
         """Refuse to resume a run that began with other data or settings."""
-        record = self.work / "request.json" if self.interrupted else self.path / "metrics.json"
-        before = read_json(record).get("fingerprints", {}) if record.exists() else {}
+        before = self.fingerprints
         if changed := [part for part, now in fingerprints.items() if before.get(part) != now]:
             raise SettingsError(
                 f"{self.path} can't be resumed, since this changed after it began: {', '.join(changed)}. "

@@ -18,12 +18,10 @@ from fusion_engine.pipeline.scoring import readable_by
 from fusion_engine.settings.pipeline import RunSettings
 
 _UNKNOWN = (
-    "This model, from release 0.1, has no record of its training rows, and its own data was not found as it "
+    "This model has no record of its training rows, and its own data was not found as it "
     "was. There is no telling whether it trained on these rows. Train it again to be sure."
 )
-_ASSUMED = (
-    "This model, from release 0.1, has no record of its training rows. They were taken from {} as it is now."
-)
+_ASSUMED = "This model has no record of its training rows. They were taken from {} as it is now."
 
 
 def split_as_then(data: Dataset, own: RunSettings) -> Dataset:

@@ -54,14 +54,15 @@ def write_predictions(file: TextIO, assessment: Assessment, data: Dataset, rows:
         if isinstance(column, Coded)
     }
     step = _CELLS_AT_ONCE // len(columns) + 1
-    with TemporaryDirectory() as scratch, room_for(Path(scratch).parent), duckdb.connect() as database:
+    with TemporaryDirectory() as scratch, duckdb.connect() as database:
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             table = {
                 f"c{index}": spelt[index][column.codes[part]] if index in spelt else column[part].copy()
                 for index, column in enumerate(columns)
             }
             database.register("answers", table)
-            database.table("answers").write_csv(f"{scratch}/part.csv", header=False)
+            with room_for(Path(scratch).parent):
+                database.table("answers").write_csv(f"{scratch}/part.csv", header=False)
             with Path(scratch, "part.csv").open(encoding="utf-8", newline="") as written:
                 shutil.copyfileobj(written, file)
 

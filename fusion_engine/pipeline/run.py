@@ -14,7 +14,15 @@ from fusion_engine.data.layout import digest
 from fusion_engine.evaluation.report import write_report
 from fusion_engine.learning import ranks
 from fusion_engine.pipeline.disk import room_for
-from fusion_engine.pipeline.folder import RunFolder, is_run, last_interrupted, new_folder, read_json
+from fusion_engine.pipeline.document import read_document
+from fusion_engine.pipeline.folder import (
+    RunFolder,
+    is_format_1,
+    is_run,
+    last_interrupted,
+    new_folder,
+    read_json,
+)
 from fusion_engine.pipeline.loading import dump_pipeline
 from fusion_engine.pipeline.predictions import save_predictions
 from fusion_engine.pipeline.scoring import Scored, score_pipeline
@@ -61,10 +69,11 @@ def run_pipeline(
                 held.callback(_remove_if_empty, path)
             folder = RunFolder(path, resume, overwrite)
             if resume and (folder.interrupted or is_run(path)):
-                folder.refuse_if_changed(fingerprints)
+                folder.refuse_if_changed(_comparable(pipeline, data, folder))
                 if not folder.interrupted:
                     return folder, read_json(path / "metrics.json")
-            held.enter_context(folder.building(fingerprints))
+            with room_for(path):
+                held.enter_context(folder.building(fingerprints))
             return folder, None
 
         folder, finished = _on_first_rank(claim)
@@ -103,6 +112,22 @@ def _fingerprints(pipeline: Pipeline, data: Dataset) -> dict[str, str]:
     settings = pipeline.model_dump(mode="json", exclude=ignored)
     parts = {f"the key {key}": digest(value)[:16] for key, value in settings.items()}
     return {"the data": data.info["fingerprint"], **parts}
+
+
+def _comparable(pipeline: Pipeline, data: Dataset, folder: RunFolder) -> dict[str, str]:
+    """Return the fingerprints without the keys and reader options that are newer than the run, and unset."""
+    now, then = _fingerprints(pipeline, data), folder.fingerprints
+    if not then:
+        return now
+    unset = pipeline.model_dump().keys() - pipeline.model_dump(exclude_defaults=True).keys()
+    now = {part: mark for part, mark in now.items() if part in then or part.split()[-1] not in unset}
+    if (reader := pipeline.data.reader) and is_format_1(folder.path) and not folder.interrupted:
+        known = read_document(folder.path / "pipeline.yaml").get(("data", "reader")) or {}
+        source = pipeline.data.model_dump(mode="json", exclude={"path"})
+        kept = {*known, *reader.model_dump(exclude_defaults=True)}
+        source["reader"] = {key: value for key, value in source["reader"].items() if key in kept}
+        now["the key data"] = digest(source)[:16]
+    return now
 
 
 def _remove_if_empty(path: Path) -> None:

@@ -109,6 +109,15 @@ def test_a_format_1_run_works_its_training_rows_out_or_says_that_it_cannot(cli):
     assert "no telling whether it trained" in cli("evaluate run other.csv")
 
 
+def test_a_run_from_before_a_key_existed_resumes_unless_that_key_is_set(cli):
+    command = "run quick.yaml --data data.csv --out run --resume --json"
+    metrics = cli(command)
+    del metrics["fingerprints"]["the key sentinels"]
+    Path("run/metrics.json").write_text(json.dumps(metrics))
+    assert cli(command) == metrics
+    assert "the key sentinels" in cli(f"{command} --set sentinels=false", status=2)
+
+
 def test_the_advice_for_data_without_labels_can_be_pasted(cli):
     table().assign(verdict=(table().label == "a") * 1).drop(columns="label").to_csv("data.csv", index=False)
     advice = cli("run quick.yaml --data data.csv", status=2).splitlines()[-1]
