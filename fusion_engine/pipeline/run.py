@@ -14,7 +14,6 @@ from fusion_engine.data.layout import digest
 from fusion_engine.evaluation.report import write_report
 from fusion_engine.learning import ranks
 from fusion_engine.pipeline.disk import room_for
-from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import (
     RunFolder,
     is_format_1,
@@ -27,6 +26,7 @@ from fusion_engine.pipeline.loading import dump_pipeline
 from fusion_engine.pipeline.predictions import save_predictions
 from fusion_engine.pipeline.scoring import Scored, score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data, resolved
+from fusion_engine.pipeline.trained import run_settings
 from fusion_engine.settings.pipeline import Pipeline
 
 
@@ -115,18 +115,16 @@ def _fingerprints(pipeline: Pipeline, data: Dataset) -> dict[str, str]:
 
 
 def _comparable(pipeline: Pipeline, data: Dataset, folder: RunFolder) -> dict[str, str]:
-    """Return the fingerprints without the keys and reader options that are newer than the run, and unset."""
+    """Return the fingerprints without the keys that are newer than the run, and unset."""
     now, then = _fingerprints(pipeline, data), folder.fingerprints
     if not then:
         return now
     unset = pipeline.model_dump().keys() - pipeline.model_dump(exclude_defaults=True).keys()
     now = {part: mark for part, mark in now.items() if part in then or part.split()[-1] not in unset}
-    if (reader := pipeline.data.reader) and is_format_1(folder.path) and not folder.interrupted:
-        known = read_document(folder.path / "pipeline.yaml").get(("data", "reader")) or {}
-        source = pipeline.data.model_dump(mode="json", exclude={"path"})
-        kept = {*known, *reader.model_dump(exclude_defaults=True)}
-        source["reader"] = {key: value for key, value in source["reader"].items() if key in kept}
-        now["the key data"] = digest(source)[:16]
+    # Readers have gained options since format 1, and whatever those change shows in the data itself.
+    is_old = is_format_1(folder.path) and not folder.interrupted
+    if is_old and run_settings(folder.path).data.split == pipeline.data.split:
+        del now["the key data"]
     return now
 
 

@@ -103,6 +103,9 @@ def test_a_format_1_run_works_its_training_rows_out_or_says_that_it_cannot(cli):
     shuffled = table().sample(frac=1, random_state=0)
     assert cli("evaluate run data.csv --json")["test"]["samples"] == 20
     assert counts(cli, shuffled) == (20, 80)
+    resume = "run quick.yaml --data data.csv --out run --resume --set data.reader=table"
+    assert cli(f"{resume} --json")["test"]["samples"] == 20
+    assert "the key data" in cli(f"{resume} --set data.split.test=0.5", status=2)
     Path("data.csv").unlink()
     assert counts(cli, pd.concat([table(), table(1, 5)])) == (25, 80)
     assert counts(cli, shuffled) == (100, None)
