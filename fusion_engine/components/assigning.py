@@ -1,6 +1,6 @@
 """Which reader reads each of the files and folders that a user names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import create, registry
 from fusion_engine.data.layout import is_store
-from fusion_engine.data.sources import entries_under, is_empty
+from fusion_engine.data.sources import entries_under, is_empty, naming_files
 
 # A reader, its name, or its settings. Without a name, the data's form chooses it.
 ReaderChoice = Reader | str | Mapping[str, Any] | None
-# With less than this, a reader has seen only a stray file of its own in a folder.
-_SURE = 0.5
+# Up to the first score, a reader may have seen only a stray file of its own in a folder. From the second
+# on, a file is a source by itself, and no list of classes or poses.
+_UNSURE, _SURE = 0.5, 0.9
 
 
 def choose_reader(paths: Path | Sequence[Path], reader: ReaderChoice = None) -> Reader | None:
@@ -97,21 +98,30 @@ def _surest(paths: Sequence[Path], kinds: Sequence[type[Reader]]) -> type[Reader
 def _members(path: Path, kinds: Sequence[type[Reader]]) -> dict[Path, type[Reader]]:
     """Return the source with its reader or, if more of it is read that way, its files with theirs."""
     whole = _surest([path], kinds)
-    if not path.is_dir() or (whole and _score(whole, path) >= _SURE):
+    if not path.is_dir() or (whole and _score(whole, path) > _UNSURE):
         return {path: whole} if whole else {}
+    own: list[Path] = []
+    others: list[Path] = []
+    for entry in entries_under(path):
+        (own if whole and _score(whole, entry) else others).append(entry)
     of_files = [kind for kind in kinds if not _score(kind, path)]
-    entries = [entry for entry in entries_under(path) if not (is_empty(entry) or is_store(entry))]
-    members = {entry: kind for entry in entries if (kind := _surest([entry], of_files))}
-    if whole and (not members or len(members) <= sum(_score(whole, entry) > 0 for entry in entries)):
+    entries = (e for e in others if len(others) >= len(own) and not (is_empty(e) or is_store(e)))
+    found = {entry: kind for entry in entries if (kind := _surest([entry], of_files))}
+    sure = {entry: kind for entry, kind in found.items() if _score(kind, entry) >= _SURE}
+    if whole and not (sure and len(sure) >= len(own) and _bytes(sure) > _bytes(own)):
         return {path: whole}
-    return members
+    return sure or found
+
+
+def _bytes(entries: Iterable[Path]) -> int:
+    return sum(
+        file.stat().st_size for entry in entries for file in (entry, *entry.rglob("*")) if file.is_file()
+    )
 
 
 def _score(kind: type[Reader], path: Path) -> float:
-    try:
+    with naming_files(path):
         return kind.recognises(path)
-    except OSError as error:
-        raise DataError(f"{error.filename or path} can't be read: {error.strerror}.") from error
 
 
 def _unrecognised(path: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.basics.errors import DataError, SettingsError, listed
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.assigning import ReaderChoice, assign_readers, choose_reader, takes
 from fusion_engine.components.reader import Reader
@@ -120,7 +120,7 @@ class _Import:
         settings = list(
             {digest(found): found for found in (reader.as_settings() for reader in used)}.values()
         )
-        self.info = {
+        self.info: dict[str, Any] = {
             "reader": settings[0] if len(settings) == 1 else None,
             "readers": settings,
             "window": window and window.model_dump(mode="json"),
@@ -142,7 +142,7 @@ class _Import:
 
     def _listing(self, path: Path) -> list[Path]:
         if path not in self._listings:
-            ignored = tuple(place for place in self._ignored if not str(path).startswith(place))
+            ignored = tuple(place for place in self._ignored if not f"{path}{os.sep}".startswith(place))
             found = entries_under(path)
             self._listings[path] = [f for f in found if f == path or not f"{f}{os.sep}".startswith(ignored)]
         return self._listings[path]
@@ -172,6 +172,10 @@ class _Import:
             paths[0]: partial(self._plan_with, self.readers[paths[0]], paths) for paths in alike.values()
         }
         plan = join_plans(plan_each(planners))
+        if not plan.views:
+            for part in plan.parts:
+                part.load()  # Every source has failed, and this raises the first one's error.
+            raise DataError(f"{listed(self.info['sources'])} holds no samples. Check the path.")
         plan = with_failures(plan, [failing_plan(*failure) for failure in self.sources.failed.items()])
         used = {**dict.fromkeys(self.sources.opened, "unpacked"), **(plan.used_files or {})}
         unused = {**self.sources.passed_over, **plan.unused_files}

@@ -16,6 +16,7 @@ import numpy as np
 from fusion_engine.basics.errors import DataError
 from fusion_engine.data.limiting import spread
 from fusion_engine.data.plan import Part, Rows
+from fusion_engine.data.sources import naming_files
 
 # A decoded part waits for its turn in memory up to this size, and on disk beyond it.
 _SPOOL_BYTES = 16 << 20
@@ -46,10 +47,8 @@ class Decoded:
 
 
 def pieces_of(part: Part) -> Iterator[Rows]:
-    try:
+    with naming_files(part.name):
         yield from part.load()
-    except OSError as error:
-        raise DataError(f"{error.filename or part.name} can't be read: {error.strerror or error}.") from error
 
 
 def decode(job: Job, folder: Path, stop: threading.Event | None = None) -> Decoded | DataError:

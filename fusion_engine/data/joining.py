@@ -12,26 +12,22 @@ from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.pairing import pair_plans
 from fusion_engine.data.plan import Part, Plan, Rows, combined
-from fusion_engine.data.sources import entries_under, scored_split, splits_in
+from fusion_engine.data.sources import NoSamplesError, entries_under, naming_files, scored_split, splits_in
 from fusion_engine.data.views import ViewSpec
 
 
 def plan_each(planners: Mapping[Path, Callable[[], Plan]]) -> dict[Path, Plan]:
-    """Return each source's plan. Among sound ones, a bad source fails later, where it can be skipped."""
-    plans, errors = {}, []
+    """Return each source's plan. Among several, a bad source fails later, where it can be skipped."""
+    plans = {}
     for path, planner in planners.items():
         try:
-            plans[path] = planner()
-        except AmbiguousError:
-            raise
+            with naming_files(path):
+                plans[path] = planner()
         except DataError as error:
-            errors.append(error)
-        except OSError as error:
-            errors.append(DataError(f"{error.filename or path} can't be read: {error.strerror or error}."))
-        if path not in plans:
-            plans[path] = failing_plan(path, errors[-1])
-    if len(errors) == len(plans):
-        raise errors[0]
+            if isinstance(error, AmbiguousError) or len(planners) == 1:
+                raise
+            harmless = Plan([], [], used_files={}, unused_files={path: "holds no samples"})
+            plans[path] = harmless if isinstance(error, NoSamplesError) else failing_plan(path, error)
     return plans
 
 
@@ -61,7 +57,9 @@ def join_plans(plans: dict[Path, Plan]) -> Plan:
     common = Path(os.path.commonpath([path.absolute().parent for path in plans]))
     families = _families({path: plan for path, plan in plans.items() if plan.views})
     stacks = {next(iter(family)): _stacked(family, common, len(families) == 1) for family in families}
-    joined = pair_plans(stacks) if len(stacks) > 1 else next(iter(stacks.values()))
+    joined = (
+        pair_plans(stacks) if len(stacks) > 1 else next(iter(stacks.values()), Plan([], [], used_files={}))
+    )
     return with_failures(joined, [plan for plan in plans.values() if not plan.views])
 
 

@@ -249,7 +249,8 @@ def _paired_rows(part: Part, columns: Columns, views: dict[str, View], places: n
     start = 0
     for rows in part.load():
         here = slice(start, start := start + rows.count)
-        found = places[here]
+        if len(found := places[here]) < rows.count:
+            continue  # This part failed when its ids were read, and will again.
         yield replace(
             rows,
             views=rows.views | {name: view.read(found) for name, view in views.items()},

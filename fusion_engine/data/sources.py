@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ SPLIT_WORDS = {
     **dict.fromkeys(("validation", "valid", "val"), VALIDATION),
     **dict.fromkeys(("testing", "test"), TEST),
 }
+
+
+class NoSamplesError(DataError):
+    """A sound file holds only settings or remarks. Beside other sources, it is listed and passed over."""
 
 
 def scored_split(split: int, all_splits: Collection[int | None]) -> int:
@@ -70,11 +75,20 @@ def is_empty(path: Path) -> bool:
     return path.is_file() and not path.stat().st_size
 
 
+@contextmanager
+def naming_files(place: object) -> Iterator[None]:
+    """Turn the system's refusal to read into a `DataError` that names the file, or else `place`."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{error.filename or place} can't be read: {error.strerror or error}.") from error
+
+
 def reworded(error: DataError, reword: Callable[[str], str]) -> DataError:
     """Return the error with its cause in other words. A question stays one, with its choices."""
     if isinstance(error, AmbiguousError):
         return AmbiguousError(reword(error.cause), error.choices)
-    return DataError(reword(str(error)))
+    return (NoSamplesError if isinstance(error, NoSamplesError) else DataError)(reword(str(error)))
 
 
 def _leads_back(folder: Path) -> bool:

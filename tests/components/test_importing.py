@@ -158,16 +158,32 @@ def test_nothing_in_a_folder_of_archives_vanishes(tmp_path):
     (tmp_path / "d/later/docs/readme.md").write_text("hello")
     (tmp_path / "d/sensors.csv").write_text("name,rate\nimu,50\n")
     (tmp_path / "d/c.npz").touch()
+    savemat(tmp_path / "d/meta.mat", {"rate": 50, "author": "Ann"})
     (tmp_path / "d/cut.mat").write_bytes(b"MATLAB 5.0")
     with pytest.raises(DataError, match=r"cut\.mat is damaged.*--skip-bad"):
         open_data(tmp_path / "d")
+    with pytest.raises(DataError, match=r"cut\.mat is damaged[^-]*$"):
+        open_data([tmp_path / "d/meta.mat", tmp_path / "d/cut.mat"], skip_bad=True)
     store = open_data(tmp_path / "d", skip_bad=True)
     assert store.views["a"][:, 0].tolist() == [1, 1, 2, 2]
     assert left_out(store) == {
         "can't be read": ["cut.mat"],
         "empty": ["c.npz"],
+        "holds no samples": ["meta.mat"],
         "no reader takes it": ["sensors.csv", "later/docs/readme.md", "old.zarr"],
     }
+
+
+def test_what_lies_beside_the_data_does_not_take_its_place(tmp_path):
+    for folder in ("arrays", "frames"):
+        (tmp_path / folder).mkdir()
+        Image.new("L", (8, 8)).save(tmp_path / folder / "a.png")
+        for name in ("pose", "boxes"):
+            np.savetxt(tmp_path / folder / f"a.{name}.txt", np.eye(4))
+    save(tmp_path / "arrays/d.npz")
+    assert [list(open_data(tmp_path / folder).views) for folder in ("arrays", "frames")] == [["a"], ["image"]]
+    (tmp_path / "arrays/a.png").unlink()
+    assert list(open_data(tmp_path / "arrays").views) == ["a"]
 
 
 def test_a_reader_that_names_no_files_is_taken_to_read_them_all(tmp_path):

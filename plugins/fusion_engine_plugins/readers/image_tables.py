@@ -70,9 +70,9 @@ class ImageTables:
         return KeyIndex(self.path_of(name) for rows in pieces for name in rows.columns["ids"].tolist())
 
     def paired(self, named: Sequence[Path], found: Sequence[Path]) -> Plan:
-        """Return the plan with the tables that the user `named`, and those `found` that name its images."""
+        """Return the plan with the `named` tables, or else those `found` that name its images."""
         try:
-            return self._paired(named, [file for file in found if file not in named])
+            return self._paired(named, [] if named else found)
         except AmbiguousError as error:
             choices = {
                 meaning: {f"table.{option}": value for option, value in options.items()}
@@ -103,6 +103,7 @@ class ImageTables:
                 f"{file} can't be paired with the images, since no column holds their paths, such as "
                 f'"{self.images.parts[-1].name}". Add one.'
             )
+        _refuse_placeholder_labels({} if named else streams)
         plan = replace(self.images, unused_files={**self.images.unused_files, **unused})
         if measured := {sheet: stream for sheet, stream in streams.items() if stream.features}:
             plan = self._attached(plan, self._plan_of_numbers(measured), measured)
@@ -213,6 +214,17 @@ class ImageTables:
         start = folder.relative_to(self.root) if folder.is_relative_to(self.root) else Path()
         nearer = [(start / as_key(name)).as_posix() if name else "" for name in keys]
         return nearer if 2 * self._matches(nearer) > self._matches(keys.tolist()) else keys.tolist()
+
+
+def _refuse_placeholder_labels(streams: Mapping[Path, Stream]) -> None:
+    """A competition's data comes with a table of answers to fill in, which gives every image one label."""
+    classes = {sheet: len(set(s.tags["label"]) - {""}) for sheet, s in streams.items() if "label" in s.tags}
+    for sheet, count in classes.items():
+        if count == 1 < max(classes.values()) and not splits_in(sheet.name):
+            raise DataError(
+                f"{sheet} gives all its images one label, unlike the tables beside it. "
+                "Name the tables that are right as sources, after the folder."
+            )
 
 
 def _splits(counts: Counter[str]) -> dict[str, int]:

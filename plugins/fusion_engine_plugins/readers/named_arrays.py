@@ -27,7 +27,7 @@ from fusion_engine.data.arrays import as_view, refuse_swapped_axes
 from fusion_engine.data.chunks import row_bytes
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import PIECE_BYTES
-from fusion_engine.data.sources import reworded, scored_split
+from fusion_engine.data.sources import NoSamplesError, reworded, scored_split
 from fusion_engine_plugins.readers.columns import ColumnReader, field_of
 from fusion_engine_plugins.readers.naming import LABEL_NAME, by_split, without_split
 
@@ -142,7 +142,12 @@ class NamedArrayReader(ColumnReader):
             if name not in headers or not headers[name].shape:
                 raise DataError(unknown("array", name, (key for key in headers if headers[key].shape)))
         if not names:
-            raise DataError("it holds no view. Save each as view_<name>, with one row per sample.")
+            is_data = any(
+                LABEL_NAME.fullmatch(n) or (h.shape and h.dtype == object) for n, h in headers.items()
+            )
+            raise (DataError if is_data else NoSamplesError)(
+                "it holds no view. Save each as view_<name>, with one row per sample."
+            )
         return names
 
     def _columns(self, names: list[str]) -> dict[str, str]:

@@ -95,17 +95,8 @@ def decode(
     A JPEG is halved while it is decoded, which is nearly free, down to `least` times the stored size.
     """
     with opened(source, name) as image:
-        if is_deep(image) and spec.kind != "depth" and not tones.grey_range:
-            raise AmbiguousError(
-                f'{name or source} has more than 8 bits, but view "{spec.name}" holds {spec.kind}. '
-                "If it is a depth image, give it a view of its own with the reader's `pattern`.",
-                {"if it is a picture like the others": {f"kinds.{spec.name}": spec.kind}},
-            )
-        if spec.kind == "depth" and not is_deep(image):
-            raise DataError(
-                f'{name or source} is a {kind_of(image)} image, but view "{spec.name}" holds {spec.kind}. '
-                "Depth needs 16 bits and a view of its own; the reader's `pattern` tells views apart."
-            )
+        if is_deep(image) != (spec.kind == "depth") and not (is_deep(image) and tones.grey_range):
+            raise _of_another_kind(name or source, kind_of(image), spec)
         image.draft(None, (round(least * spec.shape[1]), round(least * spec.shape[0])))
         ImageOps.exif_transpose(image, in_place=True)
         if spec.kind != "depth":
@@ -122,6 +113,17 @@ def decode(
                 },
             )
         return to_millimetres(pixels, 1000 if image.mode == "F" and tones.depth_unit != "mm" else 1)
+
+
+def _of_another_kind(name: object, kind: ImageKind, spec: ViewSpec) -> DataError:
+    bits = "more than 8 bits" if kind == "depth" else "8 bits"
+    cause = f'{name} has {bits}, but view "{spec.name}" holds {spec.kind}.'
+    if spec.name == "depth":
+        return DataError(f"{cause} Replace the file.")
+    return AmbiguousError(
+        f"{cause} Where one is a depth image, give it a view of its own with the reader's `pattern`.",
+        {"if all are pictures": {f"kinds.{spec.name}": spec.kind if kind == "depth" else kind}},
+    )
 
 
 def in_8_bits(image: Image.Image, tones: Tones) -> Image.Image:

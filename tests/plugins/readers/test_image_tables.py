@@ -109,6 +109,15 @@ def test_a_training_and_a_test_table_give_the_split(photos, read, more):
     assert store.labels.tolist() == list(map(kind, range(COUNT)))
 
 
+def test_a_table_of_placeholders_gives_no_labels(photos, read):
+    root = photos(lambda n: f"p{n}.png")
+    true = table(root / "train.csv", "file,label", lambda n: f"p{n}.png,{kind(n)}", range(8))
+    table(root / "submission.csv", "file,label", lambda n: f"p{n}.png,cat", range(8, COUNT))
+    with pytest.raises(DataError, match=r"submission\.csv gives all its images one label"):
+        read(root, size=8)
+    assert read([root, true], size=8).labels.tolist() == [*map(kind, range(8)), *[None] * 4]
+
+
 def test_each_folder_may_have_its_own_table(photos, read):
     root = photos(lambda n: f"{kind(n)}/{n // 2}.png")
     for first in (0, 1):

@@ -24,7 +24,7 @@ from fusion_engine.components import (
     Window,
 )
 from fusion_engine.data.dataset import TEST, TRAIN
-from fusion_engine.data.sources import reworded, scored_split
+from fusion_engine.data.sources import NoSamplesError, reworded, scored_split
 from fusion_engine_plugins.readers.columns import ColumnReader, field_of
 from fusion_engine_plugins.readers.matlab import structure
 from fusion_engine_plugins.readers.matlab.structure import as_vector, choose, is_matrix, is_wide
@@ -217,7 +217,14 @@ class Mat(ColumnReader):
             names = [cell_name] if cell_name else []
         if not names:
             held = (f"{n} (a {v.kind})" if isinstance(v, MatlabObject) else n for n, v in variables.items())
-            raise DataError(f"No variable is a matrix or a cell of matrices. It holds: {listed(held)}.")
+            is_data = any(
+                LABEL_NAME.fullmatch(n)
+                or not (isinstance(v, str) or structure.is_text_list(v) or is_matrix(v))
+                for n, v in variables.items()
+            )
+            raise (DataError if is_data else NoSamplesError)(
+                f"No variable is a matrix or a cell of matrices. It holds: {listed(held)}."
+            )
         if len(names) == 1 and isinstance(cell := variables[names[0]], list):
             titles = {
                 name: value
