@@ -64,9 +64,10 @@ def reader_kinds(paths: Sequence[Path], named: type[Reader] | None = None) -> di
     return {member: kind for path in paths for member, kind in found.get(path, {path: None}).items()}
 
 
-def takes(reader: Reader, paths: Sequence[Path]) -> bool:
-    """Whether `reader` recognises one of these sources, or a file in them. Unpack zips first."""
-    return any(_members(path, [type(reader)]) for path in paths if not is_store(path))
+def is_for_others(reader: Reader, paths: Sequence[Path]) -> bool:
+    """Whether `reader` recognises none of these sources, while another reader does. Unpack zips first."""
+    sources = [path for path in paths if path.exists() and not is_store(path)]
+    return not any(_members(path, [type(reader)]) for path in sources) and bool(reader_kinds(sources))
 
 
 def has_fixed_layout(folder: Path) -> bool:

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from fusion_engine.basics.errors import DataError, SettingsError, listed
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.components.assigning import ReaderChoice, assign_readers, choose_reader, takes
+from fusion_engine.components.assigning import ReaderChoice, assign_readers, choose_reader, is_for_others
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import registry
 from fusion_engine.components.unpacking import unpack_sources, unpacked
@@ -28,7 +28,7 @@ from fusion_engine.data.store import open_store, plan_of, require_every_shard
 from fusion_engine.data.tallying import with_every_file
 from fusion_engine.data.views import Window
 
-__all__ = ["ReaderChoice", "Source", "choose_reader", "import_data", "open_data", "takes", "unpacked"]
+__all__ = ["ReaderChoice", "Source", "choose_reader", "import_data", "is_for_others", "open_data", "unpacked"]
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -12,7 +12,7 @@ from scipy.io import savemat
 from fusion_engine import create, write_store
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import importing
-from fusion_engine.components.importing import import_data, open_data, unpacked
+from fusion_engine.components.importing import import_data, is_for_others, open_data, unpacked
 from fusion_engine.data import importer, zips
 from fusion_engine_plugins.readers import pictures
 
@@ -197,4 +197,8 @@ def test_a_reader_gives_the_same_readings_from_a_zip(tmp_path):
     archive = Path(shutil.make_archive(tmp_path / "logs", "zip", tmp_path, "logs"))
     plain, packed = (next(reader.readings(unpacked([path]), specs)) for path in (tmp_path / "logs", archive))
     assert plain[0] == packed[0]
+    assert [is_for_others(by, unpacked([archive])) for by in (reader, create("reader", "mat"))] == [
+        False,
+        True,
+    ]
     np.testing.assert_equal(list(plain[1]), list(packed[1]))
