@@ -1,5 +1,6 @@
 """Which reader reads each of the files and folders that a user names."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -98,15 +99,19 @@ def _surest(paths: Sequence[Path], kinds: Sequence[type[Reader]]) -> type[Reader
 
 def _members(path: Path, kinds: Sequence[type[Reader]]) -> dict[Path, type[Reader]]:
     """Return the source with its reader or, if more of it is read that way, its files with theirs."""
-    whole = _surest([path], kinds)
-    if not path.is_dir() or (whole and _score(whole, path) > _UNSURE):
+    scores = {kind: _score(kind, path) for kind in kinds}
+    whole = max(filter(scores.get, scores), key=scores.__getitem__, default=None)
+    if not path.is_dir() or (whole and scores[whole] > _UNSURE):
         return {path: whole} if whole else {}
-    own: list[Path] = []
-    others: list[Path] = []
+    by_ending: dict[str, list[Path]] = defaultdict(list)
     for entry in entries_under(path):
-        (own if whole and _score(whole, entry) else others).append(entry)
-    of_files = [kind for kind in kinds if not _score(kind, path)]
-    entries = (e for e in others if len(others) >= len(own) and not (is_empty(e) or is_store(e)))
+        by_ending[entry.suffix].append(entry)
+    endings = {ending for ending, alike in by_ending.items() if whole and _score(whole, alike[0])}
+    own = [entry for ending in endings for entry in by_ending[ending]]
+    if whole and 2 * len(own) > sum(map(len, by_ending.values())):
+        return {path: whole}
+    of_files = [kind for kind in kinds if not scores[kind]]
+    entries = (e for e in entries_under(path) if not (e.suffix in endings or is_empty(e) or is_store(e)))
     found = {entry: kind for entry in entries if (kind := _surest([entry], of_files))}
     sure = {entry: kind for entry, kind in found.items() if _score(kind, entry) >= _SURE}
     if whole and not (sure and len(sure) >= len(own) and _bytes(sure) > _bytes(own)):

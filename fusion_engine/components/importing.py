@@ -136,7 +136,7 @@ class _Import:
         # The account names every file, so one that is only added makes an import stale too.
         names = [str(file) for path in self.sources.paths for file in self._listing(path)]
         code = sorted(map(_revision, {type(reader) for reader in used}))
-        files = sorted({file for place in inputs for file in self._listing(place)}, key=str)
+        files = (file for place in inputs for file in self._listing(place))
         zips = [*self.sources.passed_over, *self.sources.failed]
         self.source_key = signature(files, FORMAT_VERSION, code, names, zips)
 

@@ -227,12 +227,9 @@ class ImageFolder(PictureReader):
             tallies=(Tally("row", str(folder.path), firsts, {SAMPLE: len(parts)}),),
         )
         cause = "is in an image format that can't be decoded. Convert it to PNG or JPEG."
-        stems = {file.with_suffix("") for file in used} if folder.unused else set()
-        foreign = [
-            file
-            for file in folder.unused
-            if file.suffix.lower() in _UNDECODED and file.with_suffix("") not in stems
-        ]
+        foreign = [file for file in folder.unused if file.suffix.lower() in _UNDECODED]
+        converted = {file.with_suffix("") for file in used} if foreign else set()
+        foreign = [file for file in foreign if file.with_suffix("") not in converted]
         return with_failures(plan, [failing_plan(file, DataError(f"{file} {cause}")) for file in foreign])
 
 

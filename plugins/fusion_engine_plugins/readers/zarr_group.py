@@ -26,7 +26,7 @@ class ZarrGroup(NamedArrayReader):
         )
 
     def inputs(self, path: Path) -> list[Path]:
-        return [file for file in path.rglob("*") if file.is_file()]
+        return [file for file in sorted(path.rglob("*")) if file.is_file()]
 
     @contextmanager
     def opened(self, path: Path) -> Iterator[Arrays]:
