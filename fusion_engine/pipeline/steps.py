@@ -21,6 +21,7 @@ from fusion_engine.data.layout import digest
 from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.views import Window
+from fusion_engine.learning.columns import with_group_column
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.settings.pipeline import DataSettings, Pipeline, RunSettings
@@ -34,6 +35,7 @@ def open_pipeline_data(
     if pipeline.task == "cluster":
         return data
     require_labels(data, "to learn from", "To do without, use `task: cluster`.")
+    data = with_group_column(data, pipeline)
     sharing = Sharing.of(data, cache_folder(cache).expanduser())
     data = assign_test(data, pipeline.data.split.test, pipeline.split_seed, sharing)
     if not np.any(data.split == TEST):

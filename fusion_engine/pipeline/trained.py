@@ -18,6 +18,7 @@ from fusion_engine.data.recognition import trained_rows
 from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test
 from fusion_engine.estimators.loading import load
+from fusion_engine.learning.columns import with_group_column
 from fusion_engine.pipeline import format_1
 from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import is_format_1, recorded_data
@@ -63,6 +64,7 @@ def open_trained(
         if is_format_1(folder):
             marked = format_1.split_as_then(data, settings)
         else:
+            data = with_group_column(data, model.settings_)
             sharing = Sharing.of(data, cache_folder(cache).expanduser())
             marked = assign_test(data, settings.data.split.test, settings.split_seed, sharing)
             is_own_split = settings.data.split == run_settings(folder).data.split

@@ -84,4 +84,4 @@ class Bench:
 
 
 def _data_key(pipeline: Pipeline) -> str:
-    return digest(pipeline.data.model_dump(mode="json"))
+    return digest(pipeline.model_dump(mode="json", include={"data", "columns"}))
