@@ -9,8 +9,8 @@ from typing import Any
 from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import create, registry
-from fusion_engine.data.layout import is_store
 from fusion_engine.data.sources import entries_under, is_empty, naming_files
+from fusion_engine.data.store.layout import is_store
 
 # A reader, its name, or its settings. Without a name, the data's form chooses it.
 ReaderChoice = Reader | str | Mapping[str, Any] | None

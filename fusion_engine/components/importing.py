@@ -19,13 +19,14 @@ from fusion_engine.components.registry import registry
 from fusion_engine.components.unpacking import unpack_sources, unpacked
 from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.importer import import_plan
-from fusion_engine.data.joining import failing_plan, join_plans, plan_each, with_failures
-from fusion_engine.data.layout import FORMAT_VERSION, digest, is_store
+from fusion_engine.data.digest import digest
+from fusion_engine.data.importing.importer import import_plan
+from fusion_engine.data.importing.joining import failing_plan, join_plans, plan_each, with_failures
+from fusion_engine.data.importing.tallying import with_every_file
 from fusion_engine.data.plan import Plan
 from fusion_engine.data.sources import entries_under, is_empty, reworded, signature
 from fusion_engine.data.store import open_store, plan_of, require_every_shard
-from fusion_engine.data.tallying import with_every_file
+from fusion_engine.data.store.layout import FORMAT_VERSION, is_store
 from fusion_engine.data.views import Window
 
 __all__ = ["ReaderChoice", "Source", "choose_reader", "import_data", "is_for_others", "open_data", "unpacked"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components.base import Component
-from fusion_engine.data.joining import join_plans, plan_each
+from fusion_engine.data.importing.joining import join_plans, plan_each
 from fusion_engine.data.plan import Plan
 from fusion_engine.data.views import ViewSpec, Window
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.timeline import in_time_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Timeline:
     def of(cls, sequence: np.ndarray, stamp_ns: np.ndarray | None = None) -> Timeline:
         """Return the timeline of rows in any order. Without stamps, rows are in order, a second apart."""
         _, codes, lengths = np.unique(sequence, return_inverse=True, return_counts=True)
-        order = np.lexsort((np.arange(len(codes)) if stamp_ns is None else stamp_ns, codes, -lengths[codes]))
+        order = in_time_order(codes - len(lengths) * lengths[codes], stamp_ns, len(codes))
         gaps_s = 1.0 if stamp_ns is None else np.diff(stamp_ns[order]) / NS_PER_S
         dt_s = np.zeros(len(order), np.float32)
         dt_s[order[1:]] = np.where(np.diff(codes[order]) == 0, gaps_s, 0)

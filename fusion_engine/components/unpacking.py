@@ -13,9 +13,9 @@ from filelock import FileLock
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components.assigning import has_fixed_layout
-from fusion_engine.data import zips
 from fusion_engine.data.cache import cache_folder
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
+from fusion_engine.data.importing import zips
 from fusion_engine.data.sources import entries_under, is_empty, signature, splits_in
 
 MAX_DEPTH = 3

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.dataset import UNLABELLED, Dataset
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 from fusion_engine.data.options import Options
 from fusion_engine.data.roles import needs_float64
 from fusion_engine.data.sentinels import sentinels_in, without_sentinels

@@ -9,7 +9,7 @@ from typing import Any
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.data.dataset import TEST, TRAIN, VALIDATION
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 
 # A folder with one of these is a zarr group or array, of version 3 or 2.
 ZARR_MARKS = frozenset(("zarr.json", ".zgroup", ".zarray"))

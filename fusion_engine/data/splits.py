@@ -9,9 +9,10 @@ from scipy import sparse
 from sklearn.model_selection import train_test_split
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
-from fusion_engine.data.copies import first_linked
+from fusion_engine.data.copies.rows import first_linked
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALIDATION, Dataset
-from fusion_engine.data.sharing import Sharing
+from fusion_engine.data.timeline import in_time_order
 
 _COPIES = "rows are copies of others. No model is scored on a copy of a row that it trained on."
 
@@ -148,11 +149,9 @@ def _small_units(
 
 def _blocks(data: Dataset, units: np.ndarray, share: float, folds: int, sharing: Sharing) -> Folds:
     """Hold out stretches of time from inside the units, with the rows that overlap them beside."""
-    targets, in_time = _targets(data), np.arange(len(data))
-    if data.stamp_ns is not None:
-        in_time = np.argsort(data.stamp_ns, kind="stable")
-    elif sharing.found:
-        in_time = np.lexsort((sharing.found[0].end, sharing.found[0].line))
+    targets, in_time = _targets(data), in_time_order(None, data.stamp_ns, len(data))
+    if data.stamp_ns is None and sharing.found:
+        in_time = in_time_order(sharing.found[0].line, sharing.found[0].end, len(data))
     strata = np.unique(units * (targets.max() + 1) + targets, return_inverse=True)[1]
     along = strata[in_time[np.argsort(units[in_time], kind="stable")]]
     held_out = []

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.data.copies import row_digests
+from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.frames import paired
 from fusion_engine.estimators.base import FusionEstimator, defaults

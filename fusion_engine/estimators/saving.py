@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 from fusion_engine.basics.errors import FusionError
 from fusion_engine.components import Component, registry
 from fusion_engine.components.code import NamesCode
-from fusion_engine.components.probes import probe_rows
+from fusion_engine.components.fixed_inputs import probe_rows
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.learning.writing import writing
 

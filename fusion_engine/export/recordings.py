@@ -12,7 +12,7 @@ from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import Grid
 from fusion_engine.components.importing import choose_reader, open_data
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.layout import is_store
+from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest, SensorEntry

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from fusion_engine.basics.errors import DataError, SettingsError
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 from fusion_engine.learning import ranks
 from fusion_engine.learning.writing import writing
 

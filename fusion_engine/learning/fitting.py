@@ -8,7 +8,7 @@ import torch
 
 from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.habits import with_habits
+from fusion_engine.data.sensor_timing import with_sensor_timing
 from fusion_engine.data.splits import Folds, validation_folds
 from fusion_engine.learning.checkpoints import claim
 from fusion_engine.learning.features import network_inputs
@@ -40,7 +40,7 @@ class _Part(NamedTuple):
 
 def start_model(settings: ModelSettings, data: Dataset, classes: int, job: Job) -> FusionModel:
     """Return an untrained model for `data`, with any pretrained weights in place."""
-    views = with_habits(data).views
+    views = with_sensor_timing(data).views
     stored = {name: v.spec if v.spec.is_image else v.spec.with_origin(gaps=True) for name, v in views.items()}
     # A frozen encoder with random weights is the same under every seed, so its features can be cached.
     with seeded(0, job.device):

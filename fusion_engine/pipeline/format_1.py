@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics.errors import FusionError
-from fusion_engine.data.copies import row_digests
+from fusion_engine.data.copies.rows import row_digests
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
-from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test
 from fusion_engine.pipeline.folder import recorded_data
 from fusion_engine.pipeline.scoring import readable_by

@@ -10,7 +10,7 @@ from typing import Any
 from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 from fusion_engine.evaluation.report import write_report
 from fusion_engine.learning import ranks
 from fusion_engine.pipeline.disk import room_for

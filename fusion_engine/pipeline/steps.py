@@ -16,9 +16,9 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components import Reader, registry
 from fusion_engine.components.importing import open_data
 from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
-from fusion_engine.data.layout import digest
-from fusion_engine.data.sharing import Sharing
+from fusion_engine.data.digest import digest
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.views import Window
 from fusion_engine.learning.columns import with_group_column

@@ -10,13 +10,13 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.components.importing import choose_reader
+from fusion_engine.components.importing import choose_reader, is_for_others, unpacked
 from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.copies.recognition import trained_rows
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
-from fusion_engine.data.layout import is_store
-from fusion_engine.data.recognition import trained_rows
-from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test
+from fusion_engine.data.store.layout import is_store
 from fusion_engine.estimators.loading import load
 from fusion_engine.learning.columns import with_group_column
 from fusion_engine.pipeline import format_1
@@ -57,7 +57,7 @@ def open_trained(
     """Load a run, and open `paths` with its reader's options and window. `overrides` may change those."""
     model = load(folder, allow_code=allow_code)
     model.set_params(cache=cache, device=device or "auto")
-    settings = _settings(folder, paths, overrides or {})
+    settings = _settings(folder, paths, overrides or {}, cache)
     data = open_source(settings, cache=cache, progress=progress)
     is_own_split = False
     if model.task == "classify" and data.info["fingerprint"] == recorded_data(folder).get("fingerprint"):
@@ -137,7 +137,9 @@ def _as_then(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, A
     return {f"data.reader.{key}": value for key, value in options.items() if key not in chosen}
 
 
-def _settings(folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any]) -> RunSettings:
+def _settings(
+    folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any], cache: Path | None
+) -> RunSettings:
     for key in overrides:
         if key.split(".")[0] not in ("data", "evaluate"):
             raise SettingsError(
@@ -147,9 +149,9 @@ def _settings(folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any])
     changes: dict[str, Any] = {"data.path": [str(path) for path in paths]}
     if [path.resolve() for path in paths] != [path.resolve() for path in own.paths]:
         changes |= {"data.limit": None, "data.skip_bad": False}
-        first = paths[0]
-        foreign = own.reader and first.exists() and not is_store(first) and own.reader.recognises(first) <= 0
-        if foreign and choose_reader(first):
+        if own.reader and is_for_others(
+            own.reader, unpacked([path for path in paths if path.exists()], cache)
+        ):
             changes["data.reader"] = None
     return run_settings(folder, {**changes, **overrides})
 

@@ -166,7 +166,7 @@ def test_a_full_disk_leaves_earlier_predictions(cli, monkeypatch):
     ("writer", "error"),
     [
         ("optuna.study.Study.add_trial", sqlite3.OperationalError("database or disk is full")),
-        ("fusion_engine.pipeline.sweep.bench.fit_pipeline", OSError(errno.ENOSPC, NO_SPACE)),
+        ("fusion_engine.pipeline.sweep.trial_runner.fit_pipeline", OSError(errno.ENOSPC, NO_SPACE)),
         ("fusion_engine.pipeline.sweep.running.write_sweep_report", OSError(errno.ENOSPC, NO_SPACE)),
     ],
 )

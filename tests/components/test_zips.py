@@ -13,7 +13,7 @@ from fusion_engine import create, write_store
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import importing
 from fusion_engine.components.importing import import_data, is_for_others, open_data, unpacked
-from fusion_engine.data import importer, zips
+from fusion_engine.data.importing import importer, zips
 from fusion_engine_plugins.readers import pictures
 
 SMALL = {"size": 8}

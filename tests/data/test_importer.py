@@ -16,11 +16,12 @@ from hypothesis import strategies as st
 
 from fusion_engine import open_store
 from fusion_engine.basics.errors import AmbiguousError, DataError, PluginError, SettingsError
-from fusion_engine.data import chunks, decoding, importer
 from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.dataset import TEST, UNASSIGNED
-from fusion_engine.data.importer import import_plan
+from fusion_engine.data.importing import decoding, importer
+from fusion_engine.data.importing.importer import import_plan
 from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.store import chunks
 from fusion_engine.data.views import ViewSpec
 
 SPEC = ViewSpec(name="x", kind="vector", shape=(2,))

@@ -10,15 +10,15 @@ from PIL import Image
 from sklearn.model_selection import train_test_split
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data import content
 from fusion_engine.data.arrays import as_dataset
-from fusion_engine.data.chunks import StoredRows
-from fusion_engine.data.copies import row_digests
+from fusion_engine.data.copies import content
+from fusion_engine.data.copies.recognition import trained_rows
+from fusion_engine.data.copies.rows import row_digests
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, TRAIN, UNLABELLED, VALIDATION
-from fusion_engine.data.recognition import trained_rows
-from fusion_engine.data.sharing import Sharing
 from fusion_engine.data.splits import assign_test, validation_folds
 from fusion_engine.data.store import write_store
+from fusion_engine.data.store.chunks import StoredRows
 from fusion_engine.data.views import Window
 
 seeds = st.integers(0, 99)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from fusion_engine import open_store, write_store
 from fusion_engine.basics.errors import DataError, FusionWarning
-from fusion_engine.data import chunks, layout
+from fusion_engine.data.store import chunks, layout
 
 ROWS = 50
 

@@ -10,7 +10,7 @@ import fusion_engine as fe
 from fusion_engine.basics.errors import DataError
 from fusion_engine.cli import main
 from fusion_engine.data.arrays import as_dataset
-from fusion_engine.data.copies import row_digests
+from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.dataset import TEST
 from fusion_engine.data.splits import assign_test
 from fusion_engine.runtime import LiveFusion

@@ -13,8 +13,8 @@ from scipy.io import savemat
 from fusion_engine import create
 from fusion_engine.cli import main
 from fusion_engine.pipeline.loading import load_pipeline
-from fusion_engine.pipeline.sweep.bench import Bench
 from fusion_engine.pipeline.sweep.design import Design
+from fusion_engine.pipeline.sweep.trial_runner import TrialRunner
 from tests.plugins.readers.conftest import save_v73  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
@@ -121,9 +121,9 @@ def test_each_sweep(file, data, tmp_path):
 def test_every_file_is_run_here_documented_and_valid_in_all_its_settings(path):
     assert path.stem in {*RUNS, *SWEEPS, "backbones"}
     assert re.search(rf"\b{path.stem}\.yaml", (ROOT / "docs/results.md").read_text("utf-8"))
-    bench = Bench(path, {}, None, print)
-    for setting in Design(bench.base.sweep, [0]).declared() if bench.base.sweep else ():
-        assert bench.pipeline(setting, 0).sweep is None
+    trial_runner = TrialRunner(path, {}, None, print)
+    for setting in Design(trial_runner.base.sweep, [0]).declared() if trial_runner.base.sweep else ():
+        assert trial_runner.pipeline(setting, 0).sweep is None
 
 
 def test_the_papers_method_has_every_remedy_off():

@@ -8,8 +8,8 @@ import torch
 
 from fusion_engine.basics.errors import PluginError, SettingsError, unknown
 from fusion_engine.components.base import Component
-from fusion_engine.components.contracts import divergence, encoder, filtering, head, reader, rule, shared
-from fusion_engine.components.contracts.shared import Breach, Check, Inapplicable
+from fusion_engine.components.contracts import divergence, encoder, filtering, head, reader, requiring, rule
+from fusion_engine.components.contracts.requiring import Breach, Check, Inapplicable
 from fusion_engine.components.registry import registry
 from fusion_engine.data.views import ViewSpec
 
@@ -22,7 +22,7 @@ CONTRACTS: dict[str, list[Check]] = {
     "rule": rule.CHECKS,
     "filter": filtering.CHECKS,
 }
-COMMON = shared.CHECKS
+COMMON = requiring.CHECKS
 
 
 class ContractError(PluginError):
@@ -69,7 +69,7 @@ def check_component(
         except Breach as breach:
             failures[name] = f"{getdoc(check)} But {breach}."
         except Exception as error:  # the component's code may raise anything
-            failures[name] = f"{getdoc(check)} But it raised {shared.in_brief(error)}"
+            failures[name] = f"{getdoc(check)} But it raised {requiring.in_brief(error)}"
     if failures:
         raise ContractError(subject, failures)
     return passed

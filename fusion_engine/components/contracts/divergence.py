@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fusion_engine.components.contracts.shared import (
+from fusion_engine.components.contracts.requiring import (
     Check,
     require,
     require_close,

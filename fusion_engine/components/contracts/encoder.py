@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fusion_engine.basics.errors import SettingsError
-from fusion_engine.components.contracts.shared import (
+from fusion_engine.components.contracts.requiring import (
     Check,
     require,
     require_close,
@@ -18,7 +18,7 @@ from fusion_engine.components.contracts.shared import (
     require_untouched,
 )
 from fusion_engine.components.encoder import Encoder, EncoderModule
-from fusion_engine.components.probes import probe_rows
+from fusion_engine.components.fixed_inputs import probe_rows
 from fusion_engine.data.crops import centre_crop
 from fusion_engine.data.views import ViewSpec
 

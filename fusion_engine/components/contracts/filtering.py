@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fusion_engine.components.contracts.shared import (
+from fusion_engine.components.contracts.requiring import (
     Check,
     Inapplicable,
     require_close,

@@ -2,7 +2,7 @@
 
 import torch
 
-from fusion_engine.components.contracts.shared import (
+from fusion_engine.components.contracts.requiring import (
     Check,
     require,
     require_close,

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fusion_engine.basics.errors import FusionError
-from fusion_engine.components.contracts.shared import Check, Inapplicable, require
+from fusion_engine.components.contracts.requiring import Check, Inapplicable, require
 from fusion_engine.components.importing import import_data
 from fusion_engine.components.reader import Reader
 from fusion_engine.data.sources import files_under, signature

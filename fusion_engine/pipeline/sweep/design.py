@@ -10,12 +10,12 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from fusion_engine.evaluation.report.study import Result, best_on_validation, validation_merit
-from fusion_engine.pipeline.sweep.trials import Outcome, Setting, Trial, value_text
+from fusion_engine.pipeline.sweep.trials import Setting, Trial, TrialResult, value_text
 from fusion_engine.settings.sweep import Range, SweepSettings
 
 # Draws made before any of them is scored. It is fixed, so that the number of processes changes no draw.
 DRAWS_AT_ONCE = 4
-RunTrials = Callable[[Sequence[Trial]], Mapping[str, Outcome]]
+RunTrials = Callable[[Sequence[Trial]], Mapping[str, TrialResult]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Row:
 
     setting: Setting
     result: Result
-    trials: list[tuple[Trial, Outcome]]
+    trials: list[tuple[Trial, TrialResult]]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Design:
         return rows
 
     def _result(
-        self, setting: Setting, tuned: Setting, seeds: list[int], outcomes: Mapping[str, Outcome]
+        self, setting: Setting, tuned: Setting, seeds: list[int], outcomes: Mapping[str, TrialResult]
     ) -> Result:
         by_seed = {seed: outcomes[Trial(tuned, seed).key] for seed in seeds}
         return Result(

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from optuna.trial import TrialState
 
 from fusion_engine.basics.errors import SettingsError
-from fusion_engine.pipeline.sweep.trials import Outcome, Trial
+from fusion_engine.pipeline.sweep.trials import Trial, TrialResult
 
 STATE = "sweep-state"
 
@@ -25,7 +25,7 @@ class Ledger:
 
     def __init__(self, folder: Path, basis: Mapping[str, str]) -> None:
         self._state = folder / STATE
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, TrialResult] = {}
         self._read = 0
         self._writing = FileLock(self._state / "study.lock")
         connect = partial(sqlite3.connect, self._state / "study.db", timeout=600)
@@ -44,8 +44,11 @@ class Ledger:
         self._outcomes = {key: outcome for key, outcome in self._outcomes.items() if outcome.error is None}
 
     def run(
-        self, trials: Sequence[Trial], work: Callable[[Trial, Path], Outcome], tick: Callable[[Trial], None]
-    ) -> dict[str, Outcome]:
+        self,
+        trials: Sequence[Trial],
+        work: Callable[[Trial, Path], TrialResult],
+        tick: Callable[[Trial], None],
+    ) -> dict[str, TrialResult]:
         """Return every trial's outcome, doing the `work` of those that no process has done or is doing.
 
         `work` also gets a folder for checkpoints. `tick` is told of each trial that has an outcome.
@@ -62,7 +65,7 @@ class Ledger:
             trials = waiting
         return self._outcomes
 
-    def _settle(self, trial: Trial, work: Callable[[Trial, Path], Outcome], timeout: int) -> None:
+    def _settle(self, trial: Trial, work: Callable[[Trial, Path], TrialResult], timeout: int) -> None:
         if trial.key in self._outcomes:
             return
         with FileLock(self._state / f"{trial.key}.lock", timeout=timeout):
@@ -72,7 +75,7 @@ class Ledger:
                 self._record(trial, work(trial, checkpoint))
                 shutil.rmtree(checkpoint, ignore_errors=True)
 
-    def _record(self, trial: Trial, outcome: Outcome) -> None:
+    def _record(self, trial: Trial, outcome: TrialResult) -> None:
         facts = {"key": trial.key, "setting": trial.setting.name, "seed": trial.seed, **vars(outcome)}
         if outcome.error is None:
             value = outcome.scores.get(("validation", "nll"), 0.0)
@@ -87,7 +90,7 @@ class Ledger:
         with self._writing:
             entries = self._study.get_trials(deepcopy=False)
         for facts in (entry.user_attrs for entry in entries[self._read :]):
-            self._outcomes[facts["key"]] = Outcome(facts["metrics"], facts["error"])
+            self._outcomes[facts["key"]] = TrialResult(facts["metrics"], facts["error"])
         self._read = len(entries)
 
     def close(self) -> None:

@@ -17,11 +17,11 @@ from fusion_engine.evaluation.report.study import Study, best_on_validation
 from fusion_engine.pipeline.disk import room_for, staged
 from fusion_engine.pipeline.folder import new_folder
 from fusion_engine.pipeline.loading import dump_pipeline
-from fusion_engine.pipeline.sweep.bench import Bench
 from fusion_engine.pipeline.sweep.design import Design, Row
 from fusion_engine.pipeline.sweep.ledger import Ledger, prepare_folder
 from fusion_engine.pipeline.sweep.tables import as_csv, summary_lines, trial_lines
-from fusion_engine.pipeline.sweep.trials import Outcome, Trial
+from fusion_engine.pipeline.sweep.trial_runner import TrialRunner
+from fusion_engine.pipeline.sweep.trials import Trial, TrialResult
 from fusion_engine.settings.sweep import Range
 
 _CHOOSES_ROWS = ("data.path.", "data.limit.", "data.split.test.", "data.split.seed.")
@@ -52,29 +52,29 @@ def run_sweep(
         raise SettingsError("--resume needs the sweep's folder. Give it with --out.")
     path, overrides = Path(path), overrides or {}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    bench = Bench(path, overrides, cache, progress)
-    design = _design(path, bench, overrides)
-    basis = bench.basis(design.declared())
+    runner = TrialRunner(path, overrides, cache, progress)
+    design = _design(path, runner, overrides)
+    basis = runner.basis(design.declared())
     out = new_folder(path.stem) if out is None else Path(out)
     with room_for(out):
         prepare_folder(out, resume=resume, overwrite=overwrite)
         with closing(Ledger(out, basis)) as ledger:
-            rows = _conduct(design, bench, ledger, progress)
-    study = _study(path, bench, design, rows)
+            rows = _conduct(design, runner, ledger, progress)
+    study = _study(path, runner, design, rows)
     with staged(out) as scratch:
         write_whole(scratch / "results.csv", as_csv(trial_lines(rows)))
         write_whole(scratch / "summary.csv", as_csv(summary_lines(study)))
         if study.best is not None:
-            best = bench.pipeline(rows[study.best].setting, design.seeds[0])
+            best = runner.pipeline(rows[study.best].setting, design.seeds[0])
             write_whole(scratch / "best.yaml", dump_pipeline(best.model_copy(update={"device": "auto"})))
-        write_sweep_report(scratch / "report.html", study, dump_pipeline(bench.base))
+        write_sweep_report(scratch / "report.html", study, dump_pipeline(runner.base))
     if study.best is None:
         (out / "best.yaml").unlink(missing_ok=True)
     return Sweep(out, study)
 
 
-def _design(path: Path, bench: Bench, overrides: Mapping[str, Any]) -> Design:
-    sweep = bench.base.sweep
+def _design(path: Path, runner: TrialRunner, overrides: Mapping[str, Any]) -> Design:
+    sweep = runner.base.sweep
     if sweep is None:
         raise SettingsError(
             f'{path} declares no sweep. Add one, as in "sweep: {{grid: {{rule: [average]}}}}".'
@@ -87,10 +87,10 @@ def _design(path: Path, bench: Bench, overrides: Mapping[str, Any]) -> Design:
         raise SettingsError(
             f"{path} sweeps {key}, so setting it does nothing. Change it under sweep instead."
         )
-    return Design(sweep, sweep.seeds if sweep.seeds and "seed" not in overrides else [bench.base.seed])
+    return Design(sweep, sweep.seeds if sweep.seeds and "seed" not in overrides else [runner.base.seed])
 
 
-def _conduct(design: Design, bench: Bench, ledger: Ledger, progress: Progress) -> list[Row]:
+def _conduct(design: Design, runner: TrialRunner, ledger: Ledger, progress: Progress) -> list[Row]:
     finished: set[str] = set()
     total = design.trial_count
 
@@ -98,8 +98,8 @@ def _conduct(design: Design, bench: Bench, ledger: Ledger, progress: Progress) -
         finished.add(trial.key)
         progress("Trials", len(finished), total)
 
-    def train(trial: Trial, checkpoint: Path) -> Outcome:
-        outcome = bench.train(trial, checkpoint)
+    def train(trial: Trial, checkpoint: Path) -> TrialResult:
+        outcome = runner.train(trial, checkpoint)
         if outcome.error is not None:
             warnings.warn(
                 f"{trial.setting.name}, seed {trial.seed}, failed: {outcome.error}", FusionWarning, 1
@@ -108,7 +108,7 @@ def _conduct(design: Design, bench: Bench, ledger: Ledger, progress: Progress) -
             raise SettingsError("This model has no validation score to tune or search by. Use a grid.")
         return outcome
 
-    def run(trials: Sequence[Trial]) -> Mapping[str, Outcome]:
+    def run(trials: Sequence[Trial]) -> Mapping[str, TrialResult]:
         return ledger.run(trials, train, tick)
 
     rows = design.conduct(run)
@@ -118,7 +118,7 @@ def _conduct(design: Design, bench: Bench, ledger: Ledger, progress: Progress) -
     return rows
 
 
-def _study(path: Path, bench: Bench, design: Design, rows: list[Row]) -> Study:
+def _study(path: Path, runner: TrialRunner, design: Design, rows: list[Row]) -> Study:
     sweep, results = design.sweep, [row.result for row in rows]
     metrics = [outcome.metrics for row in rows for _, outcome in row.trials if outcome.error is None]
     shared = set.intersection(*(set(each.get("notes", [])) for each in metrics))
@@ -131,13 +131,13 @@ def _study(path: Path, bench: Bench, design: Design, rows: list[Row]) -> Study:
         baseline = next(i for i, r in enumerate(results) if sweep.baseline in (None, r.labels.get("variant")))
         if not any(result.spread(("validation", "nll")) for result in results):
             notes.append("These runs have no validation score, and test scores never choose.")
-        elif bench.base.task == "cluster":
+        elif runner.base.task == "cluster":
             notes.append(
                 "A clustering's validation accuracy is its agreement with its own neighbour graph. "
                 "It uses no labels, and a consistent clustering can still be a poor one."
             )
     crossed = {"variant": sweep.variants, **sweep.grid}
-    sources = ", ".join(source.name for source in bench.base.data.paths)
+    sources = ", ".join(source.name for source in runner.base.data.paths)
     return Study(
         f"{path.name} on {sources}" if sources else path.name,
         results,
@@ -145,7 +145,7 @@ def _study(path: Path, bench: Bench, design: Design, rows: list[Row]) -> Study:
         best,
         baseline,
         metric=sweep.metric,
-        headline="ca" if bench.base.task == "cluster" else "accuracy",
+        headline="ca" if runner.base.task == "cluster" else "accuracy",
         axes=tuple(key for key, values in crossed.items() if len(values) > 1),
         searched=tuple(key for key, space in sweep.search.items() if isinstance(space, Range)),
         notes=tuple(notes),

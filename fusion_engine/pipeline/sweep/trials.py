@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any
 
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 from fusion_engine.evaluation.report.study import Key
 
 
@@ -53,7 +53,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     """A trial's metrics, as `metrics.json` holds them, or why it has none."""
 
     metrics: Mapping[str, Any] = field(default_factory=dict)

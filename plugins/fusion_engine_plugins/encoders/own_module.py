@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from fusion_engine.basics.errors import PluginError, SettingsError
 from fusion_engine.components import Encoder, EncoderModule
 from fusion_engine.components.code import NamesCode
-from fusion_engine.components.probes import probe_values
+from fusion_engine.components.fixed_inputs import probe_values
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.encoders.images.pixels import IMAGENET_MEAN, IMAGENET_STD, Pixels
 

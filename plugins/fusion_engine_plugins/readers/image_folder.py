@@ -17,8 +17,8 @@ from pydantic import Field, field_validator
 from fusion_engine.basics.errors import unknown
 from fusion_engine.basics.resizing import resized
 from fusion_engine.components import SAMPLE, DataError, Plan, Tally, Window, files_under
-from fusion_engine.data.joining import failing_plan, join_plans, with_failures
-from fusion_engine.data.keys import as_key
+from fusion_engine.data.importing.joining import failing_plan, join_plans, with_failures
+from fusion_engine.data.importing.keys import as_key
 from fusion_engine_plugins.readers import image_kinds, pictures
 from fusion_engine_plugins.readers.image_paths import FIELDS, Sample, columns_of, guess_pairs, samples_of
 from fusion_engine_plugins.readers.image_tables import ImageTables, is_table

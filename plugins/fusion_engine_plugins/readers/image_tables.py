@@ -13,9 +13,9 @@ import numpy as np
 from fusion_engine.basics.errors import listed, unknown
 from fusion_engine.components import SAMPLE, AmbiguousError, DataError, Part, Plan, Rows, Tally
 from fusion_engine.data.dataset import TRAIN, UNASSIGNED
-from fusion_engine.data.joining import failing_plan, with_failures
-from fusion_engine.data.keys import KeyIndex, as_key
-from fusion_engine.data.pairing import attach
+from fusion_engine.data.importing.joining import failing_plan, with_failures
+from fusion_engine.data.importing.keys import KeyIndex, as_key
+from fusion_engine.data.importing.pairing import attach
 from fusion_engine.data.sources import is_empty, scored_split, splits_in
 from fusion_engine_plugins.readers.pictures import SUFFIXES
 from fusion_engine_plugins.readers.timed.grid import NoDataError

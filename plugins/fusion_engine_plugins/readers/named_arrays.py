@@ -24,10 +24,10 @@ from fusion_engine.components import (
     Window,
 )
 from fusion_engine.data.arrays import as_view, refuse_swapped_axes
-from fusion_engine.data.chunks import row_bytes
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import PIECE_BYTES
 from fusion_engine.data.sources import NoSamplesError, reworded, scored_split
+from fusion_engine.data.store.chunks import row_bytes
 from fusion_engine_plugins.readers.columns import ColumnReader, field_of
 from fusion_engine_plugins.readers.naming import LABEL_NAME, by_split, without_split
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fusion_engine.components import DataError
-from fusion_engine.data.layout import is_store
 from fusion_engine.data.sources import ZARR_MARKS, natural_order
+from fusion_engine.data.store.layout import is_store
 from fusion_engine_plugins.readers.named_arrays import Arrays, Header, NamedArrayReader
 
 

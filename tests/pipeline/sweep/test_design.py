@@ -10,7 +10,7 @@ import pytest
 
 from fusion_engine.pipeline.sweep.design import Design
 from fusion_engine.pipeline.sweep.ledger import STATE, Ledger
-from fusion_engine.pipeline.sweep.trials import Outcome, Setting, Trial
+from fusion_engine.pipeline.sweep.trials import Setting, Trial, TrialResult
 from fusion_engine.settings.sweep import SweepSettings
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -18,7 +18,9 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 def outcome(validation):
     """Test scores run against validation scores, so a choice by the former shows."""
-    return Outcome({"validation": {"accuracy": validation, "nll": 1.0}, "test": {"accuracy": -validation}})
+    return TrialResult(
+        {"validation": {"accuracy": validation, "nll": 1.0}, "test": {"accuracy": -validation}}
+    )
 
 
 def conduct(sweep, formula, seeds=(0, 1, 2)):
@@ -45,7 +47,7 @@ def test_scores_are_the_finite_numbers_by_their_path():
     spoilt = {"name": "lost", "corruption": {"rate": 1}, "accuracy": 0.2, "ece": None}
     metrics = {"validation": {"nll": float("nan")}, "test": {"views": views}, "corruptions": [spoilt]}
     expected = {("test", "views", "status", "accuracy"): 0.5, ("corruptions", "lost", "accuracy"): 0.2}
-    assert Outcome(metrics).scores == expected
+    assert TrialResult(metrics).scores == expected
 
 
 def test_keys_that_end_alike_are_named_in_full():
@@ -64,7 +66,7 @@ def test_each_row_is_tuned_by_itself_on_validation_scores(tune_seeds, trials):
 def test_a_search_closes_in_on_the_optimum_past_failures_and_repeats_itself():
     def formula(lr, width, rule):
         assert isinstance(width, int)
-        return Outcome(error="diverged") if lr > 1 else outcome(-abs(log10(lr) + 4) - (rule == "bad"))
+        return TrialResult(error="diverged") if lr > 1 else outcome(-abs(log10(lr) + 4) - (rule == "bad"))
 
     space = {"lr": {"low": 1e-6, "high": 100, "log": True}, "width": {"low": 1, "high": 9, "integer": True}}
     sweep = {"search": space | {"rule": [{"name": "good"}, "bad"]}, "draws": 38}

@@ -9,7 +9,7 @@ import pytest
 
 from fusion_engine.cli import main
 from fusion_engine.data.store import write_store
-from fusion_engine.pipeline.sweep import bench
+from fusion_engine.pipeline.sweep import trial_runner
 
 QUICK = """
 data: {path: data.zarr}
@@ -45,13 +45,13 @@ def sweep(tmp_path):
 @pytest.fixture
 def fits(monkeypatch):
     """The pipeline and data of every fit."""
-    seen, fit = [], bench.fit_pipeline
+    seen, fit = [], trial_runner.fit_pipeline
 
     def recorded(pipeline, data, **options):
         seen.append((pipeline, data))
         return fit(pipeline, data, **options)
 
-    monkeypatch.setattr(bench, "fit_pipeline", recorded)
+    monkeypatch.setattr(trial_runner, "fit_pipeline", recorded)
     return seen
 
 
@@ -83,9 +83,9 @@ def test_a_killed_search_resumes_to_the_same_tables(sweep, fits, tmp_path):
     dying = f"""
 import os, sys
 from fusion_engine.cli import main
-from fusion_engine.pipeline.sweep import bench
-fit, left = bench.fit_pipeline, iter(range(5, -1, -1))
-bench.fit_pipeline = lambda *a, **k: fit(*a, **k) if next(left) else os.kill(os.getpid(), {signal.SIGKILL:d})
+from fusion_engine.pipeline.sweep import trial_runner
+fit, left = trial_runner.fit_pipeline, iter(range(5, -1, -1))
+trial_runner.fit_pipeline = lambda *a, **k: fit(*a, **k) if next(left) else os.kill(os.getpid(), {signal.SIGKILL:d})
 main(sys.argv[1:])
 """
     command = [sys.executable, "-c", dying, "sweep", tmp_path / "p.yaml", "--out", tmp_path / "out"]
@@ -100,7 +100,7 @@ main(sys.argv[1:])
 def test_a_failed_trial_is_listed_never_chosen_and_tried_again(sweep, tmp_path, monkeypatch, capsys):
     block, fit = (
         "{seeds: [0, 1], variants: {'=1+1': {train.lr: 0.01}, '[b]x': {train.lr: 1e-6}}}",
-        bench.fit_pipeline,
+        trial_runner.fit_pipeline,
     )
 
     def failing(pipeline, *arguments, **options):
@@ -109,7 +109,7 @@ def test_a_failed_trial_is_listed_never_chosen_and_tried_again(sweep, tmp_path, 
         return fit(pipeline, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(bench, "fit_pipeline", failing)
+        patch.setattr(trial_runner, "fit_pipeline", failing)
         assert sweep(block) == 0
     printed = capsys.readouterr()
     assert "=1+1, seed 1, failed: MemoryError: no room" in printed.err
@@ -161,13 +161,13 @@ def test_mistakes_are_refused_before_any_work(sweep, fits, tmp_path, capsys, blo
 
 
 def test_editing_the_file_does_not_change_a_running_sweep(sweep, fits, tmp_path, monkeypatch):
-    fit = bench.fit_pipeline
+    fit = trial_runner.fit_pipeline
 
     def editing(*arguments, **options):
         (tmp_path / "p.yaml").write_text(QUICK.replace("epochs: 2", "epochs: 1"))
         return fit(*arguments, **options)
 
-    monkeypatch.setattr(bench, "fit_pipeline", editing)
+    monkeypatch.setattr(trial_runner, "fit_pipeline", editing)
     assert sweep("{seeds: [0, 1]}") == 0
     assert [pipeline.train.epochs for pipeline, _ in fits] == [2, 2]
 

@@ -14,7 +14,7 @@ from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.dataset import TEST, TRAIN
-from fusion_engine.data.importer import usable_cores
+from fusion_engine.data.importing.importer import usable_cores
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.sources import signature
 from fusion_engine.data.views import ViewSpec, Window

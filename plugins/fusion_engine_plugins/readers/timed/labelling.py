@@ -9,7 +9,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed, unknown
 from fusion_engine.data.account import Tally
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 from fusion_engine.data.sources import signature
 from fusion_engine_plugins.readers.timed.finding import Found
 from fusion_engine_plugins.readers.timed.label_table import NAMED_FOR_LABELS, LabelTable, Told

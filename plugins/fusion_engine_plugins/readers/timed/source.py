@@ -98,6 +98,7 @@ class Source:
                     max(1, int(seconds / window.hop_s if window and window.hop_s else lines)),
                     partial(self._rows, bundle, cutter, survey),
                     signature(files, str(bundle), facts),
+                    files=tuple(files),
                 )
             )
         passed = self.found.passed_over

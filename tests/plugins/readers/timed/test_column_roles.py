@@ -139,7 +139,7 @@ def test_a_duration_called_time_is_a_feature(random, table, load, follow):
     data = load(table("a.csv", time=durations, **noise(random, 40), label=labels))
     assert (len(data), "time" in used(data), data.stamp_ns) == (40, True, None)
     path = table("b.csv", time=np.sort(durations), **noise(random, 40), label=labels)
-    assert len(follow("no clock", path)) == 40
+    assert len(follow("no clock", path)) == len(follow("each line", path)) == 40
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from fusion_engine.basics.errors import DataError, unknown
-from fusion_engine.data import layout
 from fusion_engine.data.account import Account, add_up, left_out_notes
 from fusion_engine.data.arrays import encode_labels
-from fusion_engine.data.chunks import RowWriter
 from fusion_engine.data.dataset import UNASSIGNED, UNLABELLED
 from fusion_engine.data.plan import Rows
+from fusion_engine.data.store import layout
+from fusion_engine.data.store.chunks import RowWriter
 from fusion_engine.data.views import ViewSpec
 
 # The optional columns of `Rows`, and what a row without one gets; None for a name of its own.

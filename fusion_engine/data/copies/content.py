@@ -10,12 +10,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from fusion_engine.data import hashing
-from fusion_engine.data.chunks import StoredRows, row_bytes
-from fusion_engine.data.layout import digest
-from fusion_engine.data.lookalikes import thumbnails
-from fusion_engine.data.overlaps import Ends, chained, holders
-from fusion_engine.data.surprise import MOST_BITS, Frequencies, changes
+from fusion_engine.data.copies import hashing
+from fusion_engine.data.copies.lookalikes import thumbnails
+from fusion_engine.data.copies.overlaps import Ends, chained, holders
+from fusion_engine.data.copies.surprise import MOST_BITS, Frequencies, changes
+from fusion_engine.data.digest import digest
+from fusion_engine.data.store.chunks import StoredRows, row_bytes
 from fusion_engine.data.views import View
 
 # Arrays with a row for each sample, named "part/view". The parts are:

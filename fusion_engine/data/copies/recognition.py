@@ -7,13 +7,13 @@ from scipy.signal import correlate
 from scipy.special import logsumexp
 from scipy.stats import binom
 
-from fusion_engine.data import hashing
-from fusion_engine.data.content import content_of, series_batches
-from fusion_engine.data.copies import hashes_and_bits, label_hashes, originals, sequence_numbers
+from fusion_engine.data.copies import hashing
+from fusion_engine.data.copies.content import content_of, series_batches
+from fusion_engine.data.copies.overlaps import Spans, holders
+from fusion_engine.data.copies.rows import hashes_and_bits, label_hashes, originals, sequence_numbers
+from fusion_engine.data.copies.sharing import window_ns
+from fusion_engine.data.copies.surprise import enough_bits
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.overlaps import Spans, holders
-from fusion_engine.data.sharing import window_ns
-from fusion_engine.data.surprise import enough_bits
 from fusion_engine.data.views import View
 
 Record = Mapping[str, np.ndarray]

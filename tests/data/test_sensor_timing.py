@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from fusion_engine.data import habits
+from fusion_engine.data import sensor_timing
 from fusion_engine.data.arrays import as_dataset
 
 
 def origin(values, **columns):
     return (
-        habits.with_habits(as_dataset({"a": np.array(values, float)[:, None]}, **columns))
+        sensor_timing.with_sensor_timing(as_dataset({"a": np.array(values, float)[:, None]}, **columns))
         .views["a"]
         .spec.origin
     )
@@ -15,7 +15,7 @@ def origin(values, **columns):
 
 @pytest.mark.parametrize("cells", [2, 1000])
 def test_rate_gap_and_repeat_are_measured_within_sequences_in_time_order(cells, monkeypatch):
-    monkeypatch.setattr(habits, "_CELLS_AT_ONCE", cells)
+    monkeypatch.setattr(sensor_timing, "_CELLS_AT_ONCE", cells)
     values, stamp = [1, 2, 2, 2, 2, np.nan, np.nan, 3], [0, 0.5, 1, 50, 50.5, 51, 51.5, 52]
     found = origin(values[::-1], stamp=stamp[::-1], sequence=list("bbbbbaaa"))
     assert found == {"rate_hz": 2, "longest_gap_s": 1.5, "longest_repeat_s": 0.5}

@@ -15,12 +15,12 @@ from scipy import sparse
 
 from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.data.account import SAMPLE, Tally
-from fusion_engine.data.chunks import row_bytes
 from fusion_engine.data.dataset import UNASSIGNED
-from fusion_engine.data.decoding import pieces_of
-from fusion_engine.data.keys import KeyIndex, as_key
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
+from fusion_engine.data.importing.decoding import pieces_of
+from fusion_engine.data.importing.keys import KeyIndex, as_key
 from fusion_engine.data.plan import PIECE_BYTES, ROW_COLUMNS, Part, Plan, Rows, combined
+from fusion_engine.data.store.chunks import row_bytes
 from fusion_engine.data.views import View, ViewSpec
 
 # Columns hold objects here, with None where a sample has no value.

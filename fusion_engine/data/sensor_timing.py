@@ -7,32 +7,33 @@ import numpy as np
 
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.timeline import in_time_order
 from fusion_engine.data.views import View
 
 _CELLS_AT_ONCE = 1 << 22
 _ROWS_WITHOUT_TIME = 1000
 
 
-def with_habits(data: Dataset) -> Dataset:
+def with_sensor_timing(data: Dataset) -> Dataset:
     """Return `data` with `rate_hz`, `longest_gap_s` and `longest_repeat_s` in each view's `origin`.
 
     What a reader measured on the raw readings stands. A figure that the data can't give is left out.
     """
     views = {}
     for name, view in data.views.items():
-        origin = view.spec.origin if view.spec.window else {**_habits(view, data), **view.spec.origin}
+        origin = view.spec.origin if view.spec.window else {**_timing(view, data), **view.spec.origin}
         views[name] = replace(view, spec=view.spec.model_copy(update={"origin": origin}))
     return replace(data, views=views)
 
 
-def _habits(view: View, data: Dataset) -> dict[str, Any]:
+def _timing(view: View, data: Dataset) -> dict[str, Any]:
     if data.sequence is None and data.stamp_ns is None:
         # Without time, all that can be known is whether two readings are ever the same.
         repeats = _same_as_next(view, np.flatnonzero(view.present)[:_ROWS_WITHOUT_TIME]).any()
         return {} if repeats else {"longest_repeat_s": 0.0}
     sequence = np.zeros(len(data)) if data.sequence is None else data.sequence
     stamps = np.arange(len(data)) * NS_PER_S if data.stamp_ns is None else data.stamp_ns
-    rows = np.lexsort((stamps, np.unique(sequence, return_inverse=True)[1]))
+    rows = in_time_order(sequence, stamps, len(data))
     rows = rows[view.present[rows]]
     continues = sequence[rows[1:]] == sequence[rows[:-1]]
     gaps_s = np.where(continues, np.diff(stamps[rows]) / NS_PER_S, 0)

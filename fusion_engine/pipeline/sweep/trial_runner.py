@@ -7,16 +7,16 @@ from typing import Any
 from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.layout import digest
+from fusion_engine.data.digest import digest
 from fusion_engine.pipeline.disk import DiskFullError, room_for
 from fusion_engine.pipeline.loading import pipeline_from, read_pipeline
 from fusion_engine.pipeline.scoring import score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data
-from fusion_engine.pipeline.sweep.trials import Outcome, Setting, Trial
+from fusion_engine.pipeline.sweep.trials import Setting, Trial, TrialResult
 from fusion_engine.settings.pipeline import Pipeline
 
 
-class Bench:
+class TrialRunner:
     """The pipeline file at `path` with the command line's `overrides`, on which settings are tried."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Bench:
             )
         return basis
 
-    def train(self, trial: Trial, checkpoint: Path) -> Outcome:
+    def train(self, trial: Trial, checkpoint: Path) -> TrialResult:
         """Return the trial's metrics. Whatever goes wrong in it, but a full disk, is only its outcome."""
         try:
             pipeline = self.pipeline(trial.setting, trial.seed)
@@ -69,12 +69,12 @@ class Bench:
                     progress=self._progress,
                     checkpoint=checkpoint if is_slow else None,
                 )
-            return Outcome(score_pipeline(pipeline, model, data, progress=self._progress).metrics)
+            return TrialResult(score_pipeline(pipeline, model, data, progress=self._progress).metrics)
         except DiskFullError:
             raise
         except Exception as error:
             cause = "" if isinstance(error, FusionError) else f"{type(error).__name__}: "
-            return Outcome(error=f"{cause}{error}")
+            return TrialResult(error=f"{cause}{error}")
 
     def _data(self, pipeline: Pipeline) -> Dataset:
         key = _data_key(pipeline)

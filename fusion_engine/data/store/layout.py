@@ -9,17 +9,13 @@ from urllib.parse import quote
 import numpy as np
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.chunks import REBUILD
-from fusion_engine.data.shards import chunk_file
+from fusion_engine.data.digest import digest
+from fusion_engine.data.store.chunks import REBUILD
+from fusion_engine.data.store.shards import chunk_file
 
 FORMAT_VERSION = 2
 _KEY = "fusion_engine"
 _COLUMN_CHUNK_ROWS = 1 << 20
-
-
-def digest(facts: Any) -> str:
-    """Return a name for JSON facts that changes whenever they do."""
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def array_names(view_names: list[str]) -> list[str]:

@@ -12,16 +12,16 @@ from typing import Any
 
 from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.data.building import StoreBuilder, workshop
-from fusion_engine.data.chunks import row_bytes
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.decoding import Decoded, Job, decode, decode_in_order, pieces_of
-from fusion_engine.data.layout import digest
-from fusion_engine.data.limiting import running_quotas
+from fusion_engine.data.digest import digest
+from fusion_engine.data.importing.decoding import Decoded, Job, decode, decode_in_order, pieces_of
+from fusion_engine.data.importing.limiting import running_quotas
+from fusion_engine.data.importing.tallying import NOT_DECODED, SKIPPED, close_account
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.sources import reworded
 from fusion_engine.data.store import open_store
-from fusion_engine.data.tallying import NOT_DECODED, SKIPPED, close_account
+from fusion_engine.data.store.building import StoreBuilder, workshop
+from fusion_engine.data.store.chunks import row_bytes
 
 CHECKPOINT_S = 1.0
 MAX_WORKERS = 16

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from fusion_engine.data import hashing
-from fusion_engine.data.content import Content, content_of
+from fusion_engine.data.copies import hashing
+from fusion_engine.data.copies.content import Content, content_of
+from fusion_engine.data.copies.lookalikes import lookalikes
+from fusion_engine.data.copies.surprise import MOST_BITS, enough_bits
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.lookalikes import lookalikes
-from fusion_engine.data.surprise import MOST_BITS, enough_bits
 
 # Beyond this many repeats, a row that is a large part of the data is a machine's state, such as rest.
 _MOST_REPEATS = 8

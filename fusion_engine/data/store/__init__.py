@@ -11,11 +11,11 @@ import numpy as np
 from fusion_engine.basics.errors import DataError, FusionWarning, unknown
 from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
-from fusion_engine.data.building import StoreBuilder, workshop
-from fusion_engine.data.chunks import StoredRows, sharding_of
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.layout import is_store, read_columns, read_manifest
 from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.store.building import StoreBuilder, workshop
+from fusion_engine.data.store.chunks import StoredRows, sharding_of
+from fusion_engine.data.store.layout import is_store, read_columns, read_manifest
 from fusion_engine.data.views import Kind, View, ViewSpec
 
 __all__ = ["is_store", "open_store", "plan_of", "require_every_shard", "write_store"]

@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.limiting import spread
+from fusion_engine.data.importing.limiting import spread
 from fusion_engine.data.plan import Part, Rows
 from fusion_engine.data.sources import naming_files
 

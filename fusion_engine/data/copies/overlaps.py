@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusion_engine.data import hashing
-from fusion_engine.data.surprise import Frequencies, changes
+from fusion_engine.data.copies import hashing
+from fusion_engine.data.copies.surprise import Frequencies, changes
+from fusion_engine.data.timeline import in_time_order
 
 # Enough for every step of a million windows against every other window.
 _SURE_BITS = 56
@@ -25,7 +26,7 @@ class Spans(NamedTuple):
 
     def touching(self, chosen: np.ndarray) -> np.ndarray:
         """Return (N,) true for the rows that are chosen, or overlap one that is."""
-        order = np.lexsort((self.end, self.line))
+        order = in_time_order(self.line, self.end, len(self.end))
         found = np.zeros(len(order), bool)
         for along in (order, order[::-1]):
             last = np.maximum.accumulate(np.where(chosen[along], np.arange(len(along)), 0))

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.data.content import content_of
-from fusion_engine.data.copies import find_copies, sequence_numbers
+from fusion_engine.data.copies.content import content_of
+from fusion_engine.data.copies.overlaps import Spans
+from fusion_engine.data.copies.rows import find_copies, sequence_numbers
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.data.overlaps import Spans
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.shards import OmittedChunkError, Sharding, chunk_file
+from fusion_engine.data.store.shards import OmittedChunkError, Sharding, chunk_file
 from fusion_engine.data.views import ViewSpec
 
 CHUNK_BYTES = 16 << 10

@@ -10,7 +10,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.data.dataset import TRAIN
-from fusion_engine.data.pairing import pair_plans
+from fusion_engine.data.importing.pairing import pair_plans
 from fusion_engine.data.plan import Part, Plan, Rows, combined
 from fusion_engine.data.sources import NoSamplesError, entries_under, naming_files, scored_split, splits_in
 from fusion_engine.data.views import ViewSpec
