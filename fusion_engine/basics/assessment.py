@@ -13,7 +13,7 @@ STATUSES = ("ok", "missing", "unfamiliar", "outvoted", "stale")
 
 @dataclass(frozen=True)
 class Assessment:
-    """The answers for N samples. The live runtime gives one answer, without the N axis.
+    """The answers for N samples. The live runtime gives one `Estimate`, without the N axis.
 
     label: (N,) the most probable class.
     probability: (N, K), columns in the order of `classes`.
@@ -32,3 +32,15 @@ class Assessment:
     prediction_set: np.ndarray
     status: dict[str, Any]
     classes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Estimate(Assessment):
+    """One live answer, and how old it is.
+
+    stamp_ns: the time of the row that it rests on, by the clock of the estimates. None before the first.
+    age_s: how long before the time asked for that was. Infinite before the first row.
+    """
+
+    stamp_ns: int | None
+    age_s: float

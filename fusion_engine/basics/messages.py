@@ -45,9 +45,15 @@ def decode(
 
     With `fields`: (C,) float64, NaN for a value that the message lacks or marks invalid.
     Otherwise a laser scan as (D,) ranges (see `scan_ranges`), or an image resized to `shape`.
+    With `range_limits`, the infinities of a sensor_msgs/Range become its limits too.
     """
     if fields:
-        return np.array([number(message, field) for field in fields], np.float64)
+        values = np.array([number(message, field) for field in fields], np.float64)
+        if range_limits and "range" in fields and hasattr(message, "max_range"):
+            at = list(fields).index("range")
+            shortest, longest = _limits(message.min_range, message.max_range)
+            values[at] = {-np.inf: shortest, np.inf: longest}.get(values[at], values[at])
+        return values
     if kind == "vector":
         return scan_ranges(message, shape[0], range_limits)
     pixels = image_pixels(message)
@@ -80,6 +86,8 @@ def number(message: Any, field: str) -> float:
             # An IMU's way to say that it doesn't measure this quantity.
             if getattr(owner, f"{step}_covariance", (0,))[0] == -1:
                 return np.nan
+        if isinstance(value, bytes):  # rclpy's `byte`, which a bag's reader gives as a signed number.
+            value = int.from_bytes(value, "big", signed=True) if len(value) == 1 else np.nan
         has_no_fix = hasattr(owner, "latitude") and getattr(getattr(owner, "status", 0), "status", 0) < 0
         return np.nan if has_no_fix else float(value)
     except (IndexError, ValueError):
@@ -101,12 +109,22 @@ def scan_ranges(message: Any, rays: int = SCAN_RAYS, range_limits: bool = False)
     turned = (np.arange(rays) * (2 * np.pi / rays) - message.angle_min) * np.sign(step)
     nearest = ((turned + abs(step) / 2) % (2 * np.pi) // abs(step)).astype(np.int64)
     found = ranges[np.minimum(nearest, len(ranges) - 1)]
-    shortest, longest = np.float32(message.range_min), np.float32(message.range_max)
-    if range_limits:
-        # Before that standard, drivers wrote any finite value past the longest range for the same.
-        found = np.where(found == -np.inf, shortest, np.minimum(found, longest))
-    inside = (found >= shortest) & (found <= longest) & np.isfinite(found)
-    return np.where(inside & (nearest < len(ranges)), found, np.float32(np.nan if range_limits else 0))
+    covered = nearest < len(ranges)
+    if not range_limits:
+        inside = (found >= np.float32(message.range_min)) & (found <= np.float32(message.range_max))
+        return np.where(inside & np.isfinite(found) & covered, found, np.float32(0))
+    shortest, longest = _limits(message.range_min, message.range_max)
+    if np.isnan(longest):  # Open space is at least as far as anything that the laser sees.
+        longest = ranges[np.isfinite(ranges)].max(initial=0) or longest
+    # Before that standard, drivers wrote any finite value past the longest range for the same.
+    found = np.where(found == -np.inf, shortest, np.minimum(found, longest))
+    return np.where((found >= shortest) & covered, found, np.float32(np.nan))
+
+
+def _limits(shortest: float, longest: float) -> tuple[np.float32, np.float32]:
+    """Return a range finder's limits. The longest is NaN where its driver leaves it infinite or unset."""
+    shortest = shortest if 0 <= shortest < np.inf else 0
+    return np.float32(shortest), np.float32(longest if shortest < longest < np.inf else np.nan)
 
 
 def image_pixels(message: Any) -> np.ndarray:

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+# Pillow's numbers for these filters. Ubuntu 22.04's Pillow 9.0 lacks `Image.Resampling`.
+_NEAREST, _BILINEAR = 0, 2
+
 
 def resized(pixels: Any, kind: str, shape: Sequence[int]) -> np.ndarray:
     """Return an array or a Pillow image, stretched to the height and width that `shape` starts with.
@@ -19,8 +22,6 @@ def resized(pixels: Any, kind: str, shape: Sequence[int]) -> np.ndarray:
     size = (shape[1], shape[0])
     if kind == "depth":
         # Blending would invent depths between an object and its background, or a hole.
-        return np.array(image.resize(size, Image.Resampling.NEAREST))
+        return np.array(image.resize(size, _NEAREST))
     mode = "RGB" if kind == "colour" else "L"
-    return np.array(
-        (image if image.mode == mode else image.convert(mode)).resize(size, Image.Resampling.BILINEAR)
-    )
+    return np.array((image if image.mode == mode else image.convert(mode)).resize(size, _BILINEAR))

@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from fusion_engine.basics.assessment import Assessment
+from fusion_engine.basics.assessment import Estimate
 from fusion_engine.cli.console import percent, plain
-from fusion_engine.export.replay import Watcher
+from fusion_engine.replay.playing import Watcher
 
 _COLOURS = {"ok": "green", "outvoted": "yellow", "unfamiliar": "yellow", "missing": "red", "stale": "red"}
 _CLASSES_SHOWN = 8
@@ -37,7 +37,7 @@ def dashboard() -> Iterator[Watcher | None]:
         yield watch
 
 
-def _frame(recording: str, elapsed_s: float, answer: Assessment) -> Group:
+def _frame(recording: str, elapsed_s: float, answer: Estimate) -> Group:
     verdict = ("don't know", "bold red") if answer.abstain else (plain(answer.label), "bold")
     bars = Table.grid(padding=(0, 2))
     for index in sorted(answer.probability.argsort()[-_CLASSES_SHOWN:]):
@@ -52,6 +52,6 @@ def _frame(recording: str, elapsed_s: float, answer: Assessment) -> Group:
         Text.assemble(f"{plain(name)}: ", (status, _COLOURS[status]))
         for name, status in answer.status.items()
     ]
-    return Group(
-        Text.assemble(f"{plain(recording)}  {elapsed_s:.1f} s  ", verdict), bars, Text("   ").join(views), ""
-    )
+    age = "" if answer.abstain else f"  {answer.age_s:.2f} s old"
+    heading = Text.assemble(f"{plain(recording)}  {elapsed_s:.1f} s  ", verdict, age)
+    return Group(heading, bars, Text("   ").join(views), "")

@@ -21,6 +21,7 @@ def export(
     data: Annotated[
         list[Path] | None, Option("--data", help="Samples for --int8; by default the run's own. Repeatable.")
     ] = None,
+    package: Annotated[str, Option("--package", help="The name of the ROS 2 package.")] = "fusion_model",
     overwrite: options.Overwrite = False,
     allow_code: options.AllowCode = False,
     cache: options.Cache = None,
@@ -39,6 +40,7 @@ def export(
             folder,
             int8=int8,
             paths=data,
+            package=package,
             overwrite=overwrite,
             allow_code=allow_code,
             cache=cache,
@@ -86,6 +88,21 @@ def replay(
             "--drop", metavar="SENSOR@START:END", help="Silence a sensor between these seconds. Repeatable."
         ),
     ] = None,
+    delay: Annotated[
+        list[str] | None,
+        Option("--delay", metavar="[SENSOR=]SECONDS", help="Make readings arrive this late. Repeatable."),
+    ] = None,
+    clock_offset: Annotated[
+        list[str] | None,
+        Option(
+            "--clock-offset",
+            metavar="[SENSOR=]SECONDS",
+            help="Put stamps this far ahead, or behind if negative. Repeatable.",
+        ),
+    ] = None,
+    max_delay_s: Annotated[
+        float, Option("--max-delay", min=0, metavar="SECONDS", help="The longest wait for a reading.")
+    ] = 1.0,
     speed: Annotated[float, Option("--speed", min=0, help="1 plays in real time; 0 as fast as can be.")] = 0,
     threads: Annotated[int, Option("--threads", min=1, help="The most cores that an encoder may use.")] = 1,
     overwrite: options.Overwrite = False,
@@ -93,25 +110,26 @@ def replay(
     as_json: options.Json = False,
 ) -> None:
     """Play a recording through an export, as the robot would meet it."""
-    import numpy as np
-
     from fusion_engine.cli.dashboard import dashboard
-    from fusion_engine.data.dataset import Dataset
-    from fusion_engine.export.recordings import holds_rows, open_recordings
-    from fusion_engine.export.replay import Drop, Replay
     from fusion_engine.pipeline.folder import new_folder
-    from fusion_engine.pipeline.predictions import save_predictions
+    from fusion_engine.replay.faults import Drop, Faults, parse_seconds
+    from fusion_engine.replay.playing import Replay
+    from fusion_engine.replay.recordings import holds_rows, open_recordings
     from fusion_engine.runtime import LiveFusion
 
     if out and (out.is_dir() or (out.exists() and not overwrite)):
         raise SettingsError(f"{out} exists. Give --out a new CSV file, or add --overwrite to replace one.")
-    live = LiveFusion(folder, threads=threads, whole_rows=holds_rows(recording))
-    drops = [Drop.parse(text, list(live.counts)) for text in drop or ()]
+    live = LiveFusion(folder, threads=threads, max_delay_s=max_delay_s, whole_rows=holds_rows(recording))
+    sensors = list(live.counts)
+    faults = Faults(
+        [Drop.parse(text, sensors) for text in drop or ()],
+        parse_seconds("--delay", delay or (), sensors, signed=False),
+        parse_seconds("--clock-offset", clock_offset or (), sensors, signed=True),
+    )
     with dashboard() as watch:
-        played = Replay(live).play(open_recordings(recording, live.manifest, cache), drops, speed, watch)
+        played = Replay(live).play(open_recordings(recording, live.manifest, cache), faults, speed, watch)
     out = out or new_folder("replay") / "estimates.csv"
-    rows = Dataset({}, sequence=np.array(played.recordings), stamp_ns=np.array(played.stamps_ns))
-    save_predictions(out, played.assessment, rows, np.arange(len(played.answers)))
+    _save_estimates(out, played)
     summary = played.summary()
     for name, view in summary["views"].items():
         if not view["readings"]["used"]:
@@ -121,6 +139,29 @@ def replay(
     else:
         _print_replay(summary)
         say(f"Wrote {summary['estimates']:,} estimates to {out}.")
+
+
+def _save_estimates(path: Path, played: Any) -> None:
+    """Write the columns of `predict`, and each answer's age, whole or not at all."""
+    import csv
+    from io import StringIO
+    from tempfile import TemporaryDirectory
+
+    import numpy as np
+
+    from fusion_engine.data.dataset import Dataset
+    from fusion_engine.pipeline.predictions import write_predictions
+
+    text, ages = StringIO(newline=""), ["age_s", *(answer.age_s for answer in played.answers)]
+    rows = Dataset({}, sequence=np.array(played.recordings), stamp_ns=np.array(played.stamps_ns))
+    write_predictions(text, played.assessment, rows, np.arange(len(played.answers)))
+    text.seek(0)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        with Path(scratch, path.name).open("w", encoding="utf-8", newline="") as file:
+            lines = ([*cells, age] for cells, age in zip(csv.reader(text), ages, strict=True))
+            csv.writer(file, lineterminator="\n").writerows(lines)
+        Path(scratch, path.name).replace(path)
 
 
 def _print_replay(summary: dict[str, Any]) -> None:
@@ -134,6 +175,7 @@ def _print_replay(summary: dict[str, Any]) -> None:
         "Latency: push (ms)",
         "encoder (ms)",
         "age (ms)",
+        "Clock offset (s)",
     ]
     rows = [
         [
@@ -141,13 +183,15 @@ def _print_replay(summary: dict[str, Any]) -> None:
             f"{view['readings']['used']:,}",
             f"{sum(view['readings'].values()) - view['readings']['used']:,}",
             *(percent(view["status"].get(status, 0) / total) for status in ("ok", "stale")),
-            *(_number(view[key]) for key in ("push_ms", "encoder_ms", "age_ms")),
+            *(_number(view[key]) for key in ("push_ms", "encoder_ms", "age_ms", "clock_offset_s")),
         ]
         for name, view in summary["views"].items()
     ]
     print_table(header, rows)
     took = summary["estimate_ms"]
     say(f"\nAn estimate took {took['median']:.3f} ms at the median, and {took['p99']:.3f} ms at p99.")
+    if (age := summary["answer_age_ms"])["median"] is not None:
+        say(f"An answer was {age['median']:.0f} ms old at the median, and {age['p99']:.0f} ms at p99.")
     labels = ", ".join(
         f"{label} {percent(count / total)}" for label, count in list(summary["labels"].items())[:8]
     )

@@ -1,4 +1,4 @@
-"""Turns a trained model into ONNX graphs for the live runtime, and plays recordings through the result."""
+"""Turns a trained model into ONNX graphs for the live runtime, in a folder that is a ROS 2 package too."""
 
 from fusion_engine.export.exporting import export_model
 

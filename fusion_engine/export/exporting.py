@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from fusion_engine.basics.assessment import STATUSES
 from fusion_engine.basics.errors import DataError, FusionWarning, PluginError, SettingsError, unknown
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.arrays import as_dataset
@@ -17,8 +18,10 @@ from fusion_engine.estimators.loading import load
 from fusion_engine.export import int8 as eight_bits
 from fusion_engine.export.folder import add_runtime, building
 from fusion_engine.export.graphs import encoder_graph, step_graph
+from fusion_engine.export.ros_package import PACKAGE, add_ros_package, check_package_name
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.runtime import LiveFusion
+from fusion_engine.runtime.layout import GraphEntry
 from fusion_engine.runtime.manifest import STEP_GRAPH, Manifest, SensorEntry, ViewEntry
 
 _LEAST_TIMEOUT_S, _TIMEOUT_WITHOUT_RATE_S = 0.5, 1.0
@@ -33,6 +36,7 @@ def export_model(
     data: Any = None,
     labels: Any = None,
     reader: dict[str, Any] | None = None,
+    package: str = PACKAGE,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Manifest:
@@ -41,12 +45,14 @@ def export_model(
     Each graph is compared with torch first, and nothing is written unless all agree.
     int8: run image encoders in 8 bits. It needs `data` (views or a store, and `labels` if that has none)
     to calibrate on, and to measure the loss on. reader: the settings with which `replay` reads files.
+    package: the folder's name as a ROS 2 package.
     """
     estimator = load(model) if isinstance(model, str | Path) else model
     check_is_fitted(estimator, "model_")
     fusion: FusionModel = estimator.model_
     window = _window(fusion)
     _refuse_hindsight(fusion)
+    check_package_name(package)
     samples = _samples_for_int8(fusion, data, labels) if int8 else None
     with building(Path(folder), overwrite) as staged:
         views, encoders, differences = [], {}, []
@@ -58,7 +64,7 @@ def export_model(
                 file = f"encoder_{index}.onnx"
                 differences.append(difference)
             views.append(ViewEntry(name, source, width, file))
-        step, start, difference = step_graph(fusion, [view.width for view in views])
+        step, step_entry, start, difference = step_graph(fusion, [view.width for view in views])
         progress("Exporting", len(views) + 1, len(views) + 1)
         checks: dict[str, Any] = {"largest_difference": max([difference, *differences])}
         if samples is not None:
@@ -66,18 +72,27 @@ def export_model(
         graphs = {STEP_GRAPH: step} | {view.graph: encoders[view.name] for view in views if view.graph}
         for file, graph in graphs.items():
             (staged / file).write_bytes(graph)
+        sensors = {name: _sensor(fusion.stored[name]) for name in fusion.sources.values()}
+        entries = {
+            view.graph: GraphEntry.of_encoder(sensor.dtype, sensor.shape, view.width)
+            for view in views
+            if view.graph and (sensor := sensors[view.sensor])
+        }
         manifest = Manifest(
             classes=[c if isinstance(c, str | int | float) else str(c) for c in estimator.classes_.tolist()],
-            sensors=[_sensor(fusion.stored[source]) for source in dict.fromkeys(fusion.sources.values())],
+            sensors=list(sensors.values()),
             views=views,
             window=window,
             filtered=fusion.filter is not None,
             start={"dtype": start.numpy().dtype.name, "values": start.tolist()},
+            graphs={STEP_GRAPH: step_entry} | entries,
+            statuses=list(STATUSES),
             checksums={file: zlib.crc32(graph) for file, graph in graphs.items()},
             reader=reader,
             checks=checks,
         )
         add_runtime(staged, manifest)
+        add_ros_package(staged, manifest, package)
         manifest.write(staged)
         LiveFusion(staged).estimate(0.0)  # The folder must open as a robot will open it.
     return manifest

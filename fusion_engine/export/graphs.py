@@ -1,38 +1,65 @@
 """A model's graphs: one for each costly encoder, and one step for all the rest."""
 
+import warnings
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.basics.errors import FusionWarning
 from fusion_engine.export.blame import blame, refusal
-from fusion_engine.export.probes import made_up_rows, step_probes
+from fusion_engine.export.probes import made_up_rows, readings_entry, step_probes
 from fusion_engine.export.shortening import shortened
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.learning.model import FusionModel
 from fusion_engine.opinion import Opinion
+from fusion_engine.runtime.layout import GraphEntry, TensorEntry, view_field
 
 
 class Step(nn.Module):
-    """One row, from the views' vectors to the answer, in the layout that `runtime.graphs` describes."""
+    """One row, from the views' vectors to the answer. `entry` describes its inputs and outputs."""
 
     def __init__(self, model: FusionModel, widths: list[int]) -> None:
         super().__init__()
-        self.model, self.sizes = model, [*widths, len(widths), 1, 1]
+        self.model = model
         self.start = torch.zeros(1, 1) if model.filter is None else model.filter.start(1)
+        self.readings = readings_entry(model, widths)
+
+    @property
+    def entry(self) -> GraphEntry:
+        with torch.no_grad():
+            parts, state = self._parts(torch.zeros(self.readings.shape), self.start)
+        answer = TensorEntry.packed({name: part.numel() for name, part in parts.items()})
+        return GraphEntry.of_step(
+            self.readings, answer, TensorEntry(state.numpy().dtype.name, [*state.shape])
+        )
 
     def forward(self, readings: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        *vectors, present, dt_s, counts = readings.split(self.sizes, -1)
-        judged = self.model.judge(vectors, present.reshape(-1, 1))
+        parts, state = self._parts(readings, state)
+        return torch.cat([part.reshape(1, -1).float() for part in parts.values()], 1), state
+
+    def _parts(self, readings: Tensor, state: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        fields = self.readings.fields
+        given = dict(zip(fields, readings.split([at["size"] for at in fields.values()], -1), strict=True))
+        vectors = [given[view_field(name)] for name in self.model.sources]
+        judged = self.model.judge(vectors, given["present"].reshape(-1, 1))
         opinion = judged.fused
         if self.model.filter is None:
             state = state.clone()
         else:
-            state, opinion = self.model.filter.step(state, Opinion(opinion.weight * counts), dt_s.reshape(1))
+            observed = Opinion(opinion.weight * given["observed"])
+            state, opinion = self.model.filter.step(state, observed, given["dt_s"].reshape(1))
         answer = self.model.answer(opinion, judged.usable, self.model.filter is not None)
-        marks = (answer.prediction_set, judged.status, answer.uncertainty, judged.conflict, answer.abstain)
-        return torch.cat([part.reshape(1, -1).float() for part in (answer.probability, *marks)], 1), state
+        parts = {
+            "probability": answer.probability,
+            "prediction_set": answer.prediction_set,
+            "status": judged.status,
+            "uncertainty": answer.uncertainty,
+            "conflict": judged.conflict,
+            "abstain": answer.abstain,
+        }
+        return parts, state
 
 
 def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
@@ -48,10 +75,11 @@ def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
         return graph, module(*probes[0]).shape[1], difference
 
 
-def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, Tensor, float]:
-    """Return the step's graph, the filter's first state, and the difference from torch."""
+def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, GraphEntry, Tensor, float]:
+    """Return the step's graph, its description, the filter's first state, and the difference from torch."""
     step = Step(model, widths).eval()
-    probes, state = [], step.start
+    probes, state, entry = [], step.start, step.entry
+    at = entry.outputs["answer"].slices()
     with torch.no_grad():
         for readings in step_probes(model, widths):
             probes.append((readings, state))
@@ -63,17 +91,20 @@ def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, Tensor, fl
         Conflict and the state magnify rounding more than probabilities do, and get ten times the room.
         """
         (answer,), state = outputs
-        return np.concatenate(
-            [answer[: model.classes], answer[-3:-1] / [1, 10], np.arcsinh(state.ravel()) / 10]
-        )
+        plain = [answer[at["probability"]], answer[at["uncertainty"]]]
+        return np.concatenate([*plain, answer[at["conflict"]] / 10, np.arcsinh(state.ravel()) / 10])
 
     try:
-        graph = trace(step, probes[0], ["readings", "state"], ["answer", "next_state"])
+        graph = trace(step, probes[0], list(entry.inputs), list(entry.outputs))
         difference = largest_difference(graph, step, probes, smooth)
     except TracingError as error:
         raise blame(model, error) from error
     try:
         short = shortened(graph)
-        return short, step.start, largest_difference(short, step, probes, smooth)
-    except Exception:  # Shortening only saves time, so it is never a reason to refuse a plugin.
-        return graph, step.start, difference
+        return short, entry, step.start, largest_difference(short, step, probes, smooth)
+    except Exception as error:  # Shortening only saves time, so it is never a reason to refuse a plugin.
+        message = (
+            f"The step's graph could not be shortened ({error}). It gives the same answers, more slowly."
+        )
+        warnings.warn(message, FusionWarning, stacklevel=3)
+        return graph, entry, step.start, difference

@@ -8,15 +8,27 @@ from torch.nn import functional
 
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.learning.model import FusionModel
+from fusion_engine.runtime.layout import TensorEntry, view_field
 
 _STEPS = 32
 
 
+def readings_entry(model: FusionModel, widths: list[int]) -> TensorEntry:
+    """Return the layout of the step's input, given the width of each view's vector."""
+    views = dict(zip(map(view_field, model.sources), widths, strict=True))
+    return TensorEntry.packed({**views, "present": len(views), "dt_s": 1, "observed": 1})
+
+
 def made_up_rows(spec: ViewSpec) -> list[Tensor]:
-    """Return two stored rows, each (1, *shape). Images are blotchy, and depth has holes."""
+    """Return a few stored rows, each (1, *shape). Images are blotchy, and depth has holes."""
     random = torch.Generator().manual_seed(0)
     if not spec.is_image:
-        return list(torch.randn(2, 1, *spec.shape, generator=random))
+        rows = torch.randn(4, 1, *spec.shape, generator=random)
+        if not spec.origin.get("gaps"):
+            return list(rows[:2])
+        rows[2][torch.rand(rows[2].shape, generator=random) < 0.2] = torch.nan
+        rows[3, ..., 0] = torch.nan
+        return list(rows)
     blotches = functional.interpolate(
         torch.rand(2, 3, 8, 8, generator=random), spec.shape[:2], mode="bilinear"
     )
@@ -37,11 +49,16 @@ def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
     for index, vector in enumerate(vectors):
         vector[(4 + 3 * index) % _STEPS] *= 1e4
         vector[(5 + 3 * index) % _STEPS, 0] = (torch.nan, torch.inf)[index % 2]
+        if model.filling(index) is not None and not model.is_marked(index):
+            for step, share in ((1, 0.2), (_STEPS - 2, 0.5)):
+                vector[step, torch.rand(vector.shape[1], generator=random) < share] = torch.nan
     present = torch.rand(_STEPS, len(widths), generator=random) < 0.8
     present[:3], present[3] = True, False
     dt_s = 10 ** (3 * torch.rand(_STEPS, 1, generator=random) - 2)
-    counts = torch.arange(_STEPS).unsqueeze(1) % 8 != 7
-    return list(torch.cat([*vectors, present, dt_s, counts], 1).split(1))
+    observed = torch.arange(_STEPS).unsqueeze(1) % 8 != 7
+    parts = dict(zip(map(view_field, model.sources), vectors, strict=True))
+    parts |= {"present": present, "dt_s": dt_s, "observed": observed}
+    return list(torch.cat([parts[name] for name in readings_entry(model, widths).fields], 1).split(1))
 
 
 def _familiar(model: FusionModel, index: int, width: int, random: torch.Generator) -> Tensor:

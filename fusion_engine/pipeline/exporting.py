@@ -7,6 +7,7 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.estimators.loading import load
 from fusion_engine.export import export_model
 from fusion_engine.export.folder import refuse_if_taken
+from fusion_engine.export.ros_package import PACKAGE
 from fusion_engine.pipeline.trained import open_trained, run_settings
 from fusion_engine.runtime.manifest import Manifest
 
@@ -17,6 +18,7 @@ def export_run(
     *,
     int8: bool = False,
     paths: Sequence[Path] | None = None,
+    package: str = PACKAGE,
     overwrite: bool = False,
     allow_code: bool = False,
     cache: Path | None = None,
@@ -37,5 +39,12 @@ def export_run(
         files = {key for key, value in source.reader if isinstance(value, Path)}
         reader = {key: value for key, value in source.reader.as_settings().items() if key not in files}
     return export_model(
-        model, folder, int8=int8, data=data, reader=reader, overwrite=overwrite, progress=progress
+        model,
+        folder,
+        int8=int8,
+        data=data,
+        reader=reader,
+        package=package,
+        overwrite=overwrite,
+        progress=progress,
     )

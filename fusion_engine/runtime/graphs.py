@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import struct
 import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 
 from ..basics.errors import DataError
+from .layout import GraphEntry
 from .manifest import STEP_GRAPH, Manifest, ViewEntry
+from .parsing import IMAGE_KINDS
 from .sensors import Reading
 
 
 class Outcome(NamedTuple):
-    """A step's result, and the filter's state after it.
-
-    answer: K probabilities, K marks of the prediction set, V statuses, uncertainty, conflict, abstain.
-    """
+    """A step's result, laid out as the manifest says, and the filter's state after it."""
 
     answer: np.ndarray
     state: np.ndarray
@@ -43,9 +41,7 @@ def open_graph(graph: bytes, threads: int, tiny: bool = False) -> onnxruntime.In
 class Graphs:
     """One graph for each costly encoder, and the step graph for all the rest.
 
-    The step graph takes one vector, since every further input costs time: each view's floats, V marks
-    of presence, the seconds since the last step, and 1 for a reading or 0 for a forecast.
-
+    answer_fields: where each named part lies in an outcome's answer.
     encoded: view name to how often its own graph has run, and the seconds that took in all.
     """
 
@@ -54,43 +50,60 @@ class Graphs:
             name: open_graph(_verified(folder / name, checksum), threads, name == STEP_GRAPH)
             for name, checksum in manifest.checksums.items()
         }
-        sensors = {entry.name: (index, entry) for index, entry in enumerate(manifest.sensors)}
-        self._sessions = sessions
-        self._sensors = [entry for _, entry in sensors.values()]
-        self._views = [(view, sensors[view.sensor][0], bytes(4 * view.width)) for view in manifest.views]
-        self._pack_tail = struct.Struct(f"{len(manifest.views) + 2}f").pack
-        self._last: tuple[bytes, np.ndarray, Outcome] | None = None
+        self._sessions, self._entries = sessions, manifest.graphs
+        self._is_camera = [entry.kind in IMAGE_KINDS for entry in manifest.sensors]
         self.start = np.array(manifest.start["values"], manifest.start["dtype"])
-        self._step = _BoundStep(sessions[STEP_GRAPH], self.start)
+        self._step = _BoundStep(sessions[STEP_GRAPH], manifest.graphs[STEP_GRAPH])
+        self.answer_fields = manifest.graphs[STEP_GRAPH].outputs["answer"].slices()
+        # Memory views, since writing through numpy would take several times as long.
+        fields = manifest.graphs[STEP_GRAPH].inputs["readings"].slices()
+        places: dict[str, Any] = {name: self._step.readings[0, field].data for name, field in fields.items()}
+        self._present, self._dt_s, self._observed = places["present"], places["dt_s"], places["observed"]
+        sensors = [entry.name for entry in manifest.sensors]
+        self._views = [
+            (index, view, sensors.index(view.sensor), places[view.field].cast("B"), bytes(4 * view.width))
+            for index, view in enumerate(manifest.views)
+        ]
+        self._last: tuple[bytes, np.ndarray, Outcome] | None = None
         self.encoded = {view.name: (0, 0.0) for view in manifest.views if view.graph}
 
     def step(
-        self, state: np.ndarray, readings: Sequence[Reading | None], dt_s: float, counts: bool = True
+        self, state: np.ndarray, readings: Sequence[Reading | None], dt_s: float, observed: bool = True
     ) -> Outcome:
-        """Return the outcome of one reading, or None, from each sensor. A forecast `counts` none of them."""
-        parts, present = [], []
-        for view, sensor, zeros in self._views:
+        """Return the outcome of one reading, or None, from each sensor. A forecast has `observed` none."""
+        present = self._present
+        for index, view, sensor, place, zeros in self._views:
             reading = readings[sensor]
             if reading is None:
-                parts.append(zeros)
+                place[:], present[index] = zeros, 0.0
             else:
-                parts.append(self._encode(view, sensor, reading) if view.graph else reading.values)
-            present.append(reading is not None)
-        parts.append(self._pack_tail(*present, dt_s, counts))
-        packed = b"".join(parts)
-        last = self._last
+                place[:], present[index] = self._encode(view, reading) if view.graph else reading.values, 1.0
+        self._dt_s[0], self._observed[0] = dt_s, observed
+        packed, last = self._step.readings.tobytes(), self._last
         if last is not None and state is last[1] and packed == last[0]:
             return last[2]
-        outcome = self._step(packed, state)
+        outcome = self._step(state)
         self._last = packed, state, outcome
         return outcome
 
-    def _encode(self, view: ViewEntry, sensor: int, reading: Reading) -> bytes:
+    @property
+    def row_s(self) -> float:
+        """The time that the encoders usually take for one row."""
+        return sum(seconds / runs for runs, seconds in self.encoded.values() if runs)
+
+    def without_new_frames(self, readings: Sequence[Reading | None]) -> list[Reading | None]:
+        """Return the readings, with None for each frame that an encoder has yet to see."""
+        return [
+            None if is_camera and reading and reading.features is None else reading
+            for is_camera, reading in zip(self._is_camera, readings, strict=True)
+        ]
+
+    def _encode(self, view: ViewEntry, reading: Reading) -> bytes:
         if reading.features is None:
             reading.features = {}
         if view.name not in reading.features:
-            began, entry = time.perf_counter(), self._sensors[sensor]
-            row = np.frombuffer(reading.values, entry.dtype).reshape(1, *entry.shape)
+            began, entry = time.perf_counter(), self._entries[str(view.graph)].inputs["row"]
+            row = np.frombuffer(reading.values, entry.dtype).reshape(entry.shape)
             reading.features[view.name] = self._sessions[str(view.graph)].run(None, {"row": row})[0].tobytes()
             runs, seconds = self.encoded[view.name]
             self.encoded[view.name] = runs + 1, seconds + time.perf_counter() - began
@@ -100,21 +113,23 @@ class Graphs:
 class _BoundStep:
     """Runs the step graph on buffers that are bound once, which spares converting arrays at each call."""
 
-    def __init__(self, session: onnxruntime.InferenceSession, start: np.ndarray) -> None:
+    def __init__(self, session: onnxruntime.InferenceSession, entry: GraphEntry) -> None:
         self._run, self._binding = session.run_with_iobinding, session.io_binding()
-        readings = np.zeros(session.get_inputs()[0].shape, np.float32)
-        self._packed, self._state = readings.data.cast("B"), start.copy()
-        self._answer, self._next_state = np.zeros(session.get_outputs()[0].shape, np.float32), start.copy()
-        shared = onnxruntime.OrtValue.ortvalue_from_numpy
-        self._binding.bind_ortvalue_input("readings", shared(readings))
-        self._binding.bind_ortvalue_input("state", shared(self._state))
-        self._binding.bind_ortvalue_output("answer", shared(self._answer))
-        self._binding.bind_ortvalue_output("next_state", shared(self._next_state))
+        buffers = {name: np.zeros(t.shape, t.dtype) for name, t in {**entry.inputs, **entry.outputs}.items()}
+        for name, buffer in buffers.items():
+            bind = (
+                self._binding.bind_ortvalue_input
+                if name in entry.inputs
+                else self._binding.bind_ortvalue_output
+            )
+            bind(name, onnxruntime.OrtValue.ortvalue_from_numpy(buffer))
+        self.readings, self._state = buffers["readings"], buffers["state"]
+        self._answer, self._next_state = buffers["answer"][0], buffers["next_state"]
 
-    def __call__(self, packed: bytes, state: np.ndarray) -> Outcome:
-        self._packed[:], self._state[...] = packed, state
+    def __call__(self, state: np.ndarray) -> Outcome:
+        self._state[...] = state
         self._run(self._binding)
-        return Outcome(self._answer[0].copy(), self._next_state.copy())
+        return Outcome(self._answer.copy(), self._next_state.copy())
 
 
 def _verified(path: Path, checksum: int) -> bytes:

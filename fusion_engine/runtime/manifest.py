@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..basics.errors import DataError
+from .layout import GraphEntry, view_field
+from .migration import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 STEP_GRAPH = "step.onnx"
 
@@ -22,6 +24,7 @@ class SensorEntry:
     timeout_s: the silence after which it is stale.
     frozen_after_s: the same for repeating one value; None if it may do so for ever.
     origin: the reader's facts, such as `rate_hz`, and the `topic` and `message_type` in a bag.
+        Its `sentinels`, `offset` and `gaps` say how a reading becomes the graphs' numbers.
     """
 
     name: str
@@ -43,6 +46,10 @@ class ViewEntry:
     width: int
     graph: str | None
 
+    @property
+    def field(self) -> str:
+        return view_field(self.name)
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -50,8 +57,9 @@ class Manifest:
 
     window: `length_s` and `hop_s`, where rows were cut from raw readings.
     filtered: whether answers are carried through time, from the state `start` (`dtype` and `values`).
+    graphs: each file's inputs and outputs. statuses: the names of the step's status codes.
     checksums: each graph's CRC-32. reader: the settings that read the training recordings.
-    checks: what was measured at export.
+    checks: what was measured at export. format_version: that of the file which it was read from.
     """
 
     classes: list[Any]
@@ -60,9 +68,12 @@ class Manifest:
     window: dict[str, float] | None
     filtered: bool
     start: dict[str, Any]
+    graphs: dict[str, GraphEntry]
+    statuses: list[str]
     checksums: dict[str, int]
     reader: dict[str, Any] | None
     checks: dict[str, Any]
+    format_version: int = FORMAT_VERSION
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
@@ -73,8 +84,10 @@ class Manifest:
             )
         try:
             found = json.loads(path.read_text(encoding="utf-8"))
-            version = found.pop("format_version")
+            version = found["format_version"]
             if version <= FORMAT_VERSION:
+                found = migrated(found)
+                found["graphs"] = {file: GraphEntry.parse(entry) for file, entry in found["graphs"].items()}
                 found["sensors"] = [SensorEntry(**entry) for entry in found["sensors"]]
                 found["views"] = [ViewEntry(**entry) for entry in found["views"]]
                 return cls(**found)
@@ -86,5 +99,5 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
+        text = json.dumps({"format_version": self.format_version, **asdict(self)}, indent=2)
         (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")

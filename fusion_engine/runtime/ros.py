@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ..basics.errors import DataError
+from ..basics.assessment import Estimate
+from ..basics.errors import DataError, FusionError
 from ..basics.messages import decode, header_stamp_ns
-from ..basics.windows import CLOCK_GAP_NS
 from .live import LiveFusion
+from .ros_settings import Input, default_inputs
 
 # The levels of diagnostic_msgs/DiagnosticStatus.
 OK, WARN, ERROR, STALE = range(4)
@@ -17,59 +22,101 @@ _LEVELS = {"ok": OK, "outvoted": WARN, "unfamiliar": WARN, "missing": STALE, "st
 
 
 class Bridge:
-    """Feeds a live model with the messages of the topics that it was trained on.
+    """Feeds a live model with messages; by default those of the topics that it was trained on.
 
     topics: each topic's message type, as in "sensor_msgs/msg/Imu".
+    skipped: how many of each topic's messages there was no time to decode.
     """
 
-    def __init__(self, live: LiveFusion) -> None:
+    def __init__(self, live: LiveFusion, inputs: Sequence[Input] | None = None) -> None:
         self.live = live
-        self._sensors = [entry for entry in live.manifest.sensors if "topic" in entry.origin]
-        self.topics = {entry.origin["topic"]: entry.origin["message_type"] for entry in self._sensors}
+        self._inputs = {one.entry.name: one for one in inputs or default_inputs(live.manifest)}
+        self.topics = {one.topic: one.type for one in self._inputs.values() if one.topic}
+        self.skipped = dict.fromkeys(self.topics, 0)
         self._faults: dict[str, str] = {}
-        self._undecoded = dict.fromkeys(live.counts, 0)
+        self._undecoded = dict.fromkeys(self._inputs, 0)
+        self._heard: set[str] = set()
 
     def receive(self, topic: str, message: Any, received_ns: int) -> None:
         """Push a message to each sensor that reads its topic. A bad one is counted, and never raises."""
-        taken_ns = header_stamp_ns(message)
-        for entry in self._sensors:
-            if entry.origin["topic"] != topic:
+        self._heard.add(topic)
+        arrival, taken_ns = np.datetime64(received_ns, "ns"), header_stamp_ns(message)
+        for name, one in self._inputs.items():
+            if one.topic != topic:
                 continue
-            # A driver that stamps by its own clock, or a bag played back, goes by the time of arrival.
-            trusted = (
-                taken_ns and entry.origin["clock"] == "header" and abs(taken_ns - received_ns) < CLOCK_GAP_NS
-            )
+            # As in training, a topic whose headers tell no time goes by its arrival.
+            uses_header = one.entry.origin.get("clock") != "received"
+            stamp = np.datetime64(taken_ns, "ns") if taken_ns and uses_header else arrival
             try:
-                reading = decode(message, entry.kind, entry.shape, entry.origin["fields"])
-                self.live.push(entry.name, reading, np.datetime64(taken_ns if trusted else received_ns, "ns"))
-                self._faults.pop(entry.name, None)
-            except DataError as error:
-                self._faults[entry.name] = str(error)
-                self._undecoded[entry.name] += 1
+                self.live.push(name, self._reading(one, message), stamp, arrival)
+                self._faults.pop(name, None)
+            except (FusionError, AttributeError) as error:
+                self._faults[name] = str(error)
+                self._undecoded[name] += 1
 
     def report(self, now_ns: int) -> dict[str, Any]:
-        """Return the label, probability, uncertainty and abstain to publish, and a list of diagnostics."""
+        """Return the `estimate`, its label, probability, uncertainty and abstain, and the diagnostics."""
         answer = self.live.estimate(np.datetime64(now_ns, "ns"))
-        counts = self.live.counts
-        overall = {
-            "name": "answer",
-            "level": WARN if answer.abstain else OK,
-            "message": "abstains" if answer.abstain else str(answer.label),
-            "values": {"uncertainty": answer.uncertainty, "conflict": answer.conflict},
-        }
-        views = [
-            {
-                "name": view.name,
-                "level": ERROR if view.sensor in self._faults else _LEVELS[answer.status[view.name]],
-                "message": self._faults.get(view.sensor, answer.status[view.name]),
-                "values": {**counts[view.sensor], "undecoded": self._undecoded[view.sensor]},
-            }
-            for view in self.live.manifest.views
-        ]
+        counts, timing = self.live.counts, self.live.timing
+        views = []
+        for view in self.live.manifest.views:
+            name, status = view.sensor, answer.status[view.name]
+            topic, warning = self._inputs[name].topic, timing[name]["warning"]
+            level, message = _LEVELS[status], status
+            if name in self._faults:
+                level, message = ERROR, self._faults[name]
+            elif warning:
+                level, message = max(level, WARN), f"{status}: {warning}"
+            elif topic and topic not in self._heard:
+                message = f"{status}: no {self.topics[topic]} has come on {topic}"
+            values = {"status": status, **counts[name], "undecoded": self._undecoded[name]}
+            values["overflow"] = counts[name]["overflow"] + self.skipped.get(topic, 0)
+            values |= {key: timing[name][key] for key in ("delay_s", "clock_offset_s")}
+            views.append({"name": view.name, "level": level, "message": message, "values": values})
         return {
+            "estimate": answer,
             "label": str(answer.label),
             "probability": answer.probability.tolist(),
             "uncertainty": answer.uncertainty,
             "abstain": answer.abstain,
-            "diagnostics": [overall, *views],
+            "diagnostics": [_overall(answer), *views],
         }
+
+    def _reading(self, one: Input, message: Any) -> np.ndarray:
+        entry = one.entry
+        shape = entry.shape[1:] if self.live.window and entry.kind == "series" else entry.shape
+        if len(one.fields) == 1 and (array := _array(message, one.fields[0])) is not None:
+            if array.size != prod(shape):
+                raise DataError(f'"{one.fields[0]}" has {array.size} numbers. Give {prod(shape)}.')
+            return array.reshape(shape)
+        limits = bool(entry.origin.get("range_limits"))
+        reading = decode(message, entry.kind, entry.shape, one.fields, range_limits=limits)
+        return reading.reshape(shape) if reading.size == prod(shape) else reading
+
+
+def _array(message: Any, field: str) -> np.ndarray | None:
+    try:
+        value = attrgetter(field)(message)
+    except AttributeError:  # The path may lead into an array, which `decode` follows.
+        return None
+    return np.asarray(value) if hasattr(value, "__len__") and not isinstance(value, bytes) else None
+
+
+def _overall(answer: Estimate) -> dict[str, Any]:
+    classes = answer.classes.tolist()
+    values = {
+        "label": "" if answer.abstain else answer.label,
+        "abstain": json.dumps(answer.abstain),
+        "age_s": answer.age_s,
+        "uncertainty": answer.uncertainty,
+        "conflict": answer.conflict,
+        "prediction_set": json.dumps(answer.classes[answer.prediction_set].tolist(), ensure_ascii=False),
+        **{f"probability_{name}": p for name, p in zip(classes, answer.probability.tolist(), strict=True)},
+        **{f"status_{name}": status for name, status in answer.status.items()},
+    }
+    return {
+        "name": "answer",
+        "level": WARN if answer.abstain else OK,
+        "message": "abstains" if answer.abstain else str(answer.label),
+        "values": values,
+    }

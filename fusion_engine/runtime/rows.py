@@ -37,7 +37,7 @@ class StampedRows:
         rates_hz = [sensor.entry.origin.get("rate_hz") for sensor in sensors]
         self.span_ns = min((int(NS_PER_S / 2 / rate) for rate in rates_hz if rate), default=0)
 
-    def after(self, last: Row | None, now_ns: int, horizon_ns: Any) -> Row | None:
+    def after(self, last: Row | None, now_ns: int, settled_ns: Any) -> Row | None:
         """Return the row that follows `last`, from the readings up to `now_ns`."""
         if last is not None and last.stamp_ns >= now_ns:
             return None
@@ -80,17 +80,17 @@ class WindowedRows:
         self.span_ns = self.grid.length_ns
         self.anchored = False
 
-    def after(self, last: Row | None, now_ns: int, horizon_ns: Any) -> Row | None:
-        """Return the next window that isn't empty, among those that end after the horizon and by `now_ns`."""
-        if last is None and not (self.anchored and self.grid.origin_ns < horizon_ns):
+    def after(self, last: Row | None, now_ns: int, settled_ns: Any) -> Row | None:
+        """Return the next window that isn't empty, among those that end after `settled_ns`, by `now_ns`."""
+        if last is None and not (self.anchored and self.grid.origin_ns < settled_ns):
             firsts_ns = [sensor.stamps[0] for sensor in self.sensors if sensor.stamps]
             if not firsts_ns:
                 return None
             self.grid, self.anchored = Grid(min(firsts_ns), self.grid.length_ns, self.grid.hop_ns), True
         grid = self.grid
         start_ns = grid.origin_ns if last is None else last.stamp_ns - grid.length_ns + grid.hop_ns
-        if start_ns + grid.length_ns <= horizon_ns:
-            start_ns = grid.start(int(grid.closed(horizon_ns)))
+        if start_ns + grid.length_ns <= settled_ns:
+            start_ns = grid.start(int(grid.closed(settled_ns)))
         while (end_ns := start_ns + grid.length_ns) <= now_ns:
             readings = [_window(sensor, start_ns, end_ns) for sensor in self.sensors]
             if any(readings):
@@ -117,7 +117,7 @@ def _window(sensor: Sensor, start_ns: int, end_ns: int) -> Reading | None:
     first, past = bisect_left(sensor.stamps, start_ns), bisect_left(sensor.stamps, end_ns)
     if first == past or not sensor.readings[past - 1].usable:
         return None
-    if not sensor.is_raw:
+    if not sensor.parser.is_raw:
         return sensor.readings[past - 1]
     packed = b"".join([reading.values for reading in sensor.readings[first:past]])
     values = np.frombuffer(packed, np.float32).reshape(past - first, -1)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
-from typing import Any
 
-import numpy as np
-
-from ..basics.errors import DataError
 from ..basics.stamps import NS_PER_S
-from .frames import IMAGE_KINDS, as_frame
+from .clocks import Clock
+from .delays import Delay
 from .manifest import SensorEntry
+from .parsing import Parser
 
 COUNTS = ("used", "late", "repeated", "foreign_clock", "invalid", "overflow")
 _QUEUED_FRAMES, _QUEUED_ROWS, _QUEUED_RAW = 64, 4096, 16384
+
+# A reading's stamp, its bytes, and when it arrived, if the caller said so.
+Pushed = tuple[int, bytes, int | None]
 
 
 class Reading:
@@ -33,89 +34,118 @@ class Reading:
 
 
 class Sensor:
-    """Pushing threads append to `inbox`. The estimating thread sorts that into `stamps` and `readings`."""
+    """Pushing threads append to `inbox`. The estimating thread sorts that into `stamps` and `readings`.
 
-    def __init__(self, entry: SensorEntry, windowed: bool, timeout_s: float, queue_size: int | None) -> None:
+    pushed_ns, pushed_s: the last stamp pushed, and `time.monotonic()` when it was first pushed.
+    """
+
+    def __init__(
+        self, entry: SensorEntry, windowed: bool, timeout_s: float, delay_ns: int, queue_size: int | None
+    ) -> None:
         self.entry, self.name, self.windowed = entry, entry.name, windowed
-        self.is_image = entry.kind in IMAGE_KINDS
-        self.is_raw = windowed and entry.kind == "series"
-        self.shape = tuple(entry.shape[1:] if self.is_raw else entry.shape)
+        self.parser = parser = Parser(entry, windowed)
         self.timeout_ns = round(timeout_s * NS_PER_S)
         self.frozen_ns = math.inf if entry.frozen_after_s is None else entry.frozen_after_s * NS_PER_S
-        usual = _QUEUED_FRAMES if self.is_image else _QUEUED_RAW if self.is_raw else _QUEUED_ROWS
+        usual = _QUEUED_FRAMES if parser.is_image else _QUEUED_RAW if parser.is_raw else _QUEUED_ROWS
         # A window's own readings come on top, so that no choice of queue can starve it.
-        self.capacity = (queue_size or usual) + (2 * entry.shape[0] if self.is_raw else 0)
-        self.inbox: deque[tuple[int, bytes]] = deque(maxlen=self.capacity)
+        self.capacity = (queue_size or usual) + (2 * entry.shape[0] if parser.is_raw else 0)
+        self.inbox: deque[Pushed] = deque(maxlen=self.capacity)
+        self.clock = Clock(delay_ns, self.capacity)
+        self.delay = Delay(entry.origin.get("rate_hz"), self.timeout_ns, delay_ns, not windowed)
+        self.reset()
+
+    def reset(self) -> None:
+        self.inbox.clear()
         self.counts = dict.fromkeys(COUNTS, 0)
+        self.pushed_ns: int | None = None
+        self.pushed_s = 0.0
+        self.clock.correct(0)
         self.forget()
 
     def forget(self) -> None:
+        """Drop the readings. The clock's offset stands, since a bag that loops keeps it."""
         self.stamps: list[int] = []
         self.readings: list[Reading] = []
         self.heard = False
         self.refused_in_a_row = 0
+        self.clock.correct(self.clock.offset_ns)
+        self.delay.forget()
 
-    def parse(self, reading: Any) -> bytes:
-        """Return a copy of a reading as bytes; empty for None or all NaN, which mean "nothing"."""
-        if reading is None:
-            return b""
-        try:
-            values = np.asarray(reading)
-        except ValueError as error:
-            raise DataError(f'A reading of "{self.name}" is not an array of numbers: {error}') from error
-        if self.is_image:
-            return as_frame(values, self.entry).tobytes()
-        if values.dtype.kind not in "fiub":
-            found = "text" if values.dtype.kind in "US" else f"{values.dtype} values"
-            raise DataError(f'A reading of "{self.name}" holds {found}. Give numbers, as a list or an array.')
-        if values.shape != self.shape and (values.shape, self.shape) != ((), (1,)):
-            channels = f" ({', '.join(self.entry.channels)})" if self.is_raw and self.entry.channels else ""
-            raise DataError(
-                f'A reading of "{self.name}" has shape {values.shape}. '
-                f"Give one {'raw reading' if self.is_raw else 'row'}, of shape {self.shape}{channels}."
-            )
-        values = values.astype(np.float32, copy=False)
-        if self.windowed:
-            return values.tobytes() if np.isfinite(values).all() else b""
-        return b"" if math.isnan(values.item(0)) and np.isnan(values).all() else values.tobytes()
+    def take(self) -> list[Pushed]:
+        pushed = list(self.inbox)
+        self.inbox.clear()
+        return pushed
 
-    def insert(self, stamp_ns: int, values: bytes) -> bool:
-        """Put a reading in order of time, and return whether it was new."""
+    def insert(self, stamp_ns: int, values: bytes) -> str:
+        """Put a reading in order of time, and return the count that it belongs in."""
         if self.windowed and not values:
-            self.counts["invalid"] += 1
-            return False
+            return "invalid"
         stamps, readings, since_ns = self.stamps, self.readings, stamp_ns
-        index = bisect_right(stamps, stamp_ns)
+        index = len(stamps) if stamps and stamps[-1] < stamp_ns else bisect_right(stamps, stamp_ns)
         if index:
             same = readings[index - 1].values == values
             # Raw readings under a coarse clock do share stamps; rows don't.
             if stamps[index - 1] == stamp_ns and (same or not self.windowed):
-                self.counts["repeated"] += 1
-                return False
+                return "repeated"
             if same:
                 since_ns = readings[index - 1].since_ns
         stamps.insert(index, stamp_ns)
         readings.insert(
             index, Reading(values, since_ns, bool(values) and stamp_ns - since_ns <= self.frozen_ns)
         )
-        self.counts["used"] += 1
-        self.refused_in_a_row = 0
-        return True
+        return "used"
 
-    def held(self, now_ns: int) -> tuple[Reading | None, bool]:
-        """Return the reading that stands at this time, if any, and whether the sensor is stale."""
-        index = bisect_right(self.stamps, now_ns) - 1
+    def held(self, at_ns: int, later_ns: int) -> tuple[Reading | None, bool]:
+        """Return the reading from up to `at_ns` that stands so much later, if any, and if it is stale."""
+        stamps = self.stamps
+        index = (len(stamps) if stamps and stamps[-1] <= at_ns else bisect_right(stamps, at_ns)) - 1
         if index < 0:
-            return None, self.heard and not self.stamps
+            return None, self.heard and not stamps
         reading = self.readings[index]
-        if now_ns - self.stamps[index] > self.timeout_ns:
+        if at_ns + later_ns - stamps[index] > self.timeout_ns:
             return None, True
         return (reading, False) if reading.usable else (None, bool(reading.values))
 
+    def warning(self) -> str:
+        """Return what is wrong with the sensor's timing, or nothing."""
+        clock, delay = self.clock, self.delay
+        if clock.unsteady and self.refused_in_a_row:
+            offset_s = (clock.offset_ns - (clock.lag_ns or 0)) / NS_PER_S
+            return (
+                f'The stamps of "{self.name}" are {offset_s:+.3f} s '
+                "from their arrival, and that is not steady, so its readings are discarded. Look for a "
+                "queue that is filling up, or a recording that plays at another speed."
+            )
+        if clock.offset_ns:
+            advice = ", or raise max_delay_s if they are that late: answers are then older than they say"
+            return (
+                f'The stamps of "{self.name}" are {clock.offset_ns / NS_PER_S:+.3f} s from their arrival, so '
+                f"that offset is taken off. Synchronise the clocks{advice if clock.offset_ns < 0 else ''}."
+            )
+        if delay.lateness_ns > delay.limit_ns + 1 and not clock.in_doubt:
+            return (
+                f'Readings of "{self.name}" come up to {delay.lateness_ns / NS_PER_S:.3f} s late, which is '
+                "longer than they are waited for. Raise max_delay_s."
+            )
+        return ""
+
+    def withdraw(self, from_ns: int) -> None:
+        """Take back the readings from this time on, and what they taught of the delay."""
+        index = bisect_left(self.stamps, from_ns)
+        del self.stamps[index:], self.readings[index:]
+        self.refused_in_a_row = 0
+        self.delay.forget()
+
+    def shed(self, now_ns: int) -> None:
+        """Drop the oldest readings that the queue has no room for."""
+        excess = len(self.stamps) - self.capacity
+        self.counts["overflow"] += sum(stamp > now_ns for stamp in self.stamps[:excess])
+        self._drop(excess)
+
     def trim(self, before_ns: int) -> None:
         """Drop the readings before this time, but for the last, which may still stand."""
-        self.drop(bisect_right(self.stamps, before_ns) - 1)
+        self._drop(bisect_right(self.stamps, before_ns) - 1)
 
-    def drop(self, count: int) -> None:
+    def _drop(self, count: int) -> None:
         if count > 0:
             del self.stamps[:count], self.readings[:count]

@@ -102,3 +102,27 @@ def test_header_stamps_keep_every_digit():
     found = [header_stamp_ns(Message(header=Message(stamp=stamp))) for stamp in stamps]
     assert found == [1_700_000_000_000_000_001, 2_000_000_003, None]
     assert header_stamp_ns(Message()) is None
+
+
+def test_rclpys_bytes_are_the_numbers_that_a_bag_gives():
+    message = Message(level=b"1", data=[b"\x07", b"\xf0"])
+    assert decode(message, "series", (), ["level", "data.0", "data.1"]).tolist() == [49, 7, -16]
+
+
+@pytest.mark.parametrize(("found", "wanted"), [(np.inf, 4), (-np.inf, 0.25), (1.5, 1.5), (np.nan, np.nan)])
+def test_a_range_finders_infinities_become_its_limits(found, wanted):
+    message = Message(range=found, min_range=0.25, max_range=4.0)
+    np.testing.assert_array_equal(decode(message, "series", (), ["range"], True), [wanted])
+    np.testing.assert_array_equal(decode(message, "series", (), ["range"]), [found])
+
+
+@pytest.mark.parametrize("range_max", [np.inf, 0.0, np.nan])
+def test_without_a_longest_range_open_space_is_as_far_as_the_furthest_return(range_max):
+    scan = Message(
+        ranges=[2, np.inf, 7, -np.inf],
+        angle_min=0,
+        angle_increment=np.pi / 2,
+        range_min=0.5,
+        range_max=range_max,
+    )
+    assert scan_ranges(scan, 4, range_limits=True).tolist() == [2, 7, 7, 0.5]

@@ -12,6 +12,7 @@ import torch
 import fusion_engine as fe
 from fusion_engine.cli import main
 from fusion_engine.components import Encoder, EncoderModule
+from fusion_engine.components.importing import open_data
 from fusion_engine.export import export_model
 
 ROOT = Path(__file__).parents[2]
@@ -106,3 +107,15 @@ def bags(tmp_path_factory):
     )
     assert main(["export", str(run), str(folder)]) == 0
     return Exported(fe.load(run), folder, source=source, run=run)
+
+
+@pytest.fixture(scope="session")
+def turtlebot(real_data, tmp_path_factory):
+    """A real bag's gyroscope and laser. It has no labels, so the classes are its two halves."""
+    bag, folder = real_data / "bags/ros2_sqlite_turtlebot3", tmp_path_factory.mktemp("turtlebot")
+    views = {"turn": {"sources": {"/imu": "angular_velocity"}}, "scan": "/scan"}
+    data = open_data(bag, {"name": "rosbag", "views": views, "label": "none", "window": {"hop_s": 0.25}})
+    halves = np.where(np.arange(len(data)) < len(data) / 2, "early", "late")
+    model = fe.FusionClassifier(train={"epochs": 3}, folds=1, random_state=0).fit(data, halves)
+    export_model(model, folder)
+    return Exported(model, folder, data, source=bag)

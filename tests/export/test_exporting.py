@@ -1,8 +1,10 @@
+import errno
 import json
 import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +12,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from ruamel.yaml import YAML
 
 import fusion_engine as fe
 from fusion_engine.basics.errors import DataError, PluginError, SettingsError
@@ -19,6 +22,7 @@ from fusion_engine.export import export_model
 from fusion_engine.export.folder import building
 from fusion_engine.export.graphs import Step
 from fusion_engine.export.probes import step_probes
+from fusion_engine.export.ros_package import add_ros_package
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest
@@ -177,6 +181,48 @@ def test_nothing_is_replaced_unasked_and_a_users_files_are_safe(features, tmp_pa
         "robot.py": "mine",
         "manifest.json": "new",
     }
+
+
+def test_a_users_own_package_files_are_never_replaced(features, tmp_path):
+    folder = Path(shutil.copytree(features.folder, tmp_path / "export"))
+    (folder / "launch/robot.launch.py").write_text("mine")
+    with building(folder, overwrite=True) as staged:
+        shutil.copytree(
+            features.folder, staged, dirs_exist_ok=True, ignore=shutil.ignore_patterns("fusion_model")
+        )
+        add_ros_package(staged, Manifest.read(features.folder), "terrain")
+    assert [path.name for path in (folder / "resource").iterdir()] == ["terrain"]
+    assert (folder / "launch/robot.launch.py").read_text() == "mine"
+    (folder / "setup.py").write_text("mine")
+    with pytest.raises(SettingsError, match="not written by an export"), building(folder, True) as staged:
+        (staged / "setup.py").write_text("new")
+    assert LiveFusion(folder).estimate(0).abstain
+    for name in ("My Model", "json", "fusion_engine"):
+        with pytest.raises(SettingsError, match="package is"):
+            export_model(features.model, tmp_path / "other", package=name)
+
+
+def test_names_stay_text_in_the_parameters_file(features, tmp_path):
+    manifest, odd = Manifest.read(features.folder), 'a: "b"\n#é {{x}}'
+    sensors = [replace(entry, name=odd, channels=[odd]) for entry in manifest.sensors]
+    add_ros_package(tmp_path, replace(manifest, sensors=sensors), "terrain")
+    found = YAML(typ="safe").load(tmp_path / "config/params.yaml")["/**"]["ros__parameters"]["sensors"]
+    assert [sensor["topic"] for sensor in found.values()] == ["~/input/a_b_x", "~/input/sensor_1_a_b_x"]
+
+
+def test_the_next_export_clears_what_a_killed_one_left_and_a_full_disk_is_named(tmp_path):
+    folder = tmp_path / "export"
+    (folder / ".export-unfinished/new").mkdir(parents=True)
+    (folder / ".export-unfinished/new/step.onnx").write_text("half")
+    (folder / ".export-k2j4").mkdir()
+    with building(folder, overwrite=False) as staged:
+        (staged / "manifest.json").write_text("new")
+        with pytest.raises(SettingsError, match="Another export is writing"), building(folder, False):
+            pass
+    assert [path.name for path in folder.iterdir()] == ["manifest.json"]
+    with pytest.raises(DataError, match="the disk is full"), building(tmp_path / "full", False):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_int8_is_measured_and_the_live_model_gives_what_was_measured(images):

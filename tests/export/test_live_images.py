@@ -1,4 +1,10 @@
+import json
+import os
+import subprocess
 import sys
+from functools import partial
+from pathlib import Path
+from shutil import copytree
 
 import numpy as np
 import pytest
@@ -60,3 +66,35 @@ def test_threads_caps_the_encoders(images):
     sessions = LiveFusion(images.folder, threads=2)._graphs._sessions
     threads = {name: session.get_session_options().intra_op_num_threads for name, session in sessions.items()}
     assert threads == {"step.onnx": 1, "encoder_0.onnx": 2, "encoder_1.onnx": 2}
+
+
+@pytest.mark.parametrize(("budget_s", "runs"), [(None, 10), (0, 1)])
+def test_a_budget_spares_the_frames_of_rows_that_the_filter_only_passes_through(
+    images, tmp_path, budget_s, runs
+):
+    manifest = copytree(images.folder, tmp_path / "export") / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"filtered": false', '"filtered": true'))
+    live = LiveFusion(manifest.parent, encoder_budget_s=budget_s)
+    for tick in range(10):
+        live.push("camera", images.views["rgb"][tick], tick / 10)
+    assert (live.estimate(0.9).label, live.encoder_runs["camera"][0]) == (9 % 3, runs)
+
+
+def test_a_camera_export_runs_on_the_versions_of_ubuntu_22_04(images):
+    python = Path(__file__).parents[2] / ".robots/ubuntu/bin/python"
+    if not python.exists():
+        pytest.skip("there is no Python 3.10 with Ubuntu's libraries: run .ci/robots")
+    script = """
+import importlib, json, pkgutil, sys, numpy as np, PIL, fusion_engine.runtime as runtime
+for module in pkgutil.iter_modules(runtime.__path__):
+    module.name == "ros_node" or importlib.import_module(f"{runtime.__name__}.{module.name}")
+live, (rgb, depth) = runtime.LiveFusion("."), json.load(sys.stdin)
+live.push("rgb", np.array(rgb, "u1").repeat(3, 0), np.datetime64(5, "ns"))
+live.push("depth", np.array(depth, "u2").repeat(2, 1), np.datetime64(5, "ns"))
+answer = live.estimate()
+print(sys.version[:4], np.__version__[:4], PIL.__version__[:3], answer.label, answer.status["depth"])
+"""
+    run = partial(subprocess.check_output, cwd=images.folder, env={**os.environ, "PYTHONPATH": ""}, text=True)
+    run([python, "-m", "pip", "install", "--no-index", "-r", "requirements.txt"])
+    frames = json.dumps([view[1].tolist() for view in images.views.values()])
+    assert run([python, "-Bc", script], input=frames).split() == ["3.10", "1.21", "9.0", "1", "ok"]

@@ -6,6 +6,7 @@ import pytest
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.windows import Grid, series_row
 from fusion_engine.runtime import LiveFusion
+from tests.runtime.arrivals import Arrival, loses_a_sensor, play, row_time_s
 
 SENSORS = ("imu_acc", "imu_gyro")
 
@@ -84,10 +85,83 @@ def test_a_long_silence_ends_in_dont_know_and_costs_nothing(bags):
         assert (silent.abstain, silent.uncertainty) == (True, pytest.approx(1, abs=1e-3))
 
 
-def test_a_raw_reading_with_nan_is_counted_and_a_whole_window_is_refused(bags):
+def test_a_raw_reading_of_only_nan_is_counted_and_a_whole_window_is_refused(bags):
     live = LiveFusion(bags.folder)
-    live.push("imu_acc", [0, np.nan, 0], 0)
+    live.push("imu_acc", [np.nan, np.inf, np.nan], 0)
     with pytest.raises(DataError, match=r"Give one raw reading, of shape \(3,\) \(x, y, z\)"):
         live.push("imu_acc", np.zeros((50, 3)), 0)
     live.estimate(0)
     assert (live.counts["imu_acc"]["invalid"], live.counts["imu_acc"]["used"]) == (1, 0)
+
+
+def steady(seed, seconds=8):
+    """Return readings at 50 Hz, as `shaking` does, but without holes."""
+    random = np.random.default_rng(seed)
+    return [
+        (
+            10**18 + tick * 2 * 10**7,
+            name,
+            (np.sin(tick * 0.4 + np.arange(3)) + random.normal(0, 0.5, 3)).astype("f4"),
+        )
+        for tick in range(50 * seconds)
+        for name in SENSORS
+    ]
+
+
+def by_row_time(model, events):
+    return {
+        round((end_ns - 10**18) / 1e9, 3): found for end_ns, found in batch_answers(model, events).items()
+    }
+
+
+def test_live_equals_batch_with_gaps_in_raw_readings(bags):
+    events, random, live = steady(0), np.random.default_rng(0), LiveFusion(bags.folder)
+    for stamp_ns, name, reading in events:
+        reading[1:][random.random(2) < 0.1] = random.choice([np.nan, np.inf])
+        if name == "imu_gyro" and 3e9 < stamp_ns - 10**18 < 5e9:
+            reading[2] = np.nan
+        live.push(name, reading, at(stamp_ns))
+    for end_ns, wanted in batch_answers(bags.model, events).items():
+        np.testing.assert_allclose(live.estimate(at(end_ns)).probability, wanted, atol=1e-3)
+    assert live.counts["imu_gyro"]["used"] == 400
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_late_dropped_repeated_and_reordered_readings_lose_no_sensor(bags, seed):
+    random = np.random.default_rng(seed)
+    events = [event for k, event in enumerate(steady(seed)) if k < 2 or random.random() > 0.03]
+    spans_s = {name: sorted(random.uniform(0, 0.9, 2)) for name in SENSORS}
+    arrivals = [
+        Arrival(
+            (stamp_ns - 10**18) / 1e9 + random.uniform(*spans_s[name]),
+            name,
+            reading,
+            (stamp_ns - 10**18) / 1e9,
+        )
+        for stamp_ns, name, reading in events + events[::9]
+    ]
+    asked_s, wanted, exact = np.arange(0, 7.9, 0.05), by_row_time(bags.model, events), []
+    for now_s, answer in zip(
+        asked_s, play(LiveFusion(bags.folder), arrivals, asked_s, seed % 2), strict=True
+    ):
+        if now_s > 2.2:
+            assert not loses_a_sensor(answer)
+            assert answer.age_s == pytest.approx(now_s - row_time_s(answer))
+            assert answer.age_s <= max(longest_s for _, longest_s in spans_s.values()) + 0.3 + 0.06
+            exact.append(np.allclose(answer.probability, wanted[round(row_time_s(answer), 3)], atol=1e-3))
+    assert np.mean(exact) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::fusion_engine.runtime.FusionWarning")
+@pytest.mark.parametrize("affected", [SENSORS[:1], SENSORS])
+@pytest.mark.parametrize("offset_s", [2, -2, 30, -30, 600, -600, 7200, -7200])
+def test_after_an_offset_is_corrected_the_windows_are_the_batchs(bags, offset_s, affected):
+    events, asked_s = steady(0, 5), np.arange(50) / 10
+    arrivals = [
+        Arrival((ns - 10**18) / 1e9, name, reading, (ns - 10**18) / 1e9 + offset_s * (name in affected))
+        for ns, name, reading in events
+    ]
+    wanted = by_row_time(bags.model, events)
+    for answer in play(LiveFusion(bags.folder), arrivals, asked_s)[21:]:
+        np.testing.assert_allclose(answer.probability, wanted[round(row_time_s(answer), 3)], atol=1e-3)
+        assert answer.age_s < 0.3

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,8 @@ import fusion_engine as fe
 from fusion_engine.cli import main
 from fusion_engine.components.importing import import_data
 from fusion_engine.data.views import Window
+from fusion_engine.replay.recordings import open_recordings
+from fusion_engine.runtime import LiveFusion
 
 
 def command(*words):
@@ -102,6 +105,35 @@ def test_drop_rehearses_a_failure(bags, tmp_path, capsys, monkeypatch):
     assert not {"stale", "missing"} & {*estimates.status_imu_acc[elapsed_s > 6], *estimates.status_imu_gyro}
 
 
+def test_delays_and_clock_offsets_are_rehearsed(bags, tmp_path, capsys):
+    def replayed(*words):
+        bag, out = bags.source / "gravel/run0.bag", tmp_path / "estimates.csv"
+        assert command("replay", bags.folder, bag, *words, "--out", out, "--overwrite", "--json") == 0
+        printed = capsys.readouterr()
+        return pd.read_csv(out), json.loads(printed.out)["views"]["imu_acc"], printed.err
+
+    plain, _, _ = replayed()
+    columns = plain.filter(like="probability_").columns
+    late, view, _ = replayed("--delay", "0.2", "--delay", "imu_acc=0.9")
+    np.testing.assert_allclose(late[columns], plain[columns], atol=1e-5)
+    assert (set(plain.age_s), set(late.age_s), view["delay_s"]) == ({0}, {0.9}, 0.9)
+    for words, offset_s in ((["--clock-offset", "-600"], -600), (["--clock-offset", "imu_acc=30"], 30)):
+        moved, view, warned = replayed(*words)
+        np.testing.assert_allclose(moved[columns][4:], plain[columns][4:], atol=1e-5)
+        assert (view["clock_offset_s"], f"{offset_s:+.3f} s" in warned) == (offset_s, True)
+    assert replayed("--delay", "imu_acc=1.5")[1]["clock_offset_s"] == -1.5
+    assert replayed("--delay", "imu_acc=1.5", "--max-delay", "2")[1]["clock_offset_s"] == 0
+
+
+def test_files_are_read_for_an_export_of_format_1_as_they_were_then(bags, monkeypatch):
+    manifest, seen = LiveFusion(bags.folder).manifest, []
+    reader = type(fe.create("reader", "rosbag"))
+    monkeypatch.setattr(reader, "readings", lambda self, *_: seen.append(self.range_limits) or ())
+    for version in (1, 2):
+        list(open_recordings([bags.source], replace(manifest, format_version=version)))
+    assert seen == [False, True]
+
+
 def test_a_terminal_shows_the_estimates_at_the_speed_asked(bags, tmp_path, capsys, monkeypatch):
     waits = []
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
@@ -131,6 +163,9 @@ def test_a_terminal_shows_the_estimates_at_the_speed_asked(bags, tmp_path, capsy
         (["--drop", "imu_ac@1:2"], 'Did you mean "imu_acc"'),
         (["--drop", "imu_acc@3:2"], "end must come after"),
         (["--drop", "imu_acc@:", "--drop", "imu_gyro@:"], "Nothing was played"),
+        (["--delay", "imu_acc=-1"], "never negative"),
+        (["--delay", "imu_ac=1"], 'Did you mean "imu_acc"'),
+        (["--clock-offset", "imu_acc=soon"], "Write SENSOR=SECONDS"),
         (["--out", "."], "exists"),
         (["absent.bag"], "does not exist"),
     ],

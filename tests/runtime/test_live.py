@@ -7,24 +7,24 @@ sequence of readings, and the probabilities that the torch model gave for it.
 import json
 import shutil
 import tracemalloc
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.stamps import to_nanoseconds
+from fusion_engine.data.store import open_store
 from fusion_engine.runtime import DataError, FusionWarning, LiveFusion
 from fusion_engine.runtime.intake import stamp_in_ns
 
 EXPORT = Path(__file__).with_name("format_1")
 KNOWN = json.loads((EXPORT / "answers.json").read_text())
 SENSORS, ROWS = ("vibration", "wheels"), len(KNOWN["probability"])
-CALENDAR_S = 1.7e9
 
 
 def push(live, tick, sensors=SENSORS, start_s=0.0):
@@ -53,6 +53,20 @@ def test_format_1_still_gives_its_answers(live):
     for tick, answer in enumerate(drive(live, range(ROWS))):
         assert_known(answer, tick)
         assert answer.label == answer.classes[answer.probability.argmax()]
+
+
+def test_the_export_among_the_format_1_fixtures_gives_its_runs_predictions():
+    fixtures = Path(__file__).parents[1] / "fixtures/format_1"
+    live, data = LiveFusion(fixtures / "export"), open_store(fixtures / "store.zarr")
+    predicted = pd.read_csv(fixtures / "run/predictions.csv")
+    for _, sequence in predicted.groupby("sequence"):
+        live.reset()
+        for row, wanted in zip(sequence.row, sequence.filter(like="probability_").to_numpy(), strict=True):
+            stamp = np.datetime64(int(data.stamp_ns[row]), "ns")
+            for name, view in data.views.items():
+                live.push(name, view[row], stamp)
+            np.testing.assert_allclose(live.estimate(stamp).probability, wanted, atol=1e-3)
+    assert (len(predicted) > 20, live.manifest.format_version) == (True, 1)
 
 
 def test_before_any_reading_it_does_not_know(live):
@@ -138,19 +152,6 @@ def test_nanoseconds_keep_their_order(live):
 @given(st.floats(-9e9, 9e9) | st.integers(-(10**9), 10**9))
 def test_the_quick_stamp_equals_the_importers(stamp):
     assert stamp_in_ns(stamp) == to_nanoseconds(stamp)
-
-
-@pytest.mark.parametrize(("ours_s", "theirs_s"), [(CALENDAR_S, 0), (0, CALENDAR_S), (0, 30)])
-def test_a_sensor_on_another_clock_is_named_and_counted(live, ours_s, theirs_s):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for tick in range(5):
-            push(live, tick, ["wheels"], theirs_s)
-            answer = drive(live, [tick], ["vibration"], ours_s)[0]
-    assert len(caught) == 1
-    assert '"wheels"' in str(caught[0].message)
-    assert f"{theirs_s - ours_s:+.3f} s" in str(caught[0].message)
-    assert answer.status == {"vibration": "ok", "wheels": "stale"}
-    assert live.counts["wheels"]["foreign_clock"] == 5
 
 
 @pytest.mark.filterwarnings("ignore::fusion_engine.runtime.FusionWarning")
@@ -265,7 +266,14 @@ def test_a_malformed_reading_is_refused_and_leaves_the_state_intact(live, sensor
 
 @pytest.mark.parametrize(
     "options",
-    [{"threads": 0}, {"queue_size": 1.5}, {"max_delay_s": -1}, {"timeout_s": "1"}, {"timeout_s": {"a": 1}}],
+    [
+        {"encoder_budget_s": -1},
+        {"threads": 0},
+        {"queue_size": 1.5},
+        {"max_delay_s": -1},
+        {"timeout_s": "1"},
+        {"timeout_s": {"a": 1}},
+    ],
 )
 def test_a_wrong_option_is_named(options):
     with pytest.raises(SettingsError, match=next(iter(options))):

@@ -1,6 +1,5 @@
 """Plays recordings through the live runtime, as a robot would meet them."""
 
-import re
 import time
 from array import array
 from collections import Counter
@@ -10,39 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.assessment import Assessment
-from fusion_engine.basics.errors import DataError, SettingsError, unknown
+from fusion_engine.basics.assessment import Assessment, Estimate
+from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.export.recordings import Event, Recording, with_estimates
+from fusion_engine.replay.faults import Faults
+from fusion_engine.replay.recordings import Event, Recording, with_estimates
 from fusion_engine.runtime import LiveFusion
 
 # Called with a recording's name, the seconds into it, and the estimate there.
-Watcher = Callable[[str, float, Assessment], None]
-_SECONDS = r"\s*(\d+\.?\d*|\.\d+)?\s*"
-
-
-@dataclass(frozen=True)
-class Drop:
-    """A sensor is silent from `start_s` until `end_s`, counted from the start of each recording."""
-
-    sensor: str
-    start_s: float
-    end_s: float
-
-    @classmethod
-    def parse(cls, text: str, sensors: Sequence[str]) -> "Drop":
-        """Read SENSOR@START:END. Without START it is from the beginning, and without END, to the end."""
-        found = re.fullmatch(f"(.+)@{_SECONDS}:{_SECONDS}", text)
-        if not found:
-            raise SettingsError(
-                f'--drop is "{text}". Write SENSOR@START:END in seconds, as in {sensors[0]}@5:10.'
-            )
-        drop = cls(found[1].strip(), float(found[2] or 0), float(found[3] or "inf"))
-        if drop.sensor not in sensors:
-            raise SettingsError(f"--drop: {unknown('sensor', drop.sensor, sensors)}")
-        if drop.end_s <= drop.start_s:
-            raise SettingsError(f'--drop is "{text}". Its end must come after its start.')
-        return drop
+Watcher = Callable[[str, float, Estimate], None]
 
 
 @dataclass
@@ -50,7 +25,7 @@ class Replay:
     """The estimates of a replay, and what each sensor and estimate cost."""
 
     live: LiveFusion
-    answers: list[Assessment] = field(default_factory=list)
+    answers: list[Estimate] = field(default_factory=list)
     recordings: list[str] = field(default_factory=list)
     stamps_ns: list[int] = field(default_factory=list)
 
@@ -60,11 +35,12 @@ class Replay:
         self._push_s = {name: array("f") for name in names}
         self._age_s = {name: array("f") for name in names}
         self._estimate_s = array("f")
+        self._timing = self.live.timing
 
     def play(
         self,
         recordings: Iterable[Recording],
-        drops: Sequence[Drop] = (),
+        faults: Faults | None = None,
         speed: float = 0,
         watch: Watcher | None = None,
     ) -> "Replay":
@@ -72,7 +48,7 @@ class Replay:
         for name, events in recordings:
             self.live.reset()
             began = time.monotonic()
-            for elapsed_s, stamp_ns, answer in self._answers(events, drops):
+            for elapsed_s, stamp_ns, answer in self._answers(events, faults or Faults()):
                 self.answers.append(answer)
                 self.recordings.append(name)
                 self.stamps_ns.append(stamp_ns)
@@ -80,18 +56,18 @@ class Replay:
                     time.sleep(max(0.0, began + elapsed_s / speed - time.monotonic()))
                 if watch:
                     watch(name, elapsed_s, answer)
-            self.live.estimate()  # so that the readings after the last row are counted too
             for sensor, counts in self.live.counts.items():
                 self._counts[sensor].update(counts)
+            for sensor, timing in self.live.timing.items():
+                if timing["warning"] or not self._timing[sensor]["warning"]:
+                    self._timing[sensor] = timing
         if not self.answers:
             raise DataError(
                 f"Nothing was played: no reading is from {', '.join(self._counts)}, or all were dropped."
             )
         return self
 
-    def _answers(
-        self, events: Iterable[Event], drops: Sequence[Drop]
-    ) -> Iterator[tuple[float, int, Assessment]]:
+    def _answers(self, events: Iterable[Event], faults: Faults) -> Iterator[tuple[float, int, Estimate]]:
         first_ns: list[int] = []
         newest_ns: dict[str, int] = {}
         windowed = self.live.window is not None
@@ -100,22 +76,25 @@ class Replay:
             if not first_ns:
                 first_ns.append(event.stamp_ns)
             elapsed_s = (event.stamp_ns - first_ns[0]) / NS_PER_S
-            return any(d.sensor == event.sensor and d.start_s <= elapsed_s < d.end_s for d in drops)
+            return any(d.sensor == event.sensor and d.start_s <= elapsed_s < d.end_s for d in faults.drops)
 
         # Windows start at the first reading that gets through; rows go on even if none does.
         kept = (event for event in events if not (dropped(event) and windowed))
-        for event in with_estimates(kept, self.live):
-            stamp, began = np.datetime64(event.stamp_ns, "ns"), time.perf_counter()
+        now = None
+        for now_ns, event in faults.on_arrival(with_estimates(kept, self.live), self.live.max_delay_s):
+            now, began = np.datetime64(now_ns, "ns"), time.perf_counter()
             if event.sensor is None:
-                answer = self.live.estimate(stamp)
+                answer = self.live.estimate(now)
                 self._estimate_s.append(time.perf_counter() - began)
                 for sensor, stamp_ns in newest_ns.items():
-                    self._age_s[sensor].append((event.stamp_ns - stamp_ns) / NS_PER_S)
-                yield (event.stamp_ns - first_ns[0]) / NS_PER_S, event.stamp_ns, answer
+                    self._age_s[sensor].append((now_ns - stamp_ns) / NS_PER_S)
+                yield (now_ns - first_ns[0]) / NS_PER_S, now_ns, answer
             elif windowed or not dropped(event):
-                self.live.push(event.sensor, event.reading, stamp)
+                stamp = np.datetime64(event.stamp_ns + faults.offsets_ns.get(event.sensor, 0), "ns")
+                self.live.push(event.sensor, event.reading, stamp, now)
                 self._push_s[event.sensor].append(time.perf_counter() - began)
                 newest_ns[event.sensor] = event.stamp_ns
+        self.live.estimate(now)  # so that the readings after the last row are counted too
 
     @property
     def assessment(self) -> Assessment:
@@ -139,7 +118,9 @@ class Replay:
                 "push_ms": _percentile_ms(self._push_s[view.sensor], 50),
                 "encoder_ms": 1e3 * seconds / runs if runs else None,
                 "age_ms": _percentile_ms(self._age_s[view.sensor], 50),
+                **self._timing[view.sensor],
             }
+        ages_s = [answer.age_s for answer in self.answers if not answer.abstain]
         return {
             "recordings": len(set(self.recordings)),
             "estimates": len(self.answers),
@@ -149,6 +130,7 @@ class Replay:
                 "median": _percentile_ms(self._estimate_s, 50),
                 "p99": _percentile_ms(self._estimate_s, 99),
             },
+            "answer_age_ms": {"median": _percentile_ms(ages_s, 50), "p99": _percentile_ms(ages_s, 99)},
             "views": views,
         }
 

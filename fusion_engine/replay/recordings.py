@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError
+from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import Grid
 from fusion_engine.components.importing import choose_reader, open_data
@@ -52,6 +52,8 @@ def open_recordings(
     reader = choose_reader(paths, manifest.reader)
     if not holds_rows(paths) and not (reader and all(reader.recognises(path) > 0 for path in paths)):
         reader = choose_reader(paths)
+    if reader and manifest.format_version == 1:
+        reader = reader.model_copy(update=reader.format_1_options)
     if manifest.window is None or holds_rows(paths):
         yield from stored_recordings(open_data(paths, reader, cache=cache), manifest)
         return
@@ -67,8 +69,8 @@ def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
     """Give a data set's sequences. With neither those nor stamps, each row is one by itself."""
     sensors = [entry for entry in manifest.sensors if entry.name in data.views]
     if not sensors:
-        wanted = ", ".join(entry.name for entry in manifest.sensors)
-        raise DataError(f"The data has the views {', '.join(data.views)}, but the model reads {wanted}.")
+        wanted = listed(entry.name for entry in manifest.sensors)
+        raise DataError(f"The data has the views {listed(data.views)}, but the model reads {wanted}.")
     for entry in sensors:
         spec, trained = data.views[entry.name].spec, sensor_spec(entry, manifest)
         if trained.window and (spec.window, spec.shape) != (trained.window, trained.shape):

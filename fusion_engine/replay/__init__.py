@@ -1,0 +1,1 @@
+"""Plays recordings through an export, with the faults that a robot may meet."""

@@ -1,0 +1,103 @@
+"""Checks a pushed reading, and gives it the form that the model's rows had in training."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..basics.errors import DataError, PluginError
+from ..basics.messages import MOST_PIXELS
+from ..basics.resizing import resized
+from .manifest import SensorEntry
+
+_FORMS = {"colour": "(H, W, 3) uint8 RGB", "grey": "(H, W) uint8", "depth": "(H, W) uint16 millimetres"}
+IMAGE_KINDS = tuple(_FORMS)
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Parser:
+    """Turns one sensor's readings into bytes.
+
+    is_raw: a reading is one step of a series, not a whole row. shape: that of a reading.
+    """
+
+    def __init__(self, entry: SensorEntry, windowed: bool) -> None:
+        self.entry, self.windowed = entry, windowed
+        self.is_image = entry.kind in IMAGE_KINDS
+        self.is_raw = windowed and entry.kind == "series"
+        self.shape = tuple(entry.shape[1:] if self.is_raw else entry.shape)
+        origin = entry.origin
+        self._takes_gaps = bool(origin.get("gaps"))
+        self._is_unused = len(origin.get("unused", ())) == entry.shape[-1]
+        self._offset = np.array(origin["offset"], np.float64) if origin.get("offset") else None
+        self._sentinels = _padded(origin.get("sentinels") or [])
+
+    def parse(self, reading: Any) -> bytes:
+        """Return a copy of a reading; empty for None or all NaN, which mean "nothing"."""
+        if reading is None:
+            return b""
+        try:
+            values = np.asarray(reading)
+        except ValueError as error:
+            raise DataError(f"{self._reading} is not an array of numbers: {error}") from error
+        if self.is_image:
+            return self._frame(values).tobytes()
+        if values.dtype is not _FLOAT32 or values.shape != self.shape:
+            self._check(values)
+            values = values.reshape(self.shape)
+        if self._is_unused:
+            return b""
+        if self._sentinels is not None:
+            is_sentinel = (values.astype(np.float32)[..., None] == self._sentinels).any(-1)
+            values = np.where(is_sentinel, np.nan, values)
+        if self._offset is not None:
+            values = values.astype(np.float64) - self._offset
+        if values.dtype is not _FLOAT32:
+            values = values.astype(np.float32)
+        if self.windowed:
+            finite = np.isfinite(values)
+            return values.tobytes() if (finite.any() if self._takes_gaps else finite.all()) else b""
+        return b"" if math.isnan(values.item(0)) and np.isnan(values).all() else values.tobytes()
+
+    @property
+    def _reading(self) -> str:
+        return f'A reading of "{self.entry.name}"'
+
+    def _check(self, values: np.ndarray) -> None:
+        if values.dtype.kind not in "fiub":
+            found = "text" if values.dtype.kind in "US" else f"{values.dtype} values"
+            raise DataError(f"{self._reading} holds {found}. Give numbers, as a list or an array.")
+        if values.shape != self.shape and (values.shape, self.shape) != ((), (1,)):
+            channels = f" ({', '.join(self.entry.channels)})" if self.is_raw and self.entry.channels else ""
+            raise DataError(
+                f"{self._reading} has shape {values.shape}. "
+                f"Give one {'raw reading' if self.is_raw else 'row'}, of shape {self.shape}{channels}."
+            )
+
+    def _frame(self, pixels: np.ndarray) -> np.ndarray:
+        entry = self.entry
+        # Floats could be metres or millimetres, or run to 1 or 255, and a guess would go unnoticed.
+        fits = pixels.ndim == len(entry.shape) and list(pixels.shape[2:]) == entry.shape[2:]
+        if not (fits and pixels.dtype.name == entry.dtype and 0 < np.prod(pixels.shape[:2]) <= MOST_PIXELS):
+            raise DataError(
+                f'A frame of "{entry.name}" is {pixels.dtype} of shape {pixels.shape}. '
+                f"Give {_FORMS[entry.kind]}."
+            )
+        if list(pixels.shape) == entry.shape:
+            return pixels
+        try:
+            return resized(pixels, entry.kind, entry.shape)
+        except ImportError as error:
+            raise PluginError(
+                f'Frames of "{entry.name}" must be resized to {entry.shape[0]} x {entry.shape[1]}, which '
+                "needs Pillow. Run: pip install pillow"
+            ) from error
+
+
+def _padded(sentinels: list[list[float]]) -> np.ndarray | None:
+    """Return (C, most) values, filled up with NaN, which equals nothing. None if there are none."""
+    most = max(map(len, sentinels), default=0)
+    rows = [[*values, *[math.nan] * (most - len(values))] for values in sentinels]
+    return np.array(rows, np.float32) if most else None
