@@ -6,6 +6,7 @@ not its end. A window in which every sensor is missing is no row.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +57,20 @@ class Grid:
 def steps_in(length_s: float, rate_hz: float) -> int:
     """Return T, the number of steps in a series' row."""
     return max(1, round(length_s * rate_hz))
+
+
+def lasting_ns(rates_hz: Mapping[str, float], length_s: float) -> dict[str, int]:
+    """Return for how long each sensor's last reading stands, when a recording's last window is closed.
+
+    That is one more period, or 100 readings at 100 Hz would fill no second. But a sensor that ticks once a
+    window closes none that faster ones have left unfinished.
+    """
+    periods_s = {name: min(1 / rate_hz, length_s) for name, rate_hz in rates_hz.items()}
+    is_outpaced = min(periods_s.values(), default=length_s) < length_s / 2
+    return {
+        name: 1 if is_outpaced and period_s > 0.95 * length_s else math.ceil(round(period_s * NS_PER_S, 3))
+        for name, period_s in periods_s.items()
+    }
 
 
 def latest(stamps_ns: np.ndarray, start_ns: int, end_ns: int) -> int | None:

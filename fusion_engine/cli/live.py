@@ -119,7 +119,9 @@ def replay(
 
     if out and (out.is_dir() or (out.exists() and not overwrite)):
         raise SettingsError(f"{out} exists. Give --out a new CSV file, or add --overwrite to replace one.")
-    live = LiveFusion(folder, threads=threads, max_delay_s=max_delay_s, whole_rows=holds_rows(recording))
+    live = LiveFusion(
+        folder, threads=threads, max_delay_s=max_delay_s, whole_rows=holds_rows(recording, cache)
+    )
     sensors = list(live.counts)
     faults = Faults(
         [Drop.parse(text, sensors) for text in drop or ()],

@@ -6,7 +6,8 @@ import numpy as np
 
 from fusion_engine.data.roles import Name
 
-_FEWEST_LEVELS = 6
+# A few numbers are likelier a setting than people.
+_FEWEST_NAMES, _FEWEST_NUMBERS = 4, 6
 # Below this many levels, a number that decides the label is a setting such as a gear, and no name.
 _FEWEST_TO_MEMORISE = 12
 _MOST_ROWS, _MOST_FEATURES, _MOST_TRIED = 1500, 64, 4
@@ -63,7 +64,9 @@ def _levels(start: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndar
     _, codes, counts = np.unique(
         values[given].astype(str) if is_text else values[given], return_inverse=True, return_counts=True
     )
-    if not _FEWEST_LEVELS <= len(counts) <= len(codes) / 1.8 or counts.max() > 0.4 * len(codes):
+    if not (_FEWEST_NAMES if is_text else _FEWEST_NUMBERS) <= len(counts) <= len(
+        codes
+    ) / 1.8 or counts.max() > 0.4 * len(codes):
         return None
     levels = np.full(len(values), -1)
     levels[given] = codes
@@ -104,8 +107,17 @@ def _flatters(
     """Whether nearest neighbours are right more often with the rows of their own level than without."""
     one_hot = (targets[:, None] == np.unique(targets)).astype(np.float64)
     same = levels[:, None] == levels
+    # A class that lies within one level says nothing: without that level, no model could know it.
+    counted = (~same & (targets[:, None] == targets)).any(1)
+    # Hiding a level thins its classes too, so it is set against hiding as many of their rows at random.
+    dealt = np.empty_like(levels)
+    dealt[np.argsort(targets, kind="stable")] = levels[
+        np.lexsort((np.random.default_rng(0).random(len(levels)), targets))
+    ]
+    by_chance = dealt[:, None] == dealt
     trials = []
-    if features.shape[1] and not (is_number and _is_smooth(levels, features)):
+    within = features - one_hot @ (one_hot.T @ features / one_hot.sum(0)[:, None])
+    if features.shape[1] and not (is_number and any(_is_smooth(levels, x) for x in (features, within))):
         trials.append(features)
     if is_number and len(np.unique(levels)) >= _FEWEST_TO_MEMORISE and not _is_smooth(levels, one_hot):
         trials.append(levels[:, None].astype(np.float64))
@@ -113,8 +125,8 @@ def _flatters(
         lengths = np.square(points).sum(1)
         distances = lengths[:, None] + lengths - 2 * points @ points.T
         distances += np.random.default_rng(0).random(len(points)) * 1e-6
-        seeing, blind = (_is_right(distances, hidden, one_hot) for hidden in (together, together | same))
-        gain = seeing.astype(float) - blind
+        seeing, blind = (_is_right(distances, together | hidden, one_hot) for hidden in (by_chance, same))
+        gain = (seeing.astype(float) - blind) * counted
         if gain.mean() > max(_LEAST_GAIN, 3 * gain.std() / len(gain) ** 0.5):
             return True
     return False
@@ -134,4 +146,4 @@ def _is_smooth(levels: np.ndarray, values: np.ndarray) -> bool:
     means = member @ values / member.sum(1, keepdims=True)
     spread, steps = means.var(0), np.square(np.diff(means, axis=0)).mean(0) / 2
     noise = np.square(values - member.T @ means).mean(0) * np.mean(1 / member.sum(1))
-    return bool((steps - noise).sum() < 0.4 * (spread - noise).sum())
+    return bool((steps - noise).sum() < 0.4 * (spread - noise).sum() > 0)

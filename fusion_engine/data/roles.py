@@ -30,6 +30,8 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
     dated = is_epoch(start)
     if dated and (is_named or is_whole) and 2 * len(np.unique(start)) > len(start) and np.ptp(start) > 1000:
         return True
+    if is_whole and _are_dates(start):
+        return True
     # Row numbers stay dense and distinct when rows are shuffled, or some are deleted.
     is_dense = len(values) >= 3 * _FEWEST and np.ptp(values) < 1.5 * len(values)
     if is_whole and (is_dense or _NAMED_FOR_ID.search(name)):
@@ -58,6 +60,13 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
     if not is_whole and steps.std() > 0.75 * steps.mean() and len(steps) < 15 * _FEWEST:
         return False
     return bool(np.ptp(paces) < 0.5 or len(steps) * paces.var() < 2.1 * len(paces))
+
+
+def _are_dates(values: np.ndarray) -> bool:
+    """Whether all are written like 20240321."""
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
+    fits = (abs(year - 2000) <= 100) & (abs(month - 6.5) < 6) & (abs(day - 16) < 16)
+    return bool(fits.all()) and len(np.unique(values)) >= _FEWEST
 
 
 def is_epoch(values: np.ndarray) -> bool:
@@ -99,11 +108,14 @@ def label_copies(columns: Mapping[Name, np.ndarray], targets: np.ndarray) -> lis
     marks: dict[int, list[Name]] = {}
     for name, values in columns.items():
         by_class = values[known[firsts]]
+        if np.isnan(by_class).any():
+            given = np.isfinite(values[known])
+            by_class[codes[given]] = values[known][given]
         if not all(
             _agree(values[known[rows]], by_class[codes[rows]]) for rows in (slice(0, None, 97), slice(None))
         ):
             continue
-        if len(np.unique(by_class)) == len(classes):
+        if len(np.unique(by_class)) == len(classes) and not np.isnan(by_class).any():
             copies.append(name)
         elif np.isin(by_class, (0, 1)).all() and by_class.sum() == 1:
             marks.setdefault(int(by_class.argmax()), []).append(name)
@@ -153,7 +165,11 @@ def _far_ends(values: np.ndarray) -> dict[float, int]:
         counts = {end: int(np.count_nonzero(values == end)) for end in far}
         # A setting that a machine often runs at, or one of a few, is a real value.
         is_rare = 5 * sum(counts.values()) <= len(values) and len(np.unique(between[:5000])) >= _FEWEST
-        return {end: count for end, count in counts.items() if is_rare or is_customary_sentinel(end)}
+        # A knock takes a sensor to its full scale: a small number such as 16 g, or one of either sign.
+        odd = [
+            end for end in far if is_rare and -end not in far and (end < 0 or (end >= 100 and end % 1 == 0))
+        ]
+        return {end: count for end, count in counts.items() if end in odd or is_customary_sentinel(end)}
     return {}
 
 

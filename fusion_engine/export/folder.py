@@ -1,15 +1,13 @@
 """The files of an export, beside its graphs."""
 
-import errno
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.basics.errors import SettingsError
+from fusion_engine.data.staging import held, move_in
 from fusion_engine.data.views import IMAGE_KINDS
 from fusion_engine.export.ros_package import own_files
 from fusion_engine.runtime.manifest import MANIFEST, STEP_GRAPH, Manifest
@@ -42,8 +40,7 @@ def building(folder: Path, overwrite: bool) -> Iterator[Path]:
     refuse_if_taken(folder, overwrite)
     is_new, scratch = not folder.exists(), _scratch(folder)
     try:
-        scratch.mkdir(parents=True, exist_ok=True)
-        with FileLock(scratch / "lock", timeout=0):
+        with held(scratch, folder):
             try:
                 for left in {*folder.glob(f"{_SCRATCH}*"), scratch / "new"} - {scratch}:
                     shutil.rmtree(left, ignore_errors=True)
@@ -52,14 +49,6 @@ def building(folder: Path, overwrite: bool) -> Iterator[Path]:
                 _move_in(scratch, folder)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
-    except Timeout as error:
-        raise SettingsError(f"Another export is writing {folder}. Wait for it, or choose another.") from error
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise DataError(
-            f"{folder} can't be written: the disk is full. Free some, or choose another."
-        ) from error
     finally:
         if is_new:
             with suppress(OSError):  # It goes only if it is empty.
@@ -72,22 +61,13 @@ def _scratch(folder: Path) -> Path:
 
 def _move_in(scratch: Path, folder: Path) -> None:
     """Only the export's own files go, so a user's program beside them is safe."""
-    staged, aside = scratch / "new", scratch / "old"
+    new = scratch / "new"
     old = [*(path for pattern in _OWN for path in folder.glob(pattern)), *own_files(folder)]
-    new = [path.relative_to(staged) for path in staged.rglob("*") if path.is_file()]
-    for name in new:
-        if (folder / name).exists() and not any((folder / name).is_relative_to(path) for path in old):
-            raise SettingsError(f"{folder / name} was not written by an export. Move it, and export again.")
-    shutil.rmtree(aside, ignore_errors=True)
-    aside.mkdir()
+    for target in (folder / path.relative_to(new) for path in new.rglob("*") if path.is_file()):
+        if target.exists() and not any(map(target.is_relative_to, old)):
+            raise SettingsError(f"{target} was not written by an export. Move it, and export again.")
     # The manifest goes first and comes last, so that no robot opens a mixture.
-    for index, path in enumerate(old):
-        path.rename(aside / str(index))
-        if path.parent != folder and not any(path.parent.iterdir()):
-            path.parent.rmdir()
-    for name in sorted(new, key=lambda name: str(name) == MANIFEST):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (staged / name).rename(folder / name)
+    move_in(new, folder, old, last=MANIFEST)
 
 
 def add_runtime(folder: Path, manifest: Manifest) -> None:

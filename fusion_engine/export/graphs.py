@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.basics.errors import FusionWarning
-from fusion_engine.export.blame import blame, refusal
-from fusion_engine.export.probes import made_up_rows, readings_entry, step_probes
+from fusion_engine.export.failing_component import blame, refusal
+from fusion_engine.export.made_up_inputs import made_up_rows, readings_entry, step_probes
 from fusion_engine.export.shortening import shortened
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.learning.model import FusionModel

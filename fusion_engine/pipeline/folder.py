@@ -10,9 +10,8 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from fusion_engine.basics.errors import DataError, SettingsError
+from fusion_engine.data.staging import held, move_in
 
 RUNS = Path("runs")
 # The last appears last, so a folder that has it is whole.
@@ -123,14 +122,9 @@ class RunFolder:
     @contextmanager
     def building(self, fingerprints: dict[str, str]) -> Iterator[None]:
         """Hold the folder while `result` is written, then publish it. A failure keeps only a checkpoint."""
-        self.work.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.work / "lock").acquire(timeout=0)
-        except Timeout:
-            raise SettingsError(f"Another process is writing {self.path}. Choose another --out.") from None
-        published = False
-        try:
-            with lock:
+        with held(self.work, self.path):
+            published = False
+            try:
                 self.refuse_if_taken()
                 shutil.rmtree(self.result, ignore_errors=True)
                 if not (self.resume and self.interrupted):
@@ -139,16 +133,9 @@ class RunFolder:
                         json.dumps({"fingerprints": fingerprints}), "utf-8"
                     )
                 yield
-                self._publish()
+                move_in(self.result, self.path, [self.path / name for name in RUN_FILES[::-1]], RUN_FILES[-1])
                 published = True
-        finally:
-            shutil.rmtree(
-                self.result if self.interrupted and not published else self.work, ignore_errors=True
-            )
-
-    def _publish(self) -> None:
-        # Only the run's own files go, so that whatever a user keeps beside them is safe.
-        for name in reversed(RUN_FILES):
-            (self.path / name).unlink(missing_ok=True)
-        for file in sorted(self.result.iterdir(), key=lambda file: file.name == RUN_FILES[-1]):
-            file.replace(self.path / file.name)
+            finally:
+                shutil.rmtree(
+                    self.result if self.interrupted and not published else self.work, ignore_errors=True
+                )

@@ -13,7 +13,7 @@ import numpy as np
 
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.pipeline.disk import room_for, staged
+from fusion_engine.data.staging import room_for, staged
 
 _CELLS_AT_ONCE = 4_000_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

@@ -11,9 +11,9 @@ from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
+from fusion_engine.data.staging import room_for
 from fusion_engine.evaluation.report import write_report
 from fusion_engine.learning import ranks
-from fusion_engine.pipeline.disk import room_for
 from fusion_engine.pipeline.folder import (
     RunFolder,
     is_format_1,

@@ -17,6 +17,7 @@ from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.store.layout import is_store
+from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.estimators.loading import load
 from fusion_engine.learning.columns import with_group_column
 from fusion_engine.pipeline import format_1
@@ -106,11 +107,33 @@ def _known_rows(trained: Trained, progress: Progress) -> tuple[np.ndarray | None
     doubts: list[str] = []
     if trained.is_own_split:
         return np.asarray(data.split != TEST), doubts
+    stored = trained.model.model_.stored
+    whole = {
+        n: view for n, view in data.views.items() if n in stored and not _lacks_a_column(view, stored[n])
+    }
+    if not whole:
+        raise DataError(
+            "Each view lacks a column that the model was trained with, so its training rows can't be known "
+            "again. Give the columns or, if none of these rows was in training, add --all-rows."
+        )
     if record is None:
         own = run_settings(trained.folder)
         open_own = partial(open_source, own, cache=trained.model.cache, progress=progress)
         record, doubts = format_1.training_rows(trained.folder, trained.model, data, own, open_own)
-    return None if record is None else trained_rows(record, data), doubts
+    return None if record is None else trained_rows(record, replace(data, views=whole)), doubts
+
+
+def _lacks_a_column(view: View, trained: ViewSpec) -> bool:
+    """Whether a table's view is missing throughout, or has an empty column that training had."""
+    if (
+        trained.kind != "vector"
+        or len(view) < 2
+        or not trained.channels
+        or view.spec.channels != trained.channels
+    ):
+        return False
+    values = view.read(np.flatnonzero(view.present)[:: len(view) // 1000 + 1])
+    return bool(set(np.flatnonzero(np.isnan(values).all(0))) - set(trained.origin.get("unused", ())))
 
 
 def run_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> RunSettings:

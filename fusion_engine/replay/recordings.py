@@ -9,10 +9,11 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.basics.windows import Grid
-from fusion_engine.components.importing import choose_reader, open_data
+from fusion_engine.basics.windows import Grid, lasting_ns
+from fusion_engine.components.importing import choose_reader, open_data, unpacked
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.store.layout import is_store
+from fusion_engine.data.timeline import in_time_order
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest, SensorEntry
@@ -37,9 +38,9 @@ def sensor_spec(entry: SensorEntry, manifest: Manifest) -> ViewSpec:
     return ViewSpec.parse({**known, "window": manifest.window})
 
 
-def holds_rows(paths: Sequence[Path]) -> bool:
+def holds_rows(paths: Sequence[Path], cache: Path | None = None) -> bool:
     """Tell whether these are stores, whose windows are already cut."""
-    return any(map(is_store, paths))
+    return any(map(is_store, unpacked([path for path in paths if path.exists()], cache)))
 
 
 def open_recordings(
@@ -49,12 +50,13 @@ def open_recordings(
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")
-    reader = choose_reader(paths, manifest.reader)
-    if not holds_rows(paths) and not (reader and all(reader.recognises(path) > 0 for path in paths)):
+    paths = unpacked(paths, cache)
+    reader, is_cut = choose_reader(paths, manifest.reader), any(map(is_store, paths))
+    if not is_cut and not (reader and all(reader.recognises(path) > 0 for path in paths)):
         reader = choose_reader(paths)
     if reader and manifest.format_version == 1:
         reader = reader.model_copy(update=reader.format_1_options)
-    if manifest.window is None or holds_rows(paths):
+    if manifest.window is None or is_cut:
         yield from stored_recordings(open_data(paths, reader, cache=cache), manifest)
         return
     if reader is None:
@@ -84,8 +86,8 @@ def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
     sequence = data.sequence
     if sequence is None:
         sequence = np.arange(len(data)) if data.stamp_ns is None else np.zeros(len(data), int)
-    names, codes, lengths = np.unique(sequence, return_inverse=True, return_counts=True)
-    order = np.lexsort((np.arange(len(data)) if data.stamp_ns is None else data.stamp_ns, codes))
+    names, lengths = np.unique(sequence, return_counts=True)
+    order = in_time_order(sequence, data.stamp_ns, len(data))
     for name, rows in zip(names, np.split(order, np.cumsum(lengths)[:-1]), strict=True):
         stamps_ns = np.arange(len(rows)) * NS_PER_S if data.stamp_ns is None else data.stamp_ns[rows]
         yield str(name), _rows(data, rows, stamps_ns, [entry.name for entry in sensors])
@@ -114,6 +116,7 @@ def with_estimates(events: Iterable[Event], live: LiveFusion) -> Iterator[Event]
             yield Event(last_ns)
         return
     rates_hz = {entry.name: entry.origin.get("rate_hz") for entry in live.manifest.sensors}
+    lasting = lasting_ns({name: rate for name, rate in rates_hz.items() if rate}, live.window["length_s"])
     grid, row, covered_ns = None, 0, 0
     for event in events:
         if grid is None:
@@ -122,8 +125,7 @@ def with_estimates(events: Iterable[Event], live: LiveFusion) -> Iterator[Event]
             closed = int(grid.closed(event.stamp_ns))
             yield from (Event(grid.end(k)) for k in range(row, min(closed, row + _LONGEST_SILENCE_ROWS)))
             row = closed
-        rate_hz = rates_hz[str(event.sensor)]
-        covered_ns = max(covered_ns, event.stamp_ns + (round(NS_PER_S / rate_hz) if rate_hz else 1))
+        covered_ns = max(covered_ns, event.stamp_ns + lasting.get(str(event.sensor), 1))
         yield event
     if grid is not None:
         yield from (Event(grid.end(k)) for k in range(row, max(int(grid.closed(covered_ns)), 1)))

@@ -66,6 +66,9 @@ def test_evaluate_leaves_the_training_rows_out_of_any_file(cli):
     assert counts(cli, grown.filter(regex="acc|label")) == (27, 80)
     assert counts(cli, grown, "--all-rows") == (107, 0)
     assert counts(cli, table(1)) == (100, 0)
+    assert counts(cli, grown.drop(columns="acc_x")) == (27, 80)
+    grown.drop(columns=["acc_x", "gyro_x"]).to_csv("less.csv", index=False)
+    assert "lacks a column" in cli("evaluate run less.csv", status=2)
     table().drop(pd.read_csv("run/predictions.csv").row).to_csv("seen.csv", index=False)
     assert "None of the 80 rows can be scored" in cli("evaluate run seen.csv", status=2)
 

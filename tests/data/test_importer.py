@@ -269,7 +269,7 @@ def test_a_disk_that_fills_up_is_named(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(DataError, match=r"s can't be written \(No space left"):
+    with pytest.raises(DataError, match="disk is full"):
         import_plan(files(), tmp_path / "s")
     assert not list(tmp_path.iterdir())
 

@@ -44,7 +44,7 @@ def test_clocks_are_told_from_measurements(kind, rows):
 def test_only_a_one_to_one_recoding_is_a_copy_of_the_label():
     targets = np.append(np.arange(40) % 4, -1)
     columns = {
-        "code": np.where(np.arange(41) == 9, np.nan, 10.0 - 2 * targets),
+        "code": np.where(np.arange(41) == 1, np.nan, 10.0 - 2 * targets),
         "parity": targets % 2.0,
         "one class": (targets == 1) * 1.0,
         "sensor": targets + np.linspace(0, 0.1, 41),
@@ -64,6 +64,7 @@ def test_a_sentinel_is_repeated_and_far_and_neither_zero_nor_saturation():
         "rating": np.where(some, -99, random.integers(1, 6, 300)),
         "zero": np.where(some, 0, heat + 999),
         "saturated": heat.clip(0, 24),
+        "knocked": np.where(some, 16, heat / 99),
         "lone": np.append(heat, 777),
         "setting": np.where(np.arange(300) % 2, 500, heat),
         "switch": 255.0 * some,
@@ -124,3 +125,10 @@ def test_a_setpoint_is_no_person(levels, label):
             "other": noise[1] > 0,
         }[label].astype(int)
         assert column_of_people({"setpoint": setpoint}, features, targets) is None
+
+
+def test_a_gear_that_decides_the_label_is_no_person():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        gear, features = random.integers(8, size=240), dict(enumerate(random.normal(size=(4, 240))))
+        assert column_of_people({"gear": gear * 1.0}, features, gear % 2) is None

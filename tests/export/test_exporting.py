@@ -21,7 +21,7 @@ from fusion_engine.components import Rule
 from fusion_engine.export import export_model
 from fusion_engine.export.folder import building
 from fusion_engine.export.graphs import Step
-from fusion_engine.export.probes import step_probes
+from fusion_engine.export.made_up_inputs import step_probes
 from fusion_engine.export.ros_package import add_ros_package
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.runtime import LiveFusion
@@ -217,10 +217,10 @@ def test_the_next_export_clears_what_a_killed_one_left_and_a_full_disk_is_named(
     (folder / ".export-k2j4").mkdir()
     with building(folder, overwrite=False) as staged:
         (staged / "manifest.json").write_text("new")
-        with pytest.raises(SettingsError, match="Another export is writing"), building(folder, False):
+        with pytest.raises(DataError, match="Another process is writing"), building(folder, False):
             pass
     assert [path.name for path in folder.iterdir()] == ["manifest.json"]
-    with pytest.raises(DataError, match="the disk is full"), building(tmp_path / "full", False):
+    with pytest.raises(DataError, match="disk is full"), building(tmp_path / "full", False):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert list(tmp_path.iterdir()) == [folder]
 

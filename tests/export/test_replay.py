@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -36,6 +37,10 @@ def assert_replay_equals_predict(exported, recording, scratch):
 
 def test_bags_replay_as_they_are_predicted(bags, tmp_path):
     assert_replay_equals_predict(bags, bags.source, tmp_path)
+
+
+def test_a_zip_of_bags_replays_as_it_is_predicted(bags, tmp_path):
+    assert_replay_equals_predict(bags, shutil.make_archive(tmp_path / "bags", "zip", bags.source), tmp_path)
 
 
 def test_stored_windows_replay_as_they_are_predicted(bags, tmp_path, capsys):

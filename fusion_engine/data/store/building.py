@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.data.account import Account, add_up, left_out_notes
 from fusion_engine.data.arrays import encode_labels
 from fusion_engine.data.dataset import UNASSIGNED, UNLABELLED
 from fusion_engine.data.plan import Rows
+from fusion_engine.data.staging import held
 from fusion_engine.data.store import layout
 from fusion_engine.data.store.chunks import RowWriter
 from fusion_engine.data.views import ViewSpec
@@ -35,8 +35,7 @@ def workshop(path: Path, overwrite: bool) -> Iterator[Path]:
     folder = path.with_name(f".{path.name}.partial")
     try:
         _refuse_to_replace(path, overwrite)
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock", timeout=0):
+        with held(folder, path):
             try:
                 if (folder / "replaced").exists() and not path.exists():
                     (folder / "replaced").rename(path)
@@ -53,8 +52,6 @@ def workshop(path: Path, overwrite: bool) -> Iterator[Path]:
                     (folder / "replaced").rename(path)
                 if not any(folder.glob("journal/*.npz")):
                     shutil.rmtree(folder, ignore_errors=True)
-    except Timeout as error:
-        raise DataError(f"Another process is writing {path}. Wait for it, or choose another path.") from error
     except OSError as error:
         raise DataError(
             f"{path} can't be written ({error.strerror or error}). Free some space, or choose another place."

@@ -5,8 +5,8 @@ number. The rewrites know operators, not formulas, and so serve any plugin.
 """
 
 from fusion_engine.export.shortening.graph import Graph
+from fusion_engine.export.shortening.parallel_chains import merge_twins
 from fusion_engine.export.shortening.reshapes import drop_reshapes
-from fusion_engine.export.shortening.twins import merge_twins
 
 
 def shortened(serialised: bytes) -> bytes:

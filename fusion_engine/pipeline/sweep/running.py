@@ -11,10 +11,10 @@ import optuna
 
 from fusion_engine.basics.errors import FusionError, FusionWarning, SettingsError
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.staging import room_for, staged
 from fusion_engine.evaluation.report import write_sweep_report
 from fusion_engine.evaluation.report.page import write_whole
 from fusion_engine.evaluation.report.study import Study, best_on_validation
-from fusion_engine.pipeline.disk import room_for, staged
 from fusion_engine.pipeline.folder import new_folder
 from fusion_engine.pipeline.loading import dump_pipeline
 from fusion_engine.pipeline.sweep.design import Design, Row

@@ -8,7 +8,7 @@ from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
-from fusion_engine.pipeline.disk import DiskFullError, room_for
+from fusion_engine.data.staging import DiskFullError, room_for
 from fusion_engine.pipeline.loading import pipeline_from, read_pipeline
 from fusion_engine.pipeline.scoring import score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data

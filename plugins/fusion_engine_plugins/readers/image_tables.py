@@ -18,6 +18,7 @@ from fusion_engine.data.importing.keys import KeyIndex, as_key
 from fusion_engine.data.importing.pairing import attach
 from fusion_engine.data.sources import is_empty, scored_split, splits_in
 from fusion_engine_plugins.readers.pictures import SUFFIXES
+from fusion_engine_plugins.readers.timed.cells import open_cells
 from fusion_engine_plugins.readers.timed.grid import NoDataError
 from fusion_engine_plugins.readers.timed.labels import one_spelling, spellings
 from fusion_engine_plugins.readers.timed.layout import SPLITS
@@ -143,7 +144,11 @@ class ImageTables:
         columns = {own: stream.tags["id"]} if own else {}
         if not self.options.get("key"):
             columns |= {name: stream.tags[role] for name, role in stream.roles.items() if role == "label"}
-            columns |= stream.texts | {n: v for n, v in stream.columns.items() if _NAMES_IMAGES.fullmatch(n)}
+            columns |= stream.texts
+            if numbered := list(filter(_NAMES_IMAGES.fullmatch, stream.columns)):
+                # As text, since 007.png has zeros that the number 7 has lost.
+                with open_cells(sheet, self._reader(None)) as table:
+                    columns |= {name: table.texts(name) for name in numbered}
         # Names of images that aren't here are a key too, and pairing says that they don't match.
         scores = {
             name: (

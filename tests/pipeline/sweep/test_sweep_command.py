@@ -85,7 +85,8 @@ import os, sys
 from fusion_engine.cli import main
 from fusion_engine.pipeline.sweep import trial_runner
 fit, left = trial_runner.fit_pipeline, iter(range(5, -1, -1))
-trial_runner.fit_pipeline = lambda *a, **k: fit(*a, **k) if next(left) else os.kill(os.getpid(), {signal.SIGKILL:d})
+die = lambda: os.kill(os.getpid(), {signal.SIGKILL:d})
+trial_runner.fit_pipeline = lambda *a, **k: fit(*a, **k) if next(left) else die()
 main(sys.argv[1:])
 """
     command = [sys.executable, "-c", dying, "sweep", tmp_path / "p.yaml", "--out", tmp_path / "out"]

@@ -171,3 +171,10 @@ def test_keys_that_do_not_fit_are_refused(photos, tmp_path, read, pasted, line, 
 def test_a_named_table_without_paths_is_refused(photos, tmp_path, read):
     with pytest.raises(DataError, match="no column holds their paths"):
         read([photos(), table(tmp_path / "t.csv", "size,weight", lambda n: f"{n},{WEIGHTS[n]}")])
+
+
+def test_numbers_with_leading_zeros_name_their_images(photos, read):
+    folder = photos(lambda n: f"{n:03}.png")
+    table(folder / "labels.csv", "image_id,label", lambda n: f"{n:03},{kind(n)}")
+    store = read(folder, size=8)
+    assert store.labels.tolist() == [kind(number) for number in numbers_of(store)]

@@ -25,6 +25,7 @@ from fusion_engine_plugins.readers.timed.streams import (
     key,
     words,
 )
+from fusion_engine_plugins.readers.timed.table_text import unpacked_name
 
 _NUMBERED = "(_?(id|name|index|idx|code|number|no|num))?"
 _TIME_WORDS = "(_?(" + "|".join([*UNIT_WORDS, "utc", "unix", "epoch", "elapsed"]) + "))*"
@@ -81,7 +82,9 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         columns, problems, time = columns | duration, problems | fault, None
         kept |= duration.keys()
     elif time is None and options.time is None and options.rate_hz is None and options.window != "none":
-        time = _clock_by_values(cells, {n: v for n, v in columns.items() if n not in kept}, texts)
+        time = _clock_by_values(
+            cells, {n: v for n, v in columns.items() if n not in kept}, texts, "label" in roles
+        )
         columns, texts = ({n: v for n, v in part.items() if n != time} for part in (columns, texts))
     found = _roles_of_texts(texts, wants_label=time is None and options.label is None)
     for role, name in found.items():
@@ -156,7 +159,7 @@ def _named_roles(cells: Cells, options: TableOptions) -> dict[str, str]:
 
 def _title_of_lone_column(cells: Cells) -> str | None:
     """A file such as labels_tr.csv or subject_test.txt names its only column, perhaps beside a key."""
-    parts = words(Path(cells.path.name.removesuffix(".gz")).stem)
+    parts = words(Path(unpacked_name(cells.path.name)).stem)
     title = "_".join(part for part in parts if part not in (*SPLIT_WORDS, "tr", "te", "ts"))
     if len(cells.names) == 1:
         return (
@@ -205,36 +208,45 @@ def _is_even(steps: np.ndarray) -> bool:
 
 
 def _clock_by_values(
-    cells: Cells, columns: dict[str, np.ndarray], texts: dict[str, np.ndarray]
+    cells: Cells, columns: dict[str, np.ndarray], texts: dict[str, np.ndarray], is_labelled: bool
 ) -> str | None:
-    """Return a column of times that rise, if they show the lines to be a logger's: fast, or alike."""
+    """Return a column of times, if they show the lines to be a logger's: fast, or alike."""
     if cells.rows < 5:
         return None
     rising = [name for name, values in columns.items() if _rises(values[:1000])]
-    dated = [name for name in rising if is_epoch(columns[name][np.isfinite(columns[name])])]
+    starts = {name: values[:99][np.isfinite(values[:99])] for name, values in columns.items()}
+    dated = [name for name, start in starts.items() if len(start) and is_epoch(start)]
     spelled = [
         name for name, cell in texts.items() if _TIME_OF_DAY.search(cell[0]) or _DATE.fullmatch(cell[0])
     ]
     spelled.sort(key=lambda name: not _TIME_OF_DAY.search(texts[name][0]))
-    ticking = [n for n in rising if _ticks(n, columns[n])]
-    others = {name: values for name, values in columns.items() if name not in rising}
-    for name in (*dated, *spelled, *ticking):
+    ticking = [name for name in rising if _ticks(cells, name, columns[name], is_labelled)]
+    others = {name: values for name, values in columns.items() if name not in (*rising, *dated)}
+    for name in (*dated[:3], *spelled[:3], *ticking):
         # Whole numbers are likelier a logger's ticks than its seconds.
-        unit = "s" if name in columns and (columns[name][:99] % 1).any() else "ms"
-        steps_s = np.diff(_rough_times(cells, name, unit)) / NS_PER_S
-        if len(steps_s) and _rises(steps_s.cumsum()):
-            is_fast = np.minimum(np.abs(steps_s), 5).mean() * SLOW_HZ <= 1
+        stamps = _rough_times(cells, name, "s" if name in starts and (starts[name] % 1).any() else "ms")
+        if _rises(stamps):
+            is_fast = np.minimum(np.abs(np.diff(stamps)) / NS_PER_S, 5).mean() * SLOW_HZ <= 1
             if is_fast or follows_neighbours(others, least=0.5):
+                return name
+        elif name in spelled and len(stamps) == cells.rows:
+            # A log may have been shuffled.
+            order = np.argsort(stamps)[:2000]
+            if follows_neighbours({other: values[order] for other, values in others.items()}):
                 return name
     return None
 
 
-def _ticks(name: str, values: np.ndarray) -> bool:
-    """Whether evenly rising numbers are named for a time, or are fractions that add up to some seconds."""
-    is_named = named_unit(name) or NAMED_FOR_TIME.search(name)
-    return bool(
-        (is_named or ((values[:99] % 1).any() and np.ptp(values) >= 2)) and not is_axis(name)
-    ) and _is_even(np.diff(values))
+def _ticks(cells: Cells, name: str, values: np.ndarray, is_labelled: bool) -> bool:
+    """Whether evenly rising numbers are named for a time, or lead a log in small fractions of a second."""
+    is_named = NAMED_FOR_TIME.search(name) or (named_unit(name) and "/" not in cells.headings[name])
+    leads = (
+        name == cells.names[0]
+        and not is_labelled
+        and 0 < values[1] - values[0] < 0.11
+        and np.ptp(values) >= 2
+    )
+    return bool(is_named or leads) and not is_axis(name) and _is_even(np.diff(values))
 
 
 def _rough_times(cells: Cells, name: str, unit: str, form: str | None = None) -> np.ndarray:
@@ -272,6 +284,11 @@ def _timed(stream: Stream, cells: Cells, time: str, options: TableOptions) -> St
         else None
     )
     stamps, unit = read_times(cells, time, options, date=date)
+    # ROS writes whole seconds and their nanoseconds apart.
+    parts = [re.sub("secs?$", word, time) for word in ("nsec", "nsecs", "nanosec")]
+    fraction = next((name for name in parts if name != time and name in stream.columns), None)
+    if fraction:
+        stamps += np.nan_to_num(stream.columns[fraction]).astype(np.int64)
     if not stamps.count():
         raise AmbiguousError(
             f'{cells.path}: the column "{time}" is empty.', {"to do without": {"time": "none"}}
@@ -280,7 +297,11 @@ def _timed(stream: Stream, cells: Cells, time: str, options: TableOptions) -> St
         stream,
         stamps_ns=stamps.filled(0),
         texts={name: cells for name, cells in stream.texts.items() if name != date},
-        roles={time: "time", **({date: "date"} if date else {}), **stream.roles},
+        columns={name: values for name, values in stream.columns.items() if name != fraction},
+        roles={
+            **{n: r for n, r in ((time, "time"), (date, "date"), (fraction, "nanoseconds")) if n},
+            **stream.roles,
+        },
         origin={**stream.origin, "time_unit": unit},
         passed={**stream.passed, "without a time": cells.rows - int(stamps.count())},
     )

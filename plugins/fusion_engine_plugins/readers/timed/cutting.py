@@ -8,7 +8,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.basics.windows import Grid, latest, series_row
+from fusion_engine.basics.windows import Grid, lasting_ns, latest, series_row
 from fusion_engine.data.dataset import UNASSIGNED
 from fusion_engine.data.plan import Rows
 from fusion_engine.data.views import ViewSpec
@@ -75,8 +75,9 @@ class Cutter:
         pooled = np.sort(np.concatenate(list(stamps.values())))
         grid = Grid.starting(pooled[0], window.length_s, window.hop_s)
         specs = [spec for spec in self.specs if spec.name in found]
-        # The last reading stands for one more period, or 100 readings at 100 Hz would fill no second.
-        end_ns = max(int(stamps[spec.name][-1]) + _period_ns(spec, grid) for spec in specs)
+        rates_hz = {spec.name: rate for spec in specs if (rate := spec.origin["mapping"].get("rate_hz"))}
+        lasting = lasting_ns(rates_hz, window.length_s)
+        end_ns = max(int(stamps[spec.name][-1]) + lasting.get(spec.name, grid.length_ns) for spec in specs)
         numbers = grid.touched(pooled)
         numbers = numbers[numbers < max(1, grid.closed(end_ns))]
         starts, ends = grid.start(numbers), grid.end(numbers)
@@ -193,11 +194,6 @@ class Cutter:
             split=np.full(count, _split(split, recording)) if split else rows.split,
             ids=np.array(ids, dtype=str),
         )
-
-
-def _period_ns(spec: ViewSpec, grid: Grid) -> int:
-    rate_hz = spec.origin["mapping"].get("rate_hz")
-    return min(math.ceil(NS_PER_S / rate_hz), grid.length_ns) if rate_hz else grid.length_ns
 
 
 def _cut(

@@ -30,7 +30,7 @@ from fusion_engine_plugins.readers.timed.table_text import (
     sheets_of,
 )
 
-_SHORT_ROWS = 50
+_SHORT_ROWS, _SUMMARY_ROWS = 50, 12
 _BYTES_IN_A_LOOK = 1 << 18
 # rosbag starts the next piece as soon as it has closed the last.
 _PIECE_GAP_NS = 5 * NS_PER_S
@@ -152,12 +152,17 @@ class Found:
         holders = Counter(
             trait for look in sound.values() if look.columns or look.tags for trait in _traits(look)
         )
+        headed = {len(look.names) for look in sound.values() if look.span and not min(look.names).isdigit()}
         side = {}
         for file, look in sound.items() if len(looks) + len(bags) > 1 else ():
             is_minor = look.rows <= _SHORT_ROWS and 10 * look.rows <= longest
             is_minor |= look.rows < longest and ending(file) in (*PLAIN, *WORKBOOKS, SHEET) and not look.tags
             if look.rows <= 100 * len(names) and self._names_files(file, names):
                 side[file] = "names files, but gives them no label, group or split"
+            elif file.suffix == SHEET and not look.span and look.rows <= min(_SUMMARY_ROWS, longest / 10):
+                side[file] = "is a short sheet, such as a summary, beside a long one"
+            elif look.rows > _SHORT_ROWS and all(map(str.isdigit, look.names)) and len(look.names) in headed:
+                raise DataError(f"{file} lacks the header that the other tables of its width have. Add it.")
             elif is_timed and not look.span:
                 if "id" in look.tags and any(other.span and "id" in other.tags for other in sound.values()):
                     cause = f"{file} shares its ids with a table that has times, and has none itself."

@@ -16,6 +16,7 @@ from fusion_engine_plugins.readers.timed.options import RecordingOptions, TableO
 from fusion_engine_plugins.readers.timed.streams import CALENDAR_NS
 
 _SEXAGESIMAL = re.compile(r"(\d+):([0-5]?\d)(?::([0-5]?\d))?([.,]\d+)?")
+_ROUNDING_NS = 1000
 _NEVER = np.iinfo(np.int64).max
 # People round an interval's ends outwards, by up to this share of the recording or this many seconds.
 _SLACK_SHARE, _SLACK_S = 0.1, 2
@@ -40,6 +41,22 @@ class Times:
     calendar_ns: list[int | None]
     numbers: list[float | None]
     units: tuple[str, ...] | None
+
+    def after(self, lengths: "Times") -> "Times":
+        """Return the ends of intervals that start at these times."""
+        unit, own_unit = ((times.units or self.units or ("s",))[0] for times in (lengths, self))
+        lengths_ns = [None if n is None else round(n * UNIT_NS[unit]) for n in lengths.numbers]
+        return Times(
+            [
+                None if a is None or n is None else a + n
+                for a, n in zip(self.calendar_ns, lengths_ns, strict=True)
+            ],
+            [
+                None if a is None or n is None else a + n / UNIT_NS[own_unit]
+                for a, n in zip(self.numbers, lengths_ns, strict=True)
+            ],
+            self.units,
+        )
 
 
 def read_interval_times(cells: Cells, name: str, options: TableOptions) -> Times:
@@ -205,8 +222,8 @@ def _track(path: Path, name: str, intervals: np.ndarray, labels: np.ndarray, has
             raise DataError(
                 f'{path}: an interval of "{label}" in "{name}" must have its end after the start.'
             )
-        if start >= stamps[-1]:
-            stamps += [start, end]
+        if start >= stamps[-1] - _ROUNDING_NS:
+            stamps += [max(start, stamps[-1]), end]
             held += [label, ""]
         elif label == held[-2]:
             stamps[-1] = max(stamps[-1], end)

@@ -17,10 +17,18 @@ from fusion_engine_plugins.readers.timed.intervals import Span, Times, place_int
 from fusion_engine_plugins.readers.timed.labels import Track
 from fusion_engine_plugins.readers.timed.options import RecordingOptions, TableOptions
 from fusion_engine_plugins.readers.timed.streams import key
-from fusion_engine_plugins.readers.timed.table_text import TABLES
+from fusion_engine_plugins.readers.timed.table_text import TABLES, unpacked_name
 
 NAMED_FOR_LABELS = re.compile("label|annotation|segment|interval|truth", re.IGNORECASE)
-_HEADINGS = {"recording": "recording", "start": "start", "end": "end", "stop": "end", "label": "label"}
+_HEADINGS = {
+    "recording": re.compile("recording"),
+    "start": re.compile("start|begin|onset|from|(t|time)_?0"),
+    "end": re.compile("end|stop|offset|finish|until|to|(t|time)_?1"),
+    "duration": re.compile("duration|length"),
+    "label": re.compile("label"),
+}
+_TIMES = ("start", "end", "duration")
+_FILLERS = frozenset((*UNIT_WORDS, "time", "t", "at", "name", "m", "mm", "ss", "hh"))
 
 
 @dataclass(frozen=True)
@@ -54,11 +62,19 @@ class LabelTable:
             if name not in self.roles and role in {"label", "group", "split"} - {*self.roles.values()}:
                 self.roles[name] = role
         self.cells = {name: tidied(cells.texts(name)) for name in cells.names}
+        # A journey has a "from" and a "to" as well.
+        self.roles = {
+            name: part
+            for name, part in self.roles.items()
+            if part not in _TIMES or re.search(r"\d", "".join(self.cells[name][:99]))
+        }
         self._times: dict[str, Times] = {
             part: read_interval_times(cells, name, options)
             for name, part in self.roles.items()
-            if part in ("start", "end")
+            if part in _TIMES
         }
+        if "duration" in self._times:
+            self._times["end"] = self._times["start"].after(self._times.pop("duration"))
 
     def column(self, role: str) -> np.ndarray | None:
         return next((self.cells[name] for name, part in self.roles.items() if part == role), None)
@@ -101,9 +117,7 @@ class LabelTable:
     ) -> None:
         """Add to `told` what these rows say of each recording; their labels only if `labels`."""
         if not labels:
-            self.roles = {
-                name: part for name, part in self.roles.items() if part not in ("label", "start", "end")
-            }
+            self.roles = {name: part for name, part in self.roles.items() if part not in ("label", *_TIMES)}
         cells = self.column("label")
         tracks = {}
         if cells is not None and self._times:
@@ -145,18 +159,23 @@ class LabelTable:
 
 def _columns(names: list[str]) -> dict[str, str]:
     """Return the columns that make a table one of labels, by their part: "Start (s)" is the start."""
-    found = {}
-    for name in names:
-        head, *rest = name.split("_")
-        if head in _HEADINGS and all(
-            word in UNIT_WORDS or word in ("time", "name", "m", "mm", "ss", "hh") for word in rest
-        ):
-            found[_HEADINGS[head]] = name
+    cores = {name: "_".join(word for word in name.split("_") if word not in _FILLERS) for name in names}
+    found = {
+        part: name
+        for part, form in _HEADINGS.items()
+        for name in reversed(names)
+        if form.fullmatch(cores[name]) or form.fullmatch(name)
+    }
+    # Without a start, an offset or a duration is some fact about the recording.
+    if "start" not in found and not re.match("end|stop", found.get("end", "")):
+        found.pop("end", None)
+    if "start" not in found or "end" in found:
+        found.pop("duration", None)
     return found
 
 
 def _plain(name: str) -> str:
-    path = PurePosixPath(name.replace("\\", "/").removesuffix(".gz"))
+    path = PurePosixPath(unpacked_name(name.replace("\\", "/")))
     is_file = path.suffix.lower() in (*TABLES, ".bag", ".db3", ".mcap")
     return "/".join(filter(None, map(key, (path.with_suffix("") if is_file else path).parts)))
 
@@ -173,6 +192,8 @@ def is_label_table(path: Path, options: TableOptions | None = None) -> bool:
             return False
         with open_cells(path, options or TableOptions()) as cells:
             columns = _columns(cells.names).keys()
-            return {"recording", "label"} <= columns or {"start", "end"} <= columns
+            return {"recording", "label"} <= columns or (
+                "start" in columns and bool({"end", "duration"} & columns)
+            )
     except DataError:
         return False

@@ -24,7 +24,7 @@ from fusion_engine_plugins.readers.timed.streams import (
     key,
     words,
 )
-from fusion_engine_plugins.readers.timed.table_text import SHEET, TABLES
+from fusion_engine_plugins.readers.timed.table_text import SHEET, TABLES, unpacked_name
 
 SPLITS = SPLIT_WORDS | {"tr": TRAIN, "te": TEST}
 # As a word of its own, or at the end of one, as in datatraining.
@@ -70,7 +70,7 @@ class Look:
                 digest.update(stream.columns[name].astype(np.float32).data)
         digest.update(b"" if stamps is None else stamps.tobytes())
         return cls(
-            frozenset(name for name in stream.features if stamps is not None or not _is_key(stream, name)),
+            frozenset(stream.features if stamps is not None else _measured(stream)),
             frozenset(stream.origin["headings"]),
             frozenset(stream.roles.values()),
             bool(stream.columns),
@@ -82,10 +82,17 @@ class Look:
         )
 
 
-def _is_key(stream: Stream, name: str) -> bool:
-    values = stream.columns[name]
-    is_whole = len(stream.columns) > 1 - bool(stream.tags) and not (values[:1000] % 1).any()
-    return is_whole and (name.endswith("_id") or len(np.unique(values[:1000])) == len(values[:1000]) >= 10)
+def _measured(stream: Stream) -> list[str]:
+    """Return a table's features less a few of whole numbers, which it may share with others as a key."""
+    whole = [name for name in stream.features if not (stream.columns[name][:1000] % 1 > 0).any()]
+    keys = [
+        n
+        for n in whole
+        if n.endswith("_id") or len(np.unique(stream.columns[n][:1000])) == min(1000, len(stream)) >= 10
+    ]
+    is_beside_more = len(whole) <= 3 and len(whole) < len(stream.features)
+    gone = whole if is_beside_more else keys if len(stream.columns) + len(stream.tags) > 1 else []
+    return [name for name in stream.features if name not in gone]
 
 
 def bundle_files(
@@ -114,7 +121,7 @@ def common_folder(paths: Sequence[Path], is_recording: Callable[[Path], bool]) -
 
 def bare(file: Path, root: Path) -> PurePosixPath:
     """Return a file's path below `root`, without its endings."""
-    path = PurePosixPath(re.sub(r"\.(gz|zstd)$", "", file.relative_to(root).as_posix(), flags=re.IGNORECASE))
+    path = PurePosixPath(unpacked_name(file.relative_to(root).as_posix()))
     if path.suffix == SHEET:
         return path.parent.with_suffix("") / path.stem
     return path if file.is_dir() and path.suffix != ".bag" else path.with_suffix("")

@@ -71,6 +71,11 @@ def find_readings(
             # A file may have been renamed, if its columns leave no doubt about which sensor it is.
             matches, _ = _matches(recording, view, lambda s, _: not s.is_topic and key(s.source) not in named)
             _refuse_doubt(recording, name, matches, views)
+        if not matches and view.kind and lacking and all(map(str.isdecimal, lacking)):
+            raise DataError(
+                f"{recording.name} lacks column {listed(lacking)}. Without a header, columns go by their "
+                "place, so give all that the training data had. A column of labels may be empty."
+            )
         if not matches and least < 1 and view.channels:
             matches, _ = _matches(recording, view, _is_source, least)
             notes += [f'{recording.name}: view "{name}" has gaps, since {listed(lacking)} is absent.'] * bool(

@@ -7,15 +7,18 @@ import numpy as np
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed, unknown
 from fusion_engine_plugins.readers.timed.streams import ORDER, Stream, key
 
+_MOST_KEY_COLUMNS = 5
+
 
 @dataclass(frozen=True)
 class _Key:
-    """A column that may name its rows. `forms` are its cells as they are compared."""
+    """A column that may name its rows. `forms` are its cells as compared, with any `further` columns'."""
 
     name: str
     cells: np.ndarray
     forms: np.ndarray
     distinct: frozenset[str]
+    further: tuple[str, ...] = ()
 
     @property
     def is_unique(self) -> bool:
@@ -96,15 +99,15 @@ def _with_lines(stream: Stream, lines: np.ndarray) -> Stream:
 def _placed(stream: Stream, found: _Key, lines: np.ndarray, cells: np.ndarray, is_id: bool) -> Stream:
     """Return the stream's `lines`, with the key in its role. Rows that share a key are one group."""
     taken = _with_lines(stream, lines)
-    role = stream.roles.get(found.name)
+    role, used = stream.roles.get(found.name), (found.name, *found.further)
     tags = {name: values for name, values in taken.tags.items() if name != role or role != "label"}
     return replace(
         taken,
-        texts={name: values for name, values in taken.texts.items() if name != found.name},
-        columns={name: values for name, values in taken.columns.items() if name != found.name},
-        left_out={name: why for name, why in stream.left_out.items() if name != found.name},
+        texts={name: values for name, values in taken.texts.items() if name not in used},
+        columns={name: values for name, values in taken.columns.items() if name not in used},
+        left_out={name: why for name, why in stream.left_out.items() if name not in used},
         tags={"id" if is_id else "group": cells, **tags, **({role: cells} if role in tags else {})},
-        roles={**stream.roles, found.name: "key"},
+        roles=stream.roles | dict.fromkeys(used, "key"),
         passed={**stream.passed, "its key is in no other table": len(stream) - taken.origin["paired"]},
     )
 
@@ -139,6 +142,11 @@ def _shared_key(name: str, streams: list[Stream], chosen: str | None) -> list[_K
     own = [[found.name for found in offer if found.is_unique and not found.counts_lines] for offer in having]
     by_line = {"if line by line they are the same samples": {"key": "none"}}
     if not matches or all(found.counts_lines for found in matches[0]):
+        common = sorted(n for n in set.intersection(*names) if all(_may_be_key(s, n) for s in streams))
+        if 2 <= len(common) <= _MOST_KEY_COLUMNS:
+            keys = _widened([_key(stream, common[0]) for stream in streams], streams, common)
+            if keys[0].further:
+                return keys
         if strangers := [found for found in own if found][1:]:
             columns = listed(dict.fromkeys(found[0] for found in [*filter(None, own), *strangers]))
             raise AmbiguousError(
@@ -156,19 +164,26 @@ def _shared_key(name: str, streams: list[Stream], chosen: str | None) -> list[_K
     )
 
 
+def _may_be_key(stream: Stream, name: str) -> bool:
+    if name in stream.columns:
+        return not (stream.columns[name] % 1).any() and not name.startswith("unnamed")
+    return stream.roles.get(name) != "split" and not (stream.roles.get(name) == "label" and "label" in name)
+
+
 def _widened(keys: list[_Key], streams: list[Stream], shared: list[str]) -> list[_Key]:
     """Return the key with the further columns, such as a visit's number, that make it name each row."""
     wider = keys
     for name in (name for name in shared if name != keys[0].name):
         if all(found.is_unique for found in wider):
             break
-        if all(name not in stream.columns or not (stream.columns[name] % 1).any() for stream in streams):
+        if all(_may_be_key(stream, name) for stream in streams):
             forms = (
                 found.forms + "\t" + _key(stream, name).forms
                 for found, stream in zip(wider, streams, strict=True)
             )
             wider = [
-                replace(found, forms=f, distinct=frozenset(f)) for found, f in zip(keys, forms, strict=True)
+                replace(found, forms=f, distinct=frozenset(f), further=(*wider[0].further, name))
+                for found, f in zip(keys, forms, strict=True)
             ]
     return wider if all(found.is_unique and _overlap(wider[0], found) > 0.5 for found in wider) else keys
 

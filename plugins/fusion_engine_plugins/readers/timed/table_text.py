@@ -1,8 +1,11 @@
 """Turns a text file, or a sheet of a workbook, into text with one kind of line end."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -17,10 +20,16 @@ PARQUET = (".parquet", ".pq")
 # Files with these endings are as often prose.
 PLAIN = (".txt", ".dat", ".data", ".log")
 TABLES = (".csv", ".tsv", SHEET, *PARQUET, *WORKBOOKS, *PLAIN)
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def unpacked_name(name: str) -> str:
+    """Return a file's name or path without the ending of its compression."""
+    return re.sub(r"\.(gz|bz2|xz|zstd)$", "", name, flags=re.IGNORECASE)
 
 
 def ending(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(unpacked_name(path.name)).suffix.lower()
 
 
 def on_disk(path: Path) -> Path:
@@ -46,21 +55,21 @@ def read_text(path: Path, encoding: str | None, most_bytes: int | None = None) -
     if ending(path) in (SHEET, *WORKBOOKS):
         return _sheet_as_csv(path)
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
             pieces = iter(lambda: file.read(1 << 24), b"")
             content = file.read(most_bytes) if most_bytes else _limited(pieces, path)
         if encoding or not content:
             text = content.decode(encoding or "utf-8", "replace" if most_bytes else "strict")
         else:
             text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} can't be unpacked: {error}. Copy it again.") from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise DataError(f"{path} can't be read or unpacked: {error}. Copy it again.") from error
     except UnicodeError as error:
         raise DataError(f"{path} is not {encoding} text. Set another encoding, or none.") from error
     # A logger that loses power leaves zero bytes at the end, and DOS leaves its own mark.
     text = text.removeprefix("\ufeff").rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
-        raise DataError(f"{path} is not text, or needs the option encoding. Save it as CSV.")
+    if "\0" in text or (content.endswith(b"\0") and not text):
+        raise DataError(f"{path} is not text: it holds zero bytes. Save it as CSV, or set encoding.")
     return text.rpartition("\n")[0] if len(content) == most_bytes else text
 
 

@@ -58,7 +58,7 @@ def test_order_and_label_copies_are_left_out_until_asked_for(name, make, random,
 def test_they_are_found_in_a_shuffled_table_too(random, table, load):
     order, classes = random.permutation(N), RAMP * 3 // N
     hot = {f"is_{k}": (classes == k).astype(int) for k in range(3)}
-    leaks = {"nr": RAMP, "made": 1_700_000_000 + 700 * RAMP, **hot}
+    leaks = {"nr": RAMP, "day": 20240101 + RAMP // 20, "made": 1_700_000_000 + 700 * RAMP, **hot}
     data = load(
         table("a.csv", **noise(random), **{k: v[order] for k, v in leaks.items()}, label=classes[order])
     )
@@ -148,6 +148,7 @@ def test_a_duration_called_time_is_a_feature(random, table, load, follow):
         {"Zeitpunkt": [f"2024-03-21 10:00:{n / 10:04.1f}" for n in range(30)]},
         {"rtcDay": "21.03.2024", "rtcClock": [f"10:00:{n / 10:05.2f}" for n in range(30)]},
         {"Zeit": 1_711_015_200 + RAMP[:30] / 10},
+        {"secs": 1_711_015_200 + RAMP[:30] // 10, "nsecs": RAMP[:30] % 10 * 10**8},
         {"logged": 1_711_015_200_000 + 100 * RAMP[:30]},
     ],
 )
@@ -156,6 +157,30 @@ def test_a_clock_of_any_name_is_the_time(clock, random, table, load):
     data = load(table("a.csv", **clock, **features))
     assert (data.stamp_ns // 10**9 - 1_711_015_200).tolist() == [1, 2, 3]
     assert used(data) == set(features)
+
+
+def test_a_shuffled_log_is_put_in_order_and_a_swept_load_is_no_time(random, table, load):
+    order, walk = random.permutation(N), {k: v.cumsum() for k, v in noise(random).items()}
+    minutes = np.datetime64("2024-03-21T10:00") + RAMP
+    data = load(table("a.csv", when=minutes[order], **{k: v[order] for k, v in walk.items()}))
+    np.testing.assert_array_equal(data.views["f"][:][:, 0], np.float32(walk["f_0"]))
+    assert len(load(table("b.csv", load_kg=RAMP / 20, **noise(random), label=SORTED))) == N
+
+
+def test_a_few_named_people_are_asked_about_but_not_the_names_of_classes(random, table, load, follow):
+    who, features, labels = people(random, count=5, each=40)
+    assert (
+        len(
+            set(
+                follow(
+                    "never saw", table("a.csv", **features, who=[f"w{n}" for n in who], label=labels)
+                ).group
+            )
+        )
+        == 5
+    )
+    who, features, _ = people(random, count=8)
+    assert load(table("b.csv", **features, kind=[f"k{n}" for n in who], label=who)).group is None
 
 
 def test_readings_without_a_time_are_asked_about(random, table, follow):

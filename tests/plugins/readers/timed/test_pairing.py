@@ -156,6 +156,41 @@ def test_intervals_are_read_in_the_way_that_fits(clock, cuts, table, load):
     assert load().labels.tolist() == ["tar"] * 90 + ["snow"] * 110
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"onset": 20, "offset": 30},
+        {"Begin Time (s)": 20, "End Time (s)": 30},
+        {"t0": 20, "t1": 30},
+        {"from": "0:20", "duration_ms": 10_000},
+    ],
+)
+def test_intervals_go_by_several_headings(times, table, load):
+    table("drive.csv", time=TIME, ax=RANDOM.normal(size=2000))
+    table("labels.csv", recording=["drive"], **times, label="snow")
+    assert load().labels.tolist() == [None] * 20 + ["snow"] * 10 + [None] * 170
+
+
+def test_two_columns_that_each_repeat_are_one_key(table, load):
+    plot, repeat = np.divmod(np.arange(N), 4)
+    table("colour.csv", plot=plot, rep=repeat, red=RED, label=LABELS)
+    table("shape.csv", plot=plot[ORDER], rep=repeat[ORDER], area=AREA[ORDER])
+    assert_paired(data := load())
+    assert len(data.views) == 2
+
+
+def test_a_table_without_a_header_is_never_read_shifted_or_among_headed_ones(table, load, folder):
+    trained = load(
+        table("old.csv", "".join(f"{a},{b},{c}\n" for a, b, c in zip(LABELS, RED, AREA, strict=True)))
+    )
+    with pytest.raises(DataError, match="lacks column 3"):
+        load(table("new.csv", "0.5,1.5\n0.1,0.2\n"), **trained.info["reader"])
+    text = table("logs/a.csv", time=TIME[:60], ax=RANDOM.normal(size=60)).read_text()
+    table("logs/b.csv", text.partition("\n")[2])
+    with pytest.raises(DataError, match=r"b\.csv lacks the header"):
+        load(folder / "logs")
+
+
 def test_intervals_that_fit_twice_or_never_are_refused(table, load, follow):
     drive(table, {"time": TIME + 60}, [70, 150, 190])
     assert follow("own clock").labels.tolist() == [None] * 10 + ["tar"] * 80 + ["snow"] * 40 + [None] * 70
@@ -208,6 +243,12 @@ def test_a_folder_of_sensors_is_one_recording_though_two_share_a_column(table, l
     for name, names in columns.items():
         table(f"{name}.csv", time=TIME[:20], **{column: RANDOM.normal(size=20) for column in names.split()})
     assert load().present.tolist() == [[True, True]] * 5
+
+
+def test_a_slow_sensor_alone_closes_no_window(table, load):
+    table("imu.csv", time=TIME[:22], ax=RANDOM.normal(size=22))
+    table("air.csv", time=[0, 1, 2], humidity=[40, 44, 41])
+    assert load().present.tolist() == [[True, True]] * 2
 
 
 def test_files_that_may_be_sensors_or_recordings_are_asked_about(table, follow):

@@ -45,6 +45,7 @@ def test_parquet_equals_csv(table, load, folder):
     ("text", "cause"),
     [
         ("", "is empty"),
+        (bytes(999), "zero bytes"),
         ("a,b\n", "no rows"),
         ("a,,c\n1,2,3\n4,5,6\n", "column without a name"),
         ("a,A\n1,2\n", "several columns named a"),

@@ -1,6 +1,8 @@
 """Tables as loggers, statistics packages and spreadsheets save them."""
 
+import bz2
 import gzip
+import lzma
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -38,6 +40,8 @@ def assert_whole(data, labels=LABELS):
         ("a.csv", FRAME.to_csv(index=False, quotechar="'", quoting=2)),
         ("a.csv", CSV.encode("windows-1252")),
         ("a.txt", FRAME.to_csv(index=False, sep="\t").encode("utf-16")),
+        ("a.csv.bz2", bz2.compress(CSV.encode())),
+        ("a.csv.xz", lzma.compress(CSV.encode())),
         ("a.csv.gz", gzip.compress(CSV.encode())),
         ("a.csv", "# made by a logger\n# " + CSV + "# end of the log\n"),
         ("a.csv", FRAME[:9].to_csv(index=False) + FRAME[9:].to_csv(index=False)),
@@ -99,9 +103,16 @@ def workbook(path, **sheets):
 
 def test_a_workbook_is_read_past_its_title_total_and_notes(folder, load):
     rows = [["Trial of teas"], [], list(FRAME), *FRAME.to_numpy().tolist(), [None, None, None, "Total"]]
-    data = load(workbook(folder / "a.xlsx", notes=[["Made on Monday"], ["by the lab"]], data=rows))
+    data = load(
+        workbook(
+            folder / "a.xlsx",
+            notes=[["Made on Monday"], ["by the lab"]],
+            data=rows,
+            means=[list(FRAME), [0, 0, 0, "café"]],
+        )
+    )
     assert_whole(data)
-    assert "notes" in data.info["skipped"][0]
+    assert len(data.info["skipped"]) == 2
 
 
 def test_sheets_are_laid_out_like_files(folder, load):
