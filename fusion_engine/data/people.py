@@ -38,7 +38,7 @@ def column_of_people(
         )
         # Whole levels are sampled, or few rows would meet another of their level.
         rows = np.flatnonzero(levels >= 0)
-        rows = rows[:: max(1, len(rows) // (50 * (levels.max() + 1)))]
+        rows = random.permutation(rows)[: 50 * (levels.max() + 1)]
         rows = rows[
             np.argsort(random.permutation(levels.max() + 1)[levels[rows]], kind="stable")[:_MOST_ROWS]
         ]

@@ -12,9 +12,10 @@ from fusion_engine.data.account import Tally
 from fusion_engine.data.digest import digest
 from fusion_engine.data.sources import signature
 from fusion_engine_plugins.readers.timed.finding import Found
+from fusion_engine_plugins.readers.timed.folders import read_folders
 from fusion_engine_plugins.readers.timed.label_table import NAMED_FOR_LABELS, LabelTable, Told
 from fusion_engine_plugins.readers.timed.labels import one_spelling, spellings
-from fusion_engine_plugins.readers.timed.layout import bare, read_folders
+from fusion_engine_plugins.readers.timed.layout import bare
 from fusion_engine_plugins.readers.timed.leaks import Glimpse
 from fusion_engine_plugins.readers.timed.streams import Bundle, Recording, key
 from fusion_engine_plugins.readers.timed.survey import Survey

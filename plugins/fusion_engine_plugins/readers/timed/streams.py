@@ -22,7 +22,7 @@ CALENDAR_NS = 10**8 * NS_PER_S
 # Below this rate a table's lines are samples by themselves, and a default window grows to hold readings.
 SLOW_HZ = 2.5
 # Reasons for leaving a column out that the user may overrule.
-RESTORE = "; the option keep, or naming it in views, restores it"
+RESTORE = "; restore with keep or views"
 ORDER = f"a clock or a counter{RESTORE}"
 UNUSED_TOPIC = "its topic or table is in no view"
 PLACE = f"tells where or when{RESTORE}"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError, listed
+from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError, listed, unknown
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import steps_in
 from fusion_engine.data.views import IMAGE_KINDS, Kind, ViewSpec, Window
@@ -159,6 +159,7 @@ class Survey:
             ]
             has = f" The data has {listed(offered, 30)}." if offered else ""
             raise DataError(f"No readings were found{wanted}.{has} Name what to use with the option views.")
+        self._refuse_idle_keeps()
         if not given:
             self._ask_if_files_are_sensors()
             for name in self._unpaired[:1]:
@@ -171,6 +172,14 @@ class Survey:
             self._join_formats()
         names = given or sorted(self.sightings)
         return [self._spec(name, self.sightings.get(name, []), given.get(name), window) for name in names]
+
+    def _refuse_idle_keeps(self) -> None:
+        seen = (one for all_seen in self.sightings.values() for one in all_seen)
+        used = {f"_{key(f'{one.sensor} {column}')}_" for one in seen for column in one.columns}
+        for name in () if self.options.views else self.options.keep:
+            if not any(f"_{key(name)}_" in column for column in used):
+                numbers = [column for column, why in self.offered.items() if why != "text"]
+                raise SettingsError(f"keep: {unknown('column of numbers', name, numbers[:50])}", ("keep",))
 
     def _drop_columns(self) -> None:
         """Take `dropped` out of the views, with the columns that were counters in most recordings."""
