@@ -24,8 +24,8 @@ from fusion_engine.data.corruptions import MissingViews
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.estimators.clusterer import FusionClusterer
 from fusion_engine.evaluation.metrics import auroc, cluster_scores, clustering_accuracy, matched_clusters
-from fusion_engine.learning.features import network_inputs
-from fusion_engine.learning.training import Job
+from fusion_engine.model.features import network_inputs
+from fusion_engine.training.loop import Job
 
 CALTECH_7 = ("Faces", "Motorbikes", "dollar_bill", "garfield", "snoopy", "stop_sign", "windsor_chair")
 DIGIT_OPTIONS = {

@@ -46,6 +46,11 @@ class Opinion:
         """Return the opinion with `belief` (..., K) and `uncertainty` (...), which sum to 1."""
         return cls(log1p(belief / uncertainty.clamp_min(1e-30).unsqueeze(-1)))
 
+    @classmethod
+    def from_scores(cls, scores: Tensor) -> Opinion:
+        """Return the opinion for logits (..., K). The lowest gets no evidence, so equal ones are vacuous."""
+        return cls(scores - scores.amin(-1, keepdim=True))
+
     def __getitem__(self, index: Any) -> Opinion:
         """Index the leading axes."""
         return Opinion(self.weight[index])

@@ -18,10 +18,10 @@ from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
-from fusion_engine.learning import ranks
-from fusion_engine.learning.inference import Findings, examine
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.training import Job
+from fusion_engine.training import ranks
+from fusion_engine.model.inference import Findings, examine
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.loop import Job
 from fusion_engine.settings.model import ModelSettings
 
 

@@ -15,11 +15,11 @@ from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.frames import paired
 from fusion_engine.estimators.base import FusionEstimator, defaults
-from fusion_engine.learning.columns import shared_groups_note, with_group_column
-from fusion_engine.learning.fitting import fit_classifier
-from fusion_engine.learning.model import with_views
-from fusion_engine.learning.outputs import OUTPUT_KINDS
-from fusion_engine.learning.screening import screened
+from fusion_engine.model.columns import shared_groups_note, with_group_column
+from fusion_engine.model.fitting import fit_classifier
+from fusion_engine.model.model import with_views
+from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.model.screening import screened
 from fusion_engine.settings.model import VALIDATION_SHARE, ClassifierSettings
 
 _DEFAULT = defaults(ClassifierSettings)

@@ -15,12 +15,12 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.batches import Batches
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.estimators.base import FusionEstimator, defaults
-from fusion_engine.learning.clustering.fitting import fit_clusterer
-from fusion_engine.learning.features import network_inputs
-from fusion_engine.learning.inference import examine
-from fusion_engine.learning.outputs import OUTPUT_KINDS
-from fusion_engine.learning.screening import screened
-from fusion_engine.learning.training import Job, batch_size_for
+from fusion_engine.clustering.fitting import fit_clusterer
+from fusion_engine.model.features import network_inputs
+from fusion_engine.model.inference import examine
+from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.model.screening import screened
+from fusion_engine.training.loop import Job, batch_size_for
 from fusion_engine.settings.clustering import PLAIN_IMAGE_ENCODERS, ClustererSettings
 
 _DEFAULT = defaults(ClustererSettings)

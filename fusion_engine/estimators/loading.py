@@ -27,7 +27,7 @@ from fusion_engine.estimators.saving import (
     components_in,
     probe_features,
 )
-from fusion_engine.learning.model import FusionModel
+from fusion_engine.model.model import FusionModel
 
 _ESTIMATORS = {"classify": "FusionClassifier", "cluster": "FusionClusterer"}
 _SAME_CODE = "Restore the code, or pass the module as it was built then: load(..., modules={view: module})."

@@ -17,8 +17,8 @@ from fusion_engine.basics.errors import FusionError
 from fusion_engine.components import Component, registry
 from fusion_engine.components.code import NamesCode
 from fusion_engine.components.fixed_inputs import probe_rows
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.writing import writing
+from fusion_engine.model.model import FusionModel
+from fusion_engine.data.writing import writing
 
 FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, PIPELINE = "model.json", "model.safetensors", "pipeline.yaml"

@@ -19,7 +19,7 @@ from fusion_engine.export import int8 as eight_bits
 from fusion_engine.export.folder import add_runtime, building
 from fusion_engine.export.graphs import encoder_graph, step_graph
 from fusion_engine.export.ros_package import PACKAGE, add_ros_package, check_package_name
-from fusion_engine.learning.model import FusionModel
+from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.layout import GraphEntry
 from fusion_engine.runtime.manifest import STEP_GRAPH, Manifest, SensorEntry, ViewEntry

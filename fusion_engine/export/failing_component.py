@@ -11,7 +11,7 @@ from fusion_engine.basics.errors import PluginError
 from fusion_engine.components import Component, Encoder, FilterModule, Head, Rule
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
-from fusion_engine.learning.model import FusionModel
+from fusion_engine.model.model import FusionModel
 from fusion_engine.opinion import Opinion
 
 # A module with the shape of its input.

@@ -12,7 +12,7 @@ from fusion_engine.export.failing_component import blame, refusal
 from fusion_engine.export.made_up_inputs import made_up_rows, readings_entry, step_probes
 from fusion_engine.export.shortening import shortened
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
-from fusion_engine.learning.model import FusionModel
+from fusion_engine.model.model import FusionModel
 from fusion_engine.opinion import Opinion
 from fusion_engine.runtime.layout import GraphEntry, TensorEntry, view_field
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.learning.model import FusionModel
+from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime.layout import TensorEntry, view_field
 
 _STEPS = 32

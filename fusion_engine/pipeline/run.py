@@ -13,7 +13,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
 from fusion_engine.data.staging import room_for
 from fusion_engine.evaluation.report import write_report
-from fusion_engine.learning import ranks
+from fusion_engine.training import ranks
 from fusion_engine.pipeline.folder import (
     RunFolder,
     is_format_1,

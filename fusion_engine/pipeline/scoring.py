@@ -9,7 +9,7 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.corruptions import BrokenSensor, Corruption, MissingViews
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import Scores, align_targets, classification_scores, clustering_scores
-from fusion_engine.learning.inference import Findings
+from fusion_engine.model.inference import Findings
 from fusion_engine.settings.pipeline import EvaluateSettings, Pipeline
 
 # The default corruptions run with every training, and each corrupted image passes through its backbone.

@@ -21,7 +21,7 @@ from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.digest import digest
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.views import Window
-from fusion_engine.learning.columns import with_group_column
+from fusion_engine.model.columns import with_group_column
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.settings.pipeline import DataSettings, Pipeline, RunSettings

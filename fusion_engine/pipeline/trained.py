@@ -19,7 +19,7 @@ from fusion_engine.data.splits import assign_test
 from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.estimators.loading import load
-from fusion_engine.learning.columns import with_group_column
+from fusion_engine.model.columns import with_group_column
 from fusion_engine.pipeline import format_1
 from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import is_format_1, recorded_data

@@ -12,7 +12,7 @@ from fusion_engine.basics.errors import DataError, FusionWarning, SettingsError
 from fusion_engine.cli import main
 from fusion_engine.components.importing import open_data
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.learning.columns import without_leaks
+from fusion_engine.model.columns import without_leaks
 from fusion_engine.settings.model import ClassifierSettings
 
 QUICK = {"folds": 1, "train": {"epochs": 20}, "random_state": 0}

@@ -8,7 +8,7 @@ import pytest
 
 import fusion_engine as fe
 from fusion_engine.basics.errors import DataError
-from fusion_engine.learning.feature_table import FeatureTable
+from fusion_engine.model.feature_table import FeatureTable
 from tests.generated import blobs, pictures
 
 QUICK = {"folds": 1, "train": {"epochs": 2}, "random_state": 0}

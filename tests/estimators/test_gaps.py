@@ -10,7 +10,7 @@ from fusion_engine.data.arrays import as_dataset
 from fusion_engine.data.corruptions import BrokenSensor, GaussianNoise
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.export.graphs import encoder_graph, step_graph
-from fusion_engine.learning.filling import SeriesFilling, VectorFilling
+from fusion_engine.model.filling import SeriesFilling, VectorFilling
 from fusion_engine.runtime.graphs import open_graph
 from tests.generated import blobs
 

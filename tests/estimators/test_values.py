@@ -8,7 +8,7 @@ from scipy import sparse
 import fusion_engine as fe
 from fusion_engine.basics.errors import FusionWarning
 from fusion_engine.data.arrays import as_dataset
-from fusion_engine.learning.values import with_sound_values
+from fusion_engine.model.values import with_sound_values
 from tests.generated import blobs
 
 QUICK = {"folds": 1, "train": {"epochs": 10}, "random_state": 0}

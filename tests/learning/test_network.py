@@ -8,9 +8,9 @@ from fusion_engine.components import Rule
 from fusion_engine.components.dissent import dissent
 from fusion_engine.data.batches import Batch
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.objective import Objective
-from fusion_engine.learning.stepping import replays_safely
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.objective import Objective
+from fusion_engine.training.stepping import replays_safely
 from fusion_engine.settings.model import ClassifierSettings
 
 SPECS = {name: ViewSpec(name=name, kind="vector", shape=(4,)) for name in "abc"}

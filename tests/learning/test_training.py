@@ -12,8 +12,8 @@ import torch
 import fusion_engine as fe
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components import Divergence
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.schedule import Schedule
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.schedule import Schedule
 from tests.generated import TINY_BACKBONE, blobs, pictures
 
 
@@ -111,7 +111,7 @@ def test_a_streamed_store_sorted_by_class_learns(tmp_path, monkeypatch):
         ("batches._RUN_BYTES", 600),
     ):
         monkeypatch.setattr(f"fusion_engine.data.{name}", size)
-    monkeypatch.setattr("fusion_engine.learning.fitting._MOST_ROWS", 0)
+    monkeypatch.setattr("fusion_engine.model.fitting._MOST_ROWS", 0)
     views, labels = blobs(15_000)
     order = np.argsort(labels)
     fe.write_store(tmp_path / "d.zarr", {n: x[order] for n, x in views.items()}, labels=labels[order])
@@ -154,7 +154,7 @@ def torchrun(folder, *arguments):
 RANK = f"""
 import os, pathlib
 from fusion_engine.cli import main
-from fusion_engine.learning.checkpoints import TrainingState
+from fusion_engine.training.checkpoints import TrainingState
 save = TrainingState.save
 def save_or_die(state, *arguments):
     if os.environ["RANK"] == "1" and len(state.history) == 3 and pathlib.Path("kill").exists():

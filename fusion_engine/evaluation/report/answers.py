@@ -12,7 +12,7 @@ from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import align_targets, label_text
 
 if TYPE_CHECKING:
-    from fusion_engine.learning.inference import Findings
+    from fusion_engine.model.inference import Findings
 
 
 @dataclass(frozen=True)

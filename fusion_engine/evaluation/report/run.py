@@ -15,7 +15,7 @@ from fusion_engine.evaluation.report.classifier import classifier_page
 from fusion_engine.evaluation.report.clustering import clustering_page
 
 if TYPE_CHECKING:
-    from fusion_engine.learning.inference import Findings
+    from fusion_engine.model.inference import Findings
 
 
 def write_report(

@@ -9,7 +9,7 @@ from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Encoder, EncoderModule, Head
 from fusion_engine.data.crops import centre_crop, crop_at
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.learning.outputs import OUTPUT_KINDS, OutputEncoder, OutputHead
+from fusion_engine.components.outputs import OUTPUT_KINDS, OutputEncoder, OutputHead
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ModelSettings
 

@@ -10,11 +10,11 @@ from fusion_engine.basics.assessment import STATUSES, Assessment
 from fusion_engine.components import Timeline
 from fusion_engine.data.batches import Batches
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.learning import ranks
-from fusion_engine.learning.calibration import Answer
-from fusion_engine.learning.features import network_inputs
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.training import Job, batch_size_for
+from fusion_engine.training import ranks
+from fusion_engine.trust.calibration import Answer
+from fusion_engine.model.features import network_inputs
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.loop import Job, batch_size_for
 from fusion_engine.opinion import Opinion
 
 _ANSWER_ROWS = 8192

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.lib.format import open_memmap
 
-from fusion_engine.learning.writing import writing
+from fusion_engine.data.writing import writing
 
 _BLOCK_BYTES = 1 << 20
 

@@ -1,10 +1,10 @@
 """The one look at the training rows, before anything is learned from them."""
 
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.learning.columns import without_leaks
-from fusion_engine.learning.model import with_views
-from fusion_engine.learning.outputs import OUTPUT_KINDS
-from fusion_engine.learning.values import with_sound_values
+from fusion_engine.model.columns import without_leaks
+from fusion_engine.model.model import with_views
+from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.model.values import with_sound_values
 from fusion_engine.settings.model import ModelSettings
 
 

@@ -5,7 +5,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from fusion_engine.learning.clustering.graph import Neighbours
+from fusion_engine.clustering.graph import Neighbours
 
 _DIMENSIONS = 128
 _WHITEN = 0.5

@@ -12,11 +12,11 @@ from fusion_engine.data.batches import Batches
 from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.views import View, ViewSpec
-from fusion_engine.learning import ranks
-from fusion_engine.learning.feature_table import FeatureTable
-from fusion_engine.learning.matching import matched, refuse_strangers
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.training import Job, batch_size_for
+from fusion_engine.training import ranks
+from fusion_engine.model.feature_table import FeatureTable
+from fusion_engine.model.matching import matched, refuse_strangers
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.loop import Job, batch_size_for
 
 
 def network_inputs(model: FusionModel, data: Dataset, job: Job) -> list[View]:

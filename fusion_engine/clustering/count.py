@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fusion_engine.learning.clustering.graph import Neighbours, spectral_points, spectrum
-from fusion_engine.learning.clustering.partition import k_means, links_kept, silhouettes
+from fusion_engine.clustering.graph import Neighbours, spectral_points, spectrum
+from fusion_engine.clustering.partition import k_means, links_kept, silhouettes
 
 _LEAST_SIZE = 4  # the mean size under which clusters can't be told from chance
 _CANDIDATES = 12

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.data.batches import Batch
-from fusion_engine.learning.loss import evidential_loss
-from fusion_engine.learning.network import EvidenceNetwork
+from fusion_engine.training.loss import evidential_loss
+from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ModelSettings
 

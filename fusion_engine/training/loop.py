@@ -17,12 +17,12 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.batches import Batches, bytes_per_row
 from fusion_engine.data.crops import centre_crop
 from fusion_engine.data.views import View
-from fusion_engine.learning import ranks
-from fusion_engine.learning.checkpoints import TrainingState
-from fusion_engine.learning.network import EvidenceNetwork
-from fusion_engine.learning.objective import Objective
-from fusion_engine.learning.schedule import Schedule
-from fusion_engine.learning.stepping import Stepper
+from fusion_engine.training import ranks
+from fusion_engine.training.checkpoints import TrainingState
+from fusion_engine.training.network import EvidenceNetwork
+from fusion_engine.training.objective import Objective
+from fusion_engine.training.schedule import Schedule
+from fusion_engine.training.stepping import Stepper
 from fusion_engine.settings.model import ModelSettings
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20

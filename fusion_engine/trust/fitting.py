@@ -11,13 +11,13 @@ from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.components import Timeline
 from fusion_engine.data.batches import Batches
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.learning import ranks
-from fusion_engine.learning.calibration import Calibration, patterns_of
-from fusion_engine.learning.filling import Filled
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.network import EvidenceNetwork
-from fusion_engine.learning.outputs import OUTPUT_KINDS
-from fusion_engine.learning.training import Examples, Job, batch_size_for, sample_rows
+from fusion_engine.training import ranks
+from fusion_engine.trust.calibration import Calibration, patterns_of
+from fusion_engine.model.filling import Filled
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.network import EvidenceNetwork
+from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.training.loop import Examples, Job, batch_size_for, sample_rows
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ClassifierSettings
 

@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
 
-from fusion_engine.learning.clustering.graph import membership, spectral_points, spectrum
+from fusion_engine.clustering.graph import membership, spectral_points, spectrum
 
 _TRIED = 3  # merges, and splits, that are tried in combination
 _CLEAR_GAIN = 3.5  # standard errors

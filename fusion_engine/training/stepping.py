@@ -9,8 +9,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.data.batches import Batch
-from fusion_engine.learning import ranks
-from fusion_engine.learning.objective import Objective
+from fusion_engine.training import ranks
+from fusion_engine.training.objective import Objective
 
 _STEPS_BEFORE_CAPTURE = 3
 _KNOWN_PACKAGES = {"fusion_engine", "fusion_engine_plugins", "torch", "torchvision", "timm", "mambapy"}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusion_engine.components.scaling import Whitener
-from fusion_engine.learning.filling import Filled
+from fusion_engine.model.filling import Filled
 
 _DIRECTIONS = 32
 # Trust starts to fall at this quantile of healthy held-out readings, times a margin for drift.

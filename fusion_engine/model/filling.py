@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fusion_engine.components.scaling import Standardiser
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.learning.outputs import OUTPUT_KINDS
+from fusion_engine.components.outputs import OUTPUT_KINDS
 
 _CELLS_AT_ONCE = 1 << 18
 _DIRECTIONS, _DOUBLINGS = 16, 5

@@ -11,13 +11,13 @@ from fusion_engine.basics.assessment import STATUSES
 from fusion_engine.basics.errors import FusionError, SettingsError, unknown
 from fusion_engine.components import EncoderModule, FilterModule
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.learning.calibration import Answer, Calibration
-from fusion_engine.learning.coherence import Coherence
-from fusion_engine.learning.filling import Filled, Filling, VectorFilling, fill_together, filling_for
-from fusion_engine.learning.gate import Gate
-from fusion_engine.learning.network import Branch, EvidenceNetwork, encode_images
-from fusion_engine.learning.outputs import OUTPUT_KINDS, log_probabilities
-from fusion_engine.learning.weighing import Weighing
+from fusion_engine.trust.calibration import Answer, Calibration
+from fusion_engine.trust.coherence import Coherence
+from fusion_engine.model.filling import Filled, Filling, VectorFilling, fill_together, filling_for
+from fusion_engine.trust.gate import Gate
+from fusion_engine.training.network import Branch, EvidenceNetwork, encode_images
+from fusion_engine.components.outputs import OUTPUT_KINDS, log_probabilities
+from fusion_engine.trust.weights import Weighing
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ModelSettings, ViewSettings
 

@@ -10,14 +10,14 @@ from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.sensor_timing import with_sensor_timing
 from fusion_engine.data.splits import Folds, validation_folds
-from fusion_engine.learning.checkpoints import claim
-from fusion_engine.learning.features import network_inputs
-from fusion_engine.learning.heldout import HeldOut, fit_answers, fit_familiarity, fit_weighing
-from fusion_engine.learning.matching import matched
-from fusion_engine.learning.model import FusionModel
-from fusion_engine.learning.network import EvidenceNetwork
-from fusion_engine.learning.schedule import Schedule
-from fusion_engine.learning.training import Examples, Job, sample_rows, seeded, train
+from fusion_engine.training.checkpoints import claim
+from fusion_engine.model.features import network_inputs
+from fusion_engine.trust.fitting import HeldOut, fit_answers, fit_familiarity, fit_weighing
+from fusion_engine.model.matching import matched
+from fusion_engine.model.model import FusionModel
+from fusion_engine.training.network import EvidenceNetwork
+from fusion_engine.training.schedule import Schedule
+from fusion_engine.training.loop import Examples, Job, sample_rows, seeded, train
 from fusion_engine.settings.model import ClassifierSettings, ModelSettings
 
 # Past this many rows, those held out are not missed, and the network trains once.

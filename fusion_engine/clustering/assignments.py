@@ -7,11 +7,11 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.learning.clustering.count import choose_count
-from fusion_engine.learning.clustering.graph import Neighbours, spectral_points, spectrum
-from fusion_engine.learning.clustering.partition import k_means, links_kept, split_and_merge
-from fusion_engine.learning.clustering.space import joint_points, sharpened, view_points
-from fusion_engine.learning.clustering.weights import view_weights
+from fusion_engine.clustering.count import choose_count
+from fusion_engine.clustering.graph import Neighbours, spectral_points, spectrum
+from fusion_engine.clustering.partition import k_means, links_kept, split_and_merge
+from fusion_engine.clustering.space import joint_points, sharpened, view_points
+from fusion_engine.clustering.weights import view_weights
 from fusion_engine.settings.clustering import ClustererSettings
 
 _STAGE, _STEPS = "Linking neighbours", 4

@@ -13,12 +13,12 @@ from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.data.batches import Batches
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.views import View
-from fusion_engine.learning import ranks
-from fusion_engine.learning.clustering.assignments import Assignments, first_assignments
-from fusion_engine.learning.features import network_inputs
-from fusion_engine.learning.fitting import fit_classifier, start_model, start_network
-from fusion_engine.learning.model import FusionModel, with_views
-from fusion_engine.learning.training import Job, batch_size_for
+from fusion_engine.training import ranks
+from fusion_engine.clustering.assignments import Assignments, first_assignments
+from fusion_engine.model.features import network_inputs
+from fusion_engine.model.fitting import fit_classifier, start_model, start_network
+from fusion_engine.model.model import FusionModel, with_views
+from fusion_engine.training.loop import Job, batch_size_for
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import VALIDATION_SHARE
 

@@ -1,1 +1,0 @@
-"""The network, its training, and what is fitted after it: gate, weights, filter and calibration."""
