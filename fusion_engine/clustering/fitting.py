@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,18 @@ from sklearn.random_projection import SparseRandomProjection
 from torch import Tensor
 
 from fusion_engine.basics.errors import DataError, SettingsError
-from fusion_engine.data.batches import Batches
+from fusion_engine.clustering.assignments import Assignments, first_assignments
+from fusion_engine.components.job import Job, seeded
+from fusion_engine.data.batches import Batches, batch_size_for
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.views import View
-from fusion_engine.training import ranks
-from fusion_engine.clustering.assignments import Assignments, first_assignments
-from fusion_engine.model.features import network_inputs
-from fusion_engine.model.fitting import fit_classifier, start_model, start_network
-from fusion_engine.model.model import FusionModel, with_views
-from fusion_engine.training.loop import Job, batch_size_for
+from fusion_engine.model.embedding import Embedder, Embedding
+from fusion_engine.model.features import learner_inputs
+from fusion_engine.model.fitting import fit_classifier
+from fusion_engine.model.model import FusionModel
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import VALIDATION_SHARE
+from fusion_engine.training import ranks
 
 # Wider views are projected as they are read, so that a large vocabulary never has to be dense.
 _WIDEST = 4096
@@ -51,7 +53,7 @@ def fit_clusterer(settings: ClustererSettings, data: Dataset, job: Job) -> tuple
 
 def _graph_rows(settings: ClustererSettings, data: Dataset, seed: int) -> tuple[np.ndarray, list[str]]:
     """Return the rows that the graph is built on, and notes."""
-    views = with_views(settings, {name: view.spec for name, view in data.views.items()})
+    views = settings.views_of({name: view.spec for name, view in data.views.items()})
     for name in (name for name, view in views.items() if view.kind):
         message = f"views.{name}.kind ties columns to classes, and clustering has none. Leave it out."
         raise SettingsError(message, ("views", name, "kind"))
@@ -70,22 +72,26 @@ def _graph_rows(settings: ClustererSettings, data: Dataset, seed: int) -> tuple[
 
 def _assign(settings: ClustererSettings, data: Dataset, job: Job) -> tuple[list[str], Assignments]:
     """Return the views' names and the first assignments, which are the same on every rank."""
-    model = start_model(settings, data, 2, job)
-    if any(spec.is_image for spec in model.network.specs):
-        model.network = start_network(model, job).eval()
-    with model.placed(job.device):
-        views = network_inputs(model, data, job)
-        values = [_read(view, _describer(model, index), job) for index, view in enumerate(views)]
+    embedding = Embedding.fitted(settings, data, job)
+    with ranks.placed(embedding, job.device):
+        views = learner_inputs(embedding, data, job)
+        values = [_read(view, _describer(e, job), job) for e, view in zip(embedding, views, strict=True)]
     present = np.stack([view.present for view in views])
     first = first_assignments(values, present, settings, job.seed, job.progress)
-    return list(model.specs), ranks.from_first(first)
+    return embedding.names, ranks.from_first(first)
 
 
-def _describer(model: FusionModel, index: int) -> Callable[[Tensor], Tensor]:
+def _describer(embedder: Embedder, job: Job) -> Callable[[Tensor], Tensor]:
     """Return what turns a view's rows into vectors before anything has been learned."""
-    if model.network.specs[index].kind == "series":
-        return lambda rows: _level_and_spectrum(model.filled(index, rows).rows)
-    return lambda rows: model.filled(index, model.vectors(index, rows)).rows
+    if not embedder.needs_network:
+        return lambda rows: embedder.fill(rows).rows
+    if not embedder.spec.is_image:
+        return lambda rows: _level_and_spectrum(embedder.fill(rows).rows)
+    assert embedder.encoder is not None
+    with seeded(job.seed, job.device):
+        encoder = embedder.encoder.build(embedder.spec)
+    encoder.load_pretrained()
+    return partial(embedder, trained=encoder.to(job.device).eval())
 
 
 def _level_and_spectrum(series: Tensor) -> Tensor:

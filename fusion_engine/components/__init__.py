@@ -1,10 +1,13 @@
-"""Everything that a plugin needs: the six interfaces, what they take and give, the hook and the registry."""
+"""Everything that a plugin needs: the seven interfaces, what they take and give, the hook and the registry."""
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.components.base import Component
 from fusion_engine.components.encoder import Encoder, EncoderModule
 from fusion_engine.components.evidence import Divergence, Head, Rule
+from fusion_engine.components.examples import Examples, Fold, Sample
 from fusion_engine.components.filter import Filter, FilterModule
+from fusion_engine.components.learner import Learner, LearnerModule, Opinions
+from fusion_engine.components.per_view import PerView
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import KINDS, create, hookimpl, register, registry
 from fusion_engine.components.timeline import Timeline
@@ -22,14 +25,21 @@ __all__ = [
     "Divergence",
     "Encoder",
     "EncoderModule",
+    "Examples",
     "Filter",
     "FilterModule",
+    "Fold",
     "Head",
+    "Learner",
+    "LearnerModule",
+    "Opinions",
     "Part",
+    "PerView",
     "Plan",
     "Reader",
     "Rows",
     "Rule",
+    "Sample",
     "Tally",
     "Timeline",
     "ViewSpec",

@@ -1,4 +1,4 @@
-"""What all six kinds of component share."""
+"""What all kinds of component share."""
 
 from abc import ABC
 from typing import Any, ClassVar

@@ -3,9 +3,11 @@
 from abc import abstractmethod
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fusion_engine.components.base import Component
+from fusion_engine.data.crops import centre_crop, crop_at
 from fusion_engine.data.views import ViewSpec
 
 
@@ -40,3 +42,14 @@ class Encoder(Component):
     @abstractmethod
     def build(self, view: ViewSpec) -> EncoderModule:
         """Return a new module for this view, or raise `SettingsError` if its kind doesn't suit."""
+
+
+def encode_images(
+    encoder: EncoderModule, images: Tensor, crop: float, places: Tensor | None = None
+) -> Tensor:
+    """Return float32 features of images cropped at `places`, or centrally; a GPU works in bfloat16."""
+    cropped = centre_crop(images, crop) if places is None else crop_at(images, crop, places)
+    if not images.is_cuda:
+        return encoder(encoder.prepare(cropped))
+    with torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(False), cache_enabled=False):
+        return encoder(encoder.prepare(cropped)).float()

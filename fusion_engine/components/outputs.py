@@ -5,7 +5,7 @@ from math import log
 import torch
 from torch import Tensor, nn
 
-from fusion_engine.components import EncoderModule
+from fusion_engine.components.encoder import EncoderModule
 
 OUTPUT_KINDS = ("logits", "probabilities")
 # Trees and neighbours give exact zeros, which must not be a veto.
@@ -21,12 +21,9 @@ def log_probabilities(kind: str, rows: Tensor) -> Tensor:
 class OutputEncoder(EncoderModule):
     """Passes log-probabilities on."""
 
-    def __init__(self, kind: str, classes: int) -> None:
+    def __init__(self, classes: int) -> None:
         super().__init__()
-        self.kind, self.width = kind, classes
-
-    def prepare(self, rows: Tensor) -> Tensor:
-        return log_probabilities(self.kind, rows)
+        self.width = classes
 
     def forward(self, rows: Tensor) -> Tensor:
         return rows

@@ -15,10 +15,14 @@ from fusion_engine.components.base import Component
 from fusion_engine.components.encoder import Encoder
 from fusion_engine.components.evidence import Divergence, Head, Rule
 from fusion_engine.components.filter import Filter
+from fusion_engine.components.learner import Learner
 from fusion_engine.components.reader import Reader
 
 GROUP = "fusion_engine"
-KINDS: dict[str, type[Component]] = {k.kind: k for k in (Reader, Encoder, Head, Divergence, Rule, Filter)}
+_OWN_PACKAGES = ("fusion_engine.", "fusion_engine_plugins.")
+KINDS: dict[str, type[Component]] = {
+    k.kind: k for k in (Reader, Encoder, Learner, Head, Divergence, Rule, Filter)
+}
 hookimpl = pluggy.HookimplMarker(GROUP)
 ComponentClass = TypeVar("ComponentClass", bound=type[Component])
 
@@ -50,7 +54,7 @@ class Registry:
         """Load every installed plugin by itself, so that one failure leaves the others working."""
         points = entry_points(group=GROUP)
         # Built-ins go first, so that no stranger takes one of their names.
-        for point in sorted(points, key=lambda p: (not p.module.startswith(f"{GROUP}_plugins."), p.value)):
+        for point in sorted(points, key=lambda p: (not p.module.startswith(_OWN_PACKAGES), p.value)):
             package = (point.dist.name, point.dist.version) if point.dist else (None, None)
             try:
                 self.add([Entry(component, *package) for component in _offered(point.load())])

@@ -4,6 +4,11 @@ import torch
 from torch import Tensor, nn
 
 
+def rooted(rows: Tensor, columns: Tensor) -> Tensor:
+    """Take the root of the columns marked 1. Counts and energies vary more where large; it evens that out."""
+    return torch.where(columns > 0, rows.sign() * rows.abs().sqrt(), rows)
+
+
 class Standardiser(nn.Module):
     """Centres and scales the last axis, column by column."""
 

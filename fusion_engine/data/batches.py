@@ -18,6 +18,7 @@ RESIDENT_BYTES = 256 << 20
 # A stream shuffles within a buffer, filled with short runs of rows from all over the data.
 _BUFFER_BYTES = 32 << 20
 _RUN_BYTES = 128 << 10
+_SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
 
 
 @dataclass(frozen=True)
@@ -123,3 +124,18 @@ class Batches:
 def bytes_per_row(views: Sequence[View]) -> int:
     """Return the size of one sample in a batch."""
     return sum(prod(view.spec.shape) * (1 if view.spec.kind in ("colour", "grey") else 4) for view in views)
+
+
+def sample_rows(views: Sequence[View], rows: np.ndarray, seed: int) -> np.ndarray:
+    """Return `rows`, or as many random ones as estimate statistics well and fit in memory."""
+    most = max(64, min(_SAMPLE_ROWS, _SAMPLE_BYTES // bytes_per_row(views)))
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(seed).choice(rows, most, False))
+
+
+def batch_size_for(views: Sequence[View]) -> int:
+    """Return how many rows to evaluate at once."""
+    return (
+        32
+        if any(view.spec.is_image for view in views)
+        else max(32, min(2048, (8 << 20) // bytes_per_row(views)))
+    )

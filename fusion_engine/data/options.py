@@ -22,6 +22,10 @@ class Options(BaseModel):
                 raise PydanticCustomError("unknown_key", "{advice}", context)
         return given
 
+    def stated(self) -> dict[str, Any]:
+        """Return the options that were given, without those that took their defaults."""
+        return {key: value for key, value in self if key in self.model_fields_set}
+
     @classmethod
     def parse(cls, given: Any) -> Self:
         """Return `given` validated, or raise a `SettingsError` that says where the first mistake is."""

@@ -14,20 +14,24 @@ from sklearn.utils.validation import check_is_fitted
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.components.job import Job
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
-from fusion_engine.training import ranks
 from fusion_engine.model.inference import Findings, examine
 from fusion_engine.model.model import FusionModel
-from fusion_engine.training.loop import Job
 from fusion_engine.settings.model import ModelSettings
+from fusion_engine.training import ranks
 
 
 def defaults(settings: type[ModelSettings]) -> dict[str, Any]:
-    """Return each key's default as a user would write it, for an estimator's signature."""
-    return {key: field.default for key, field in settings.model_fields.items()}
+    """Return each key's default as a user would write it, for an estimator's signature.
+
+    The network's keys are None, which stands for their defaults: to name one is to ask for the network.
+    """
+    fields = settings.model_fields.items()
+    return {key: None if key in settings.NETWORK_KEYS else field.default for key, field in fields}
 
 
 _DEFAULT = defaults(ModelSettings)
@@ -38,20 +42,21 @@ class FusionEstimator(BaseEstimator):
     """An estimator whose parameters are a pipeline's keys, with `random_state` and `cache` beside them.
 
     channels_first: whether arrays of series are (N, C, T) and not (N, T, C), for all views or by name.
-    After `fit`: `classes_`, `settings_` (resolved), `model_`, `summary_` (history, validation, notes), and
-    `training_rows_`, the digests by which a classifier knows its training rows again.
+    After `fit`: `classes_`, `settings_` (resolved), `model_`, `summary_` (learners, history, validation,
+    notes), and `training_rows_`, the digests by which a classifier knows its training rows again.
     """
 
     task: ClassVar[str]
     settings_class: ClassVar[type[ModelSettings]]
 
+    learner: Any = _DEFAULT["learner"]
     views: Any = _DEFAULT["views"]
     encoders: Any = _DEFAULT["encoders"]
     head: Any = _DEFAULT["head"]
     pseudo_view: bool = _DEFAULT["pseudo_view"]
-    pseudo_hidden: int = _DEFAULT["pseudo_hidden"]
+    pseudo_hidden: int | None = _DEFAULT["pseudo_hidden"]
     divergence: Any = _DEFAULT["divergence"]
-    prior: str = _DEFAULT["prior"]
+    prior: str | None = _DEFAULT["prior"]
     rule: Any = _DEFAULT["rule"]
     gate: bool = _DEFAULT["gate"]
     cross_check: bool = _DEFAULT["cross_check"]
@@ -70,7 +75,10 @@ class FusionEstimator(BaseEstimator):
         for key, value in params.items():
             if "__" in key:
                 name, *path = key.split("__")
-                super().set_params(**{name: _with_option(getattr(self, name, None), path, value)})
+                given = getattr(self, name, None)
+                if given is None and name in ModelSettings.NETWORK_KEYS:
+                    given = ModelSettings.model_fields[name].default
+                super().set_params(**{name: _with_option(given, path, value)})
         return self
 
     @property
@@ -105,8 +113,9 @@ class FusionEstimator(BaseEstimator):
         save_estimator(self, Path(folder), overwrite)
 
     def _settings(self) -> Any:
-        keys = self.settings_class.model_fields
-        return self.settings_class.parse({key: getattr(self, key) for key in keys})
+        given = {key: getattr(self, key) for key in self.settings_class.model_fields}
+        unset = [key for key in ModelSettings.NETWORK_KEYS if given[key] is None]
+        return self.settings_class.parse({key: value for key, value in given.items() if key not in unset})
 
     def _job(self, seed: int | None, progress: Progress, checkpoint: str | Path | None = None) -> Job:
         """Return how to run; without a `seed`, with the one that `random_state` gives."""
@@ -163,6 +172,6 @@ def _with_option(given: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
     if isinstance(given, Options):
-        return type(given).parse(_with_option(dict(given), path, value))
+        return type(given).parse(_with_option(given.stated(), path, value))
     options = {"name": given} if isinstance(given, str) else dict(given or {})
     return {**options, path[0]: _with_option(options.get(path[0]), path[1:], value)}

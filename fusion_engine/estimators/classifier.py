@@ -11,14 +11,13 @@ from sklearn.metrics import accuracy_score
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.frames import paired
 from fusion_engine.estimators.base import FusionEstimator, defaults
 from fusion_engine.model.columns import shared_groups_note, with_group_column
 from fusion_engine.model.fitting import fit_classifier
-from fusion_engine.model.model import with_views
-from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.model.screening import screened
 from fusion_engine.settings.model import VALIDATION_SHARE, ClassifierSettings
 
@@ -94,7 +93,7 @@ def _training_rows(data: Dataset, settings: ClassifierSettings) -> tuple[Dataset
     """Return the rows to learn from, numbered by the classes that the model will have, and notes."""
     if data.classes is None or data.targets is None:
         raise DataError("The data has no labels. Give them, or cluster it instead.")
-    views = with_views(settings, {name: view.spec for name, view in data.views.items()})
+    views = settings.views_of({name: view.spec for name, view in data.views.items()})
     sources = {view.source or name: view.kind for name, view in views.items()}
     wanted = (data.targets != UNLABELLED) & (True if data.split is None else data.split != TEST)
     for name in (name for name in sources if not data.views[name].present[wanted].any() and wanted.any()):

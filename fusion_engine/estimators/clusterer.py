@@ -12,16 +12,16 @@ import torch
 from sklearn.base import ClusterMixin
 
 from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.data.batches import Batches
+from fusion_engine.clustering.fitting import fit_clusterer
+from fusion_engine.components.job import Job
+from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.estimators.base import FusionEstimator, defaults
-from fusion_engine.clustering.fitting import fit_clusterer
-from fusion_engine.model.features import network_inputs
+from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.inference import examine
-from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.model.screening import screened
-from fusion_engine.training.loop import Job, batch_size_for
 from fusion_engine.settings.clustering import PLAIN_IMAGE_ENCODERS, ClustererSettings
+from fusion_engine.training import ranks
 
 _DEFAULT = defaults(ClustererSettings)
 
@@ -87,15 +87,15 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
     def embed(self, views: Any) -> np.ndarray:
         """Return (N, d): the features that the heads see, side by side, and zero for a missing view."""
         data, job, pieces = self._to_predict(views, None, None), self._job(0, silent), []
-        with (model := self.model_).placed(job.device):
-            inputs = network_inputs(model, data, job)
-            for batch in Batches(inputs, job.device).in_order(batch_size_for(inputs), np.arange(len(data))):
-                filled = [model.filled(v, model.vectors(v, x)) for v, x in enumerate(batch.inputs)]
-                present = batch.present * torch.stack([x.left for x in filled])
+        with ranks.placed(model := self.model_, job.device):
+            inputs = learner_inputs(model.embedding, data, job)
+            for vectors, present in vector_batches(model.embedding, model.network, inputs, job):
+                filled = model.embedding.fill(vectors)
+                present = present * torch.stack([x.left for x in filled])
                 features = model.features([x.rows for x in filled])
                 shown = [torch.where(present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
-                pieces.append(torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu())
-        return torch.cat(pieces).numpy()
+                pieces.append([torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu()])
+        return ranks.concatenated(pieces)[0].numpy()
 
 
 def _unlabelled(data: Dataset, settings: ClustererSettings) -> Dataset:
@@ -117,7 +117,7 @@ def _with_default_views(settings: ClustererSettings, data: Dataset) -> Clusterer
     if chosen or others or first.spec.kind not in ("colour", "grey"):
         return settings
     views = {name: {"source": source, "encoder": encoder} for name, encoder in PLAIN_IMAGE_ENCODERS.items()}
-    return ClustererSettings.parse({**dict(settings), "views": views})
+    return ClustererSettings.parse({**settings.stated(), "views": views})
 
 
 @contextmanager

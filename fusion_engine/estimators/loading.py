@@ -17,7 +17,7 @@ from fusion_engine.basics.errors import DataError, PluginError, SettingsError, u
 from fusion_engine.components import registry
 from fusion_engine.components.code import NamesCode
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.estimators.migration import migrated
+from fusion_engine.estimators.migration import migrated, migrated_tensors
 from fusion_engine.estimators.saving import (
     DESCRIPTION,
     FORMAT_VERSION,
@@ -27,6 +27,8 @@ from fusion_engine.estimators.saving import (
     components_in,
     probe_features,
 )
+from fusion_engine.model.embedding import Embedding
+from fusion_engine.model.learners import build_learner
 from fusion_engine.model.model import FusionModel
 
 _ESTIMATORS = {"classify": "FusionClassifier", "cluster": "FusionClusterer"}
@@ -43,10 +45,12 @@ class _Plugin(BaseModel):
 class _Description(BaseModel):
     """What loading needs of model.json. `parameters` are numbers, so they can't name a component."""
 
+    format_version: int
     task: Literal["classify", "cluster"]
     classes: list[Any]
     class_dtype: Annotated[str, AfterValidator(lambda name: np.dtype(name).str)]
     views: dict[str, ViewSpec]
+    learners: list[str]
     filtered: bool
     settings: dict[str, Any]
     parameters: dict[str, bool | int | float]
@@ -80,14 +84,24 @@ def load(
     estimator.set_params(**{key: given[key] for key in estimator.get_params(deep=False) if key in given})
     estimator.classes_ = np.array(saved.classes, dtype=saved.class_dtype)
     with torch.random.fork_rng([]):
-        estimator.model_ = FusionModel(settings, saved.views, len(saved.classes), saved.filtered)
+        estimator.model_ = _unfitted(settings, saved, folder)
     tensors = _read_tensors(folder / WEIGHTS, saved.weights_sha256)
+    tensors = migrated_tensors(tensors, saved.format_version, estimator.model_.embedding.names)
     names = [name for name in tensors if name.startswith(TRAINING_ROWS)]
     digests = {name.removeprefix(TRAINING_ROWS): tensors.pop(name).numpy().copy() for name in names}
     _restore(estimator.model_, tensors, saved, folder)
     estimator.training_rows_, estimator.channels_first_ = digests or None, saved.channels_first
     estimator.summary_ = saved.summary
     return estimator
+
+
+def _unfitted(settings: Any, saved: _Description, folder: Path) -> FusionModel:
+    embedding, classes = Embedding(settings, saved.views), len(saved.classes)
+    named = {learner.name: learner for learner in settings.learners}
+    if not saved.learners or set(saved.learners) - named.keys():
+        raise DataError(f'"{folder / DESCRIPTION}" is damaged: see learners. Restore it, or train again.')
+    learners = {name: build_learner(named[name], settings, embedding, classes) for name in saved.learners}
+    return FusionModel(settings, embedding, learners, classes, saved.filtered)
 
 
 def _read_description(folder: Path) -> _Description:

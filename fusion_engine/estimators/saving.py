@@ -17,8 +17,8 @@ from fusion_engine.basics.errors import FusionError
 from fusion_engine.components import Component, registry
 from fusion_engine.components.code import NamesCode
 from fusion_engine.components.fixed_inputs import probe_rows
-from fusion_engine.model.model import FusionModel
 from fusion_engine.data.writing import writing
+from fusion_engine.model.model import FusionModel
 
 FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, PIPELINE = "model.json", "model.safetensors", "pipeline.yaml"
@@ -42,13 +42,16 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         "classes": estimator.classes_.tolist(),
         "class_dtype": estimator.classes_.dtype.str,
         "views": {name: spec.model_dump(mode="json") for name, spec in model.stored.items()},
+        "learners": model.learner_names,
         "filtered": model.filter is not None,
         "settings": settings,
         "parameters": {
             k: v for k, v in parameters.items() if k not in settings and isinstance(v, int | float)
         },
         "channels_first": estimator.channels_first_,
-        "plugins": _plugins(model.settings),
+        "plugins": _plugins(
+            [model.settings, [x for x in model.settings.learners if x.name in model.learner_names]]
+        ),
         "probes": probe_features(model),
         "summary": estimator.summary_,
     }
@@ -101,8 +104,8 @@ def probe_features(model: FusionModel) -> dict[str, list[float]]:
         return {}
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        vectors = [model.describe(name, probe_rows(spec, 4)) for name, spec in model.specs.items()]
-        filled = [model.filled(index, x).rows for index, x in enumerate(vectors)]
+        vectors = [model.embed(name, probe_rows(spec, 4)) for name, spec in model.specs.items()]
+        filled = [view.rows for view in model.embedding.fill(vectors)]
         features = [x.nan_to_num().flatten() for x in model.features(filled)]
     return {name: x[:: len(x) // 32 | 1].tolist() for name, x in zip(model.specs, features, strict=True)}
 

@@ -1,52 +1,76 @@
-"""The network's inputs: views matched to a model, with frozen encoders' features computed once."""
+"""Reads data for the learners: matched to the model, with frozen encoders' features computed once."""
 
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from fusion_engine.components import EncoderModule, registry
-from fusion_engine.data.batches import Batches
+from fusion_engine.components import Examples, registry
+from fusion_engine.components.job import Job
+from fusion_engine.data.batches import Batches, batch_size_for
 from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.views import View, ViewSpec
-from fusion_engine.training import ranks
+from fusion_engine.model.embedding import Embedder, Embedding
 from fusion_engine.model.feature_table import FeatureTable
 from fusion_engine.model.matching import matched, refuse_strangers
-from fusion_engine.model.model import FusionModel
-from fusion_engine.training.loop import Job, batch_size_for
+from fusion_engine.training import ranks
+from fusion_engine.training.network import EvidenceNetwork
+from fusion_engine.trust.gate import Filled
 
 
-def network_inputs(model: FusionModel, data: Dataset, job: Job) -> list[View]:
-    """Return a view for each of the network's, in its order. One that `data` lacks is missing throughout."""
-    refuse_strangers(model.stored, set(model.sources.values()), data)
+def learner_inputs(embedding: Embedding, data: Dataset, job: Job) -> list[View]:
+    """Return a view for each of the model's, in its order. One that `data` lacks is missing throughout."""
+    refuse_strangers(embedding.stored, {embedder.stored.name for embedder in embedding}, data)
     inputs = []
-    for index, (name, source) in enumerate(model.sources.items()):
-        wanted, backbone = model.network.specs[index], model.backbone(name)
-        if backbone is not None:
-            wanted = wanted.model_copy(update={"shape": (backbone.width + model.is_marked(index),)})
-        if source not in data.views:
+    for embedder in embedding:
+        wanted = embedder.learnable
+        if embedder.backbone is not None:
+            wanted = wanted.model_copy(update={"shape": (embedder.width + embedder.marked,)})
+        if embedder.stored.name not in data.views:
             nothing = np.broadcast_to(np.zeros((), wanted.dtype), (len(data), *wanted.shape))
             inputs.append(View(wanted, nothing, np.zeros(len(data), bool)))
             continue
-        view = matched(data, model.stored[source])
-        inputs.append(
-            view if backbone is None else _frozen_features(model, name, backbone, view, wanted, job)
-        )
+        view = matched(data, embedder.stored)
+        inputs.append(view if embedder.backbone is None else _frozen_features(embedder, view, wanted, job))
     return inputs
 
 
+def vector_batches(
+    embedding: Embedding, network: EvidenceNetwork | None, inputs: Sequence[View], job: Job, most: int = 2048
+) -> Iterator[tuple[list[Tensor], Tensor]]:
+    """Yield this rank's rows of the `learner_inputs` as each view's vectors (B, D), and presence (V, B)."""
+    size, rows = min(most, batch_size_for(inputs)), ranks.own_rows(len(inputs[0]))
+    for batch in Batches(inputs, job.device).in_order(size, rows):
+        vectors = [
+            embedder(x, network.encoders[embedder.spec.name]) if network and embedder.needs_network else x
+            for embedder, x in zip(embedding, batch.inputs, strict=True)
+        ]
+        yield vectors, batch.present
+
+
 @torch.no_grad()
-def _frozen_features(
-    model: FusionModel, name: str, backbone: EncoderModule, view: View, spec: ViewSpec, job: Job
-) -> View:
+def read_vectors(
+    embedding: Embedding, network: EvidenceNetwork | None, examples: Examples
+) -> tuple[list[Filled], Tensor]:
+    """Return each view's filled vectors (N, D), and their presence (V, N), on the job's device."""
+    batches = vector_batches(embedding, network, examples.views, examples.job)
+    joined = ranks.concatenated([[x.cpu() for x in (*vectors, present.T)] for vectors, present in batches])
+    *vectors, present = (x.to(examples.job.device) for x in joined)
+    return embedding.fill(vectors), present.T.contiguous()
+
+
+@torch.no_grad()
+def _frozen_features(embedder: Embedder, view: View, spec: ViewSpec, job: Job) -> View:
     """Return the view's features, computing those that the cache lacks."""
     rows = np.flatnonzero(view.present)
     places = view.source_rows(np.arange(len(view))) if view.fingerprint else np.arange(len(view))
     if view.fingerprint:
-        path = cache_folder(job.cache) / "features" / _key(model, name, backbone, view, job)
+        path = cache_folder(job.cache) / "features" / _key(embedder, view, job)
         table = FeatureTable(path, view.source_length, spec.shape[0])
     else:
         table = FeatureTable(None, len(view), spec.shape[0])
@@ -57,20 +81,20 @@ def _frozen_features(
     for batch in Batches([view], job.device).in_order(batch_size_for([view]), rows):
         taken = places[rows[done : done + len(batch)]]
         if not table.holds(taken).all():
-            table.put(taken, model.describe(name, batch.inputs[0]).cpu().numpy())
+            table.put(taken, embedder(batch.inputs[0]).cpu().numpy())
         done += len(batch)
-        job.progress(f"Encoding {name}", done, len(rows))
+        job.progress(f"Encoding {spec.name}", done, len(rows))
     return replace(view, spec=spec, source=table.values, fingerprint=None, rows=places)
 
 
-def _key(model: FusionModel, name: str, backbone: EncoderModule, view: View, job: Job) -> str:
+def _key(embedder: Embedder, view: View, job: Job) -> str:
     """Name everything that the features depend on, the weights included."""
-    encoder = (model.settings.views or {})[name].encoder
+    encoder, backbone, filling = embedder.encoder, embedder.backbone, embedder.filling
     assert encoder is not None
+    assert backbone is not None
     release = getattr(registry().entries["encoder"].get(encoder.name), "version", None)
-    facts = [view.fingerprint, encoder.as_settings(), release, model.settings.train.crop, job.device.type]
-    filling = model.filling(list(model.specs).index(name))
-    facts += [filling is not None, model.specs[name].origin.get("offset")]
+    facts = [view.fingerprint, encoder.as_settings(), release, embedder.crop, job.device.type]
+    facts += [filling is not None, embedder.spec.origin.get("offset")]
     digest = hashlib.sha256(json.dumps(facts).encode())
     tensors = list(backbone.state_dict().values())
     # Whole rows have the same features under any filling, so models share those.

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.components.scaling import Standardiser
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.trust.gate import Filled
 
 _CELLS_AT_ONCE = 1 << 18
 _DIRECTIONS, _DOUBLINGS = 16, 5
@@ -18,20 +18,6 @@ _FEWEST_SEEN = 10
 _DONORS, _DONOR_CELLS, _REACH = 64, 1 << 18, 4
 # So much explained variance is spread evenly over the columns, which may tell the class only together.
 _EVEN_WORTH = 0.02
-
-
-class Filled(NamedTuple):
-    """rows: without gaps. left: (B,) from 0 to 1, the worth of the cells that were there.
-
-    known: like `rows`, 1 for such a cell and 0 for a gap; None for all of them.
-    """
-
-    rows: Tensor
-    left: Tensor
-    known: Tensor | None = None
-
-    def take(self, index: Tensor) -> "Filled":
-        return Filled(self.rows[index], self.left[index], None if self.known is None else self.known[index])
 
 
 class Filling(nn.Module):

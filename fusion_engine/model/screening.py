@@ -1,9 +1,8 @@
 """The one look at the training rows, before anything is learned from them."""
 
+from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.columns import without_leaks
-from fusion_engine.model.model import with_views
-from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.model.values import with_sound_values
 from fusion_engine.settings.model import ModelSettings
 
@@ -11,7 +10,7 @@ from fusion_engine.settings.model import ModelSettings
 def screened(data: Dataset, settings: ModelSettings) -> tuple[Dataset, list[str]]:
     """Return the training data with what was found in each view's `origin`, and notes on it."""
     specs = {name: view.spec for name, view in data.views.items()}
-    views = with_views(settings, specs)
+    views = settings.views_of(specs)
     kinds = {(source := view.source or name): view.kind or specs[source].kind for name, view in views.items()}
     measured = [name for name, kind in kinds.items() if kind not in OUTPUT_KINDS and not specs[name].is_image]
     data, on_values = with_sound_values(data, measured, settings.sentinels)

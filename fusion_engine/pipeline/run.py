@@ -13,7 +13,6 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
 from fusion_engine.data.staging import room_for
 from fusion_engine.evaluation.report import write_report
-from fusion_engine.training import ranks
 from fusion_engine.pipeline.folder import (
     RunFolder,
     is_format_1,
@@ -28,6 +27,7 @@ from fusion_engine.pipeline.scoring import Scored, score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data, resolved
 from fusion_engine.pipeline.trained import run_settings
 from fusion_engine.settings.pipeline import Pipeline
+from fusion_engine.training import ranks
 
 
 @dataclass(frozen=True)

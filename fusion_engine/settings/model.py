@@ -1,18 +1,22 @@
 """The settings of a model: the keys that pipelines and estimators share."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_serializer, model_validator
 
-from fusion_engine.components import Encoder
+from fusion_engine.basics.errors import SettingsError, unknown
+from fusion_engine.components import Encoder, Learner
 from fusion_engine.data.options import Options
-from fusion_engine.data.views import Kind
+from fusion_engine.data.views import Kind, ViewSpec
 from fusion_engine.settings.choices import (
     DivergenceChoice,
     EncoderChoice,
     FilterChoice,
     HeadChoice,
+    LearnerChoice,
     RuleChoice,
+    chosen_learners,
 )
 
 _BACKBONE = {"name": "timm", "model": "vit_small_patch14_dinov2", "frozen": True}
@@ -23,6 +27,9 @@ DEFAULT_ENCODERS: dict[Kind, Any] = {
     "grey": _BACKBONE,
     "depth": _BACKBONE,
 }
+NETWORK = "network"
+# What `learner: auto` tries, in this order.
+AUTO_LEARNERS = (NETWORK, "kernel", "trees")
 VALIDATION_SHARE = 0.15
 ColumnRole = Literal["feature", "group", "unused"]
 
@@ -72,6 +79,14 @@ class TrainSettings(Options):
 class ModelSettings(Options):
     """What classifiers and clusterers share."""
 
+    default_learner: ClassVar[str] = NETWORK
+    NETWORK_KEYS: ClassVar[tuple[str, ...]] = ("head", "pseudo_hidden", "divergence", "prior", "train")
+
+    learner: LearnerChoice | None = Field(
+        None,
+        description="auto, network, kernel, trees or a list. Unset, it is network for a clusterer, or if any of "
+        "the network's settings or a trainable encoder is named; otherwise auto.",
+    )
     views: dict[str, ViewSettings] | None = Field(None, description="By default every view in the data.")
     encoders: dict[Kind, EncoderChoice] | None = Field(
         None, description="The encoder for each kind of view that names none, in place of the default."
@@ -97,6 +112,63 @@ class ModelSettings(Options):
     )
     train: TrainSettings = Field(TrainSettings(), description="The training loop.")
     device: str = Field("auto", description="cpu, cuda, cuda:1, ...; auto takes a GPU when there is one.")
+
+    @model_validator(mode="after")
+    def _refuse_idle_keys(self) -> Self:
+        for key in () if self.may_have_network else self.network_keys:
+            raise self.without_network(key)
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_idle_keys(self, serialise: Any) -> Any:
+        """Read back, a key that only the network uses would ask for one. So they are written only if named."""
+        values = serialise(self)
+        if self.network_keys or (self.learner not in (None, "auto") and self.may_have_network):
+            return values
+        crop = (
+            {"train": {"crop": self.train.crop}} if "train" in values and self.train.model_fields_set else {}
+        )
+        return {key: value for key, value in values.items() if key not in self.NETWORK_KEYS} | crop
+
+    @property
+    def learners(self) -> list[Learner]:
+        """The learners that are named, or that `auto` chooses from."""
+        named = AUTO_LEARNERS if self.learner in (None, "auto") else self.learner
+        return chosen_learners([named] if isinstance(named, Learner) else named)
+
+    @property
+    def may_have_network(self) -> bool:
+        return self.learner in (None, "auto") or any(learner.name == NETWORK for learner in self.learners)
+
+    @property
+    def network_keys(self) -> list[tuple[str, ...]]:
+        """Where these settings name something that only the network uses, encoders aside."""
+        keys: list[tuple[str, ...]] = [
+            ("train", key) for key in sorted(self.train.model_fields_set - {"crop"})
+        ]
+        keys += [(key,) for key in self.NETWORK_KEYS if key in self.model_fields_set - {"train"}]
+        views = (self.views or {}).items()
+        return keys + [
+            ("views", name, key) for name, view in views for key in ("head", "neck") if getattr(view, key)
+        ]
+
+    def without_network(self, key: tuple[str, ...]) -> SettingsError:
+        """Return the error for a setting that would have no effect."""
+        names = ", ".join(learner.name for learner in self.learners)
+        return SettingsError(
+            f"{'.'.join(key)} sets the network, and the learner is {names}. Leave it out, or use "
+            f"learner: [{names}, network].",
+            key,
+        )
+
+    def views_of(self, stored: Mapping[str, ViewSpec]) -> dict[str, ViewSettings]:
+        """Return the settings of each of the model's views, with the stored view that it reads named."""
+        views = {}
+        for name, view in (self.views or dict.fromkeys(stored, ViewSettings())).items():
+            if (source := view.source or name) not in stored:
+                raise SettingsError(unknown("view", source, stored), ("views", name))
+            views[name] = view.model_copy(update={"source": source})
+        return views
 
     def encoder_for(self, kind: Kind) -> Encoder:
         """Return the encoder for a view of this kind that names none."""

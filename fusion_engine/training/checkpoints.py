@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.data.digest import digest
-from fusion_engine.training import ranks
 from fusion_engine.data.writing import writing
+from fusion_engine.training import ranks
 
 
 @dataclass

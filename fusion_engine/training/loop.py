@@ -1,102 +1,54 @@
 """The one training loop."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import starmap
+from collections.abc import Callable
 from math import isfinite, sqrt
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fusion_engine.basics.errors import SettingsError
-from fusion_engine.basics.progress import Progress, silent
-from fusion_engine.data.batches import Batches, bytes_per_row
+from fusion_engine.components import Examples
+from fusion_engine.components.job import seed_torch, seeded
+from fusion_engine.data.batches import Batches, batch_size_for, sample_rows
 from fusion_engine.data.crops import centre_crop
-from fusion_engine.data.views import View
 from fusion_engine.training import ranks
 from fusion_engine.training.checkpoints import TrainingState
 from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.training.objective import Objective
 from fusion_engine.training.schedule import Schedule
 from fusion_engine.training.stepping import Stepper
-from fusion_engine.settings.model import ModelSettings
-
-_SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
-
-
-@dataclass(frozen=True)
-class Examples:
-    """The network's input views, and the class (N,) of each row.
-
-    fill: takes a view's number and some of its rows, and gives them without gaps.
-    """
-
-    views: Sequence[View]
-    targets: np.ndarray
-    fill: Callable[[int, Tensor], Tensor] = lambda _, rows: rows
-
-    def take(self, rows: np.ndarray) -> "Examples":
-        return replace(self, views=[view.take(rows) for view in self.views], targets=self.targets[rows])
-
-    def batches(self, network: EvidenceNetwork, device: torch.device) -> Batches:
-        return Batches(
-            self.views, device, lambda inputs: network.prepare([*starmap(self.fill, enumerate(inputs))])
-        )
-
-
-@dataclass(frozen=True)
-class Job:
-    """How a fit runs, as against what it learns. `checkpoint` and `cache` are folders."""
-
-    device: torch.device
-    seed: int
-    progress: Progress = silent
-    checkpoint: Path | None = None
-    cache: Path | None = None
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch inside the block, and leave the caller's random numbers as they were."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        _seed(seed, device)
-        yield
 
 
 def train(
     network: EvidenceNetwork,
     examples: Examples,
-    settings: ModelSettings,
-    job: Job,
     validation: Examples | None = None,
     *,
     stage: str = "Training",
     until: float = 1.0,
-) -> TrainingState:
+) -> tuple[list[dict[str, Any]], float]:
     """Train `network` in place, and leave it in eval mode with the weights that validation chose.
 
+    Return a record of each epoch, and the share of the schedule after which those weights stood.
     stage: names the progress bar and the checkpoint file. until: the share of the schedule to run.
     """
+    settings, job = network.settings, examples.job
     network.to(job.device)
     schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets))
     epochs = max(1, round(until * schedule.epochs))
-    batches = examples.batches(network, job.device)
+    batches = examples.batches(network.prepare)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad():
-        _adapt(network, examples, job)
-        targets = torch.from_numpy(examples.targets).to(job.device)
-        step = Stepper(Objective(network, targets, settings), job.device)
+        _adapt(network, examples)
+        step = Stepper(Objective(network, examples), job.device)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
         while (epoch := len(state.history)) < epochs and not _stalled(state, settings.train.patience):
             # Each epoch has a seed of its own, so a resumed run repeats an unbroken one.
             order_seed = job.seed * 100_003 + epoch
-            _seed(order_seed * 1009 + ranks.shard()[0], job.device)
+            seed_torch(order_seed * 1009 + ranks.shard()[0], job.device)
             network.train()
             total = torch.zeros((), dtype=torch.float64, device=job.device)
             shuffled = batches.shuffled(own_size, schedule.steps, order_seed, ranks.shard())
@@ -119,37 +71,17 @@ def train(
     job.progress(stage, epochs * schedule.steps, epochs * schedule.steps)
     network.load_state_dict(state.kept)
     network.eval()
-    return state
-
-
-def sample_rows(views: Sequence[View], rows: np.ndarray, seed: int) -> np.ndarray:
-    """Return `rows`, or as many random ones as estimate statistics well and fit in memory."""
-    most = max(64, min(_SAMPLE_ROWS, _SAMPLE_BYTES // bytes_per_row(views)))
-    return rows if len(rows) <= most else np.sort(np.random.default_rng(seed).choice(rows, most, False))
-
-
-def batch_size_for(views: Sequence[View]) -> int:
-    """Return how many rows to evaluate at once."""
-    return (
-        32
-        if any(view.spec.is_image for view in views)
-        else max(32, min(2048, (8 << 20) // bytes_per_row(views)))
-    )
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed % 2**63)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed % 2**63)
+    return state.history, state.kept_epoch / schedule.epochs
 
 
 @torch.no_grad()
-def _adapt(network: EvidenceNetwork, examples: Examples, job: Job) -> None:
+def _adapt(network: EvidenceNetwork, examples: Examples) -> None:
+    job = examples.job
     for index, (encoder, view) in enumerate(zip(network.encoders, examples.views, strict=True)):
         rows = sample_rows([view], np.flatnonzero(view.present), job.seed)
         if len(rows):
             values = examples.fill(index, Batches([view], job.device).load(rows).inputs[0])
-            values = centre_crop(values, network.crop) if view.spec.is_image else values
+            values = centre_crop(values, network.settings.train.crop) if view.spec.is_image else values
             encoder.adapt(values, torch.from_numpy(examples.targets[rows]).to(job.device))
 
 
@@ -159,15 +91,16 @@ def _validator(
     """Return a function that scores the network as it then is, each rank on its own rows."""
     own = examples.take(ranks.own_rows(len(examples.targets)))
     targets = torch.from_numpy(own.targets).to(device)
-    batches = own.batches(network, device)
+    batches = own.batches(network.prepare)
 
     @torch.no_grad()
     def validate() -> dict[str, float]:
         network.eval()
         sums = torch.zeros(2, device=device)
         for batch in batches.again(batch_size_for(own.views)):
-            features = network.encode(batch.inputs)
-            fused = network.rule(network.voices(features, network.view_opinions(features), batch.present))
+            fused = network.settings.rule(
+                network.opinions(network.encode(batch.inputs)).voices(batch.present)
+            )
             scores, truth = fused.log_concentration, targets[batch.rows]
             sums[0] += torch.nn.functional.cross_entropy(scores, truth, reduction="sum")
             sums[1] += (scores.argmax(-1) == truth).sum()

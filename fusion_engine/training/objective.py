@@ -1,21 +1,26 @@
 """What a training step minimises."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.components import Examples, Opinions
 from fusion_engine.data.batches import Batch
+from fusion_engine.opinion import Opinion
 from fusion_engine.training.loss import evidential_loss
 from fusion_engine.training.network import EvidenceNetwork
-from fusion_engine.opinion import Opinion
-from fusion_engine.settings.model import ModelSettings
 
 
 class Objective(nn.Module):
     """The mean loss of a batch, over each present view, the pseudo-view and the fused opinion."""
 
-    def __init__(self, network: EvidenceNetwork, targets: Tensor, settings: ModelSettings) -> None:
+    def __init__(self, network: EvidenceNetwork, examples: Examples) -> None:
         super().__init__()
+        settings, device = network.settings, examples.job.device
+        targets = torch.from_numpy(examples.targets).to(device)
         self.network, self.targets, self.settings = network, targets, settings
+        self.row_weights = None if examples.weights is None else torch.from_numpy(examples.weights).to(device)
         compiled = settings.train.compile
         self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
@@ -27,19 +32,21 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, strength: Tensor) -> Tensor:
         network, train = self.network, self.settings.train
         features = self.encode(batch.inputs)
-        views = network.view_opinions(features)
+        opinions = network.opinions(features)
         # Each view learns from all its readings; only what is fused sees them hidden or swapped.
-        shown, trust = views, batch.present
+        views, trust = opinions.views, batch.present
         if train.swap_views and len(features) > 2:
             features, shown, trust = _swapped(features, views, trust, train.swap_views)
+            opinions = Opinions(shown, partial(network.pseudo_view, features) if network.joined else None)
         if train.drop_views and len(features) > 1:
             trust = trust * (torch.rand_like(trust) >= train.drop_views)
-        voices = network.voices(features, shown, trust)
-        weights = [views.weight, voices.weight[len(features) :], network.rule(voices).weight.unsqueeze(0)]
+        voices = opinions.voices(trust)
+        weights = [views.weight, voices.weight[len(features) :], self.settings.rule(voices).weight[None]]
         counted = [batch.present, *([network.pseudo_trust(trust)[None]] if network.joined else [])]
         targets, divergence = self.targets[batch.rows], self.settings.divergence
         counted = [torch.cat(counted) * self.class_weights[targets], trust.amax(0, keepdim=True)]
         losses = evidential_loss(Opinion(torch.cat(weights)), targets, divergence, strength, self.prior)
+        losses = losses if self.row_weights is None else losses * self.row_weights[batch.rows]
         return (losses * torch.cat(counted)).sum() / len(batch)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import distributed
 
-from fusion_engine.basics.errors import SettingsError
+from fusion_engine.basics.errors import FusionError, SettingsError
 
 Value = TypeVar("Value")
 
@@ -28,6 +28,25 @@ def choose_device(name: str) -> torch.device:
         message = f'There is no device "{name}": torch sees {torch.cuda.device_count()} CUDA GPUs. Use cpu.'
         raise SettingsError(message, ("device",))
     return device
+
+
+@contextmanager
+def placed(module: torch.nn.Module, device: torch.device) -> Iterator[None]:
+    """Run a module on `device` in the block. At rest it is on the CPU, so that it loads anywhere."""
+    if device.type == "cpu":
+        yield
+        return
+    try:
+        with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            module.to(device)
+            yield
+    except torch.OutOfMemoryError as error:
+        raise FusionError(
+            f"{device} ran out of memory. Lower train.batch_size or the encoders' size, freeze them, "
+            "or share the batch between GPUs with torchrun."
+        ) from error
+    finally:
+        module.cpu()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Honest probabilities, prediction sets and abstention, for each pattern of usable views."""
 
 from math import ceil
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,15 +11,6 @@ from fusion_engine.settings.model import ClassifierSettings
 # Up to this many views, every pattern is calibrated by itself.
 _ALL_PATTERNS_UP_TO = 6
 _NEVER = 2.0
-
-
-class Answer(NamedTuple):
-    """probability, prediction_set: (B, K). uncertainty, abstain: (B,)."""
-
-    probability: Tensor
-    uncertainty: Tensor
-    prediction_set: Tensor
-    abstain: Tensor
 
 
 def patterns_of(weakest_first: Tensor) -> Tensor:
@@ -64,8 +54,8 @@ class Calibration(nn.Module):
         if settings.max_error is not None:
             self.table[row, 2] = _least_to_answer(probability, targets, worth, settings.max_error)
 
-    def forward(self, opinion: Opinion, usable: Tensor) -> Answer:
-        """Return the answer for an opinion (B, K) made from views of which so much was `usable` (V, B)."""
+    def forward(self, opinion: Opinion, usable: Tensor) -> dict[str, Tensor]:
+        """Return four of an `Assessment`'s fields, for an opinion (B, K) of views so `usable` (V, B)."""
         shares = usable.T.to(self.patterns.dtype)
         used = shares.sign()
         count = used.sum(-1)
@@ -80,12 +70,12 @@ class Calibration(nn.Module):
         lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt()
         in_set = in_set * ((1 - self.coverage) * chance / in_set.clamp_min(1e-12)).clamp_max(1) ** lost
         doubt = torch.where(top > probability.amin(-1), ((1 - top) / (1 - chance)).clamp(0, 1), 1)
-        return Answer(
-            probability,
-            doubt if self.calibrate else opinion.uncertainty,
-            probability >= in_set.minimum(top).unsqueeze(1),
-            (top < to_answer) | (count < 0.5),
-        )
+        return {
+            "probability": probability,
+            "uncertainty": doubt if self.calibrate else opinion.uncertainty,
+            "prediction_set": probability >= in_set.minimum(top).unsqueeze(1),
+            "abstain": (top < to_answer) | (count < 0.5),
+        }
 
 
 def _best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:

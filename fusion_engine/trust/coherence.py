@@ -1,10 +1,11 @@
 """Whether two views' readings belong to one sample, whatever its class."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.components import PerView
 from fusion_engine.components.scaling import Standardiser
 
 _DIRECTIONS = 16
@@ -23,10 +24,10 @@ class Coherence(nn.Module):
     slope: Tensor
     midpoint: Tensor
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Mapping[str, int]) -> None:
         super().__init__()
         count = len(widths)
-        self.projections = nn.ModuleList(nn.Linear(width, _DIRECTIONS) for width in widths)
+        self.projections = PerView({name: nn.Linear(width, _DIRECTIONS) for name, width in widths.items()})
         for parameter in self.requires_grad_(False).parameters():
             parameter.zero_()
         self.register_buffer("covariance", torch.zeros(count, _DIRECTIONS, count * _DIRECTIONS))

@@ -1,19 +1,34 @@
 """The familiarity gate: a reading far from the training data counts for less, or nothing."""
 
 from math import log
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fusion_engine.components.scaling import Whitener
-from fusion_engine.model.filling import Filled
 
 _DIRECTIONS = 32
 # Trust starts to fall at this quantile of healthy held-out readings, times a margin for drift.
 _QUANTILE, _MARGIN = 0.99, log(1.2)
 # It reaches 0, and the reading is unfamiliar, where the squared distance is this many times greater still.
 _FADE = log(1.8)
+
+
+class Filled(NamedTuple):
+    """One view's B readings. rows: without gaps.
+
+    left: (B,) from 0 to 1, the worth of the cells that were there.
+    known: like `rows`, 1 for such a cell and 0 for a gap; None for all of them.
+    """
+
+    rows: Tensor
+    left: Tensor
+    known: Tensor | None = None
+
+    def take(self, index: Tensor) -> "Filled":
+        return Filled(self.rows[index], self.left[index], None if self.known is None else self.known[index])
 
 
 class Gate(nn.Module):

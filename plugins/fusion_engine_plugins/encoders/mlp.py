@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from fusion_engine.components import Encoder, EncoderModule
-from fusion_engine.components.scaling import Whitener
+from fusion_engine.components.scaling import Whitener, rooted
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.encoders.identity import flat_width
 
@@ -44,12 +44,12 @@ class MlpModule(EncoderModule):
         if self.options.compress:
             self.compressed.copy_(rows.amin(0) >= 0)
         if self.options.whiten:
-            self.whitener.adapt(self._compress(rows), targets)
+            self.whitener.adapt(rooted(rows, self.compressed), targets)
         else:
-            self.whitener.standardiser.adapt(self._compress(rows))
+            self.whitener.standardiser.adapt(rooted(rows, self.compressed))
 
     def prepare(self, rows: Tensor) -> Tensor:
-        return self.whitener(self._compress(rows.flatten(1)))
+        return self.whitener(rooted(rows.flatten(1), self.compressed))
 
     def forward(self, rows: Tensor) -> Tensor:
         for layer in self.layers:
@@ -57,10 +57,6 @@ class MlpModule(EncoderModule):
             if self.training and self.options.dropout:
                 rows = rows * self._dropout_mask(rows)
         return rows
-
-    def _compress(self, rows: Tensor) -> Tensor:
-        """Counts, histograms and energies vary more where they are large; a root evens that out."""
-        return torch.where(self.compressed > 0, rows.sign() * rows.abs().sqrt(), rows)
 
     def _dropout_mask(self, rows: Tensor) -> Tensor:
         """Random numbers cost more than the layer on a CPU, so each row's mask is a window on one draw."""

@@ -1,0 +1,32 @@
+"""Modules kept under the names of their views."""
+
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
+
+from torch import nn
+
+Member = TypeVar("Member", bound=nn.Module)
+
+
+def view_key(name: str) -> str:
+    """Return a view's name as it stands in a state_dict, where it may be no attribute's and hold no dot."""
+    return f"[{name.replace('%', '%25').replace('.', '%2E')}]"
+
+
+class PerView(nn.Module, Generic[Member]):
+    """A module for each view. It is indexed by the view's name, and iterates in the views' order."""
+
+    def __init__(self, members: Mapping[str, Member]) -> None:
+        super().__init__()
+        self.names = list(members)
+        for name, member in members.items():
+            self.add_module(view_key(name), member)
+
+    def __getitem__(self, name: str) -> Member:
+        return getattr(self, view_key(name))
+
+    def __iter__(self) -> Iterator[Member]:
+        return (self[name] for name in self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)

@@ -1,0 +1,83 @@
+"""Which rows a fit holds out, so that the trust is fitted on opinions of rows that no learner saw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusion_engine.components import Examples, Fold
+from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.splits import Folds, validation_folds
+
+# Past this many rows, those held out are not missed, and each learner is fitted once.
+_CROSS_FIT_ROWS = 20_000
+# Folds are fitted until this many rows, and this many sequences or groups, have been held out.
+_ENOUGH_ROWS, _ENOUGH_UNITS = 600, 40
+# Calibration gains nothing from more rows than this, and its memory grows with rows times classes.
+_MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Holding:
+    """folds: none if no row can be spared. refit: whether a last fit takes all rows, or the one fold's serves.
+
+    groups: (N,) the sets of rows that the folds keep whole, if any. episodes, note: as in `Folds`.
+    """
+
+    folds: list[Fold]
+    refit: bool
+    groups: np.ndarray | None
+    episodes: int | None
+    note: str | None
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The held-out rows, fold after fold."""
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+
+def hold_out(data: Dataset, examples: Examples, folds: int, validation: float) -> Holding:
+    views, targets, seed = examples.views, examples.targets, examples.job.seed
+    small = len(data) <= _CROSS_FIT_ROWS and len(data) * bytes_per_row(views) <= RESIDENT_BYTES
+    refit = folds > 1 and small and not any(view.spec.is_image for view in views)
+    cut = validation_folds(data, validation, folds if refit else 1, seed)
+    units = data.group if data.group is not None else data.sequence
+    chosen = [
+        Fold(training, _manageable(rows, data, seed))
+        for training, held_out in _enough(_usable(cut, len(data)), units)
+        if len(rows := held_out[np.isin(targets[held_out], targets[training])])
+    ]
+    groups = None if units is None or cut.episodes else np.unique_inverse(units)[1]
+    return Holding(chosen, refit or not chosen, groups, cut.episodes, cut.note)
+
+
+def _usable(cut: Folds, rows: int) -> list[Fold]:
+    """Return the folds that hold some rows out, and leave some to train on."""
+    pairs = zip(cut.held_out, cut.beside or [held_out[:0] for held_out in cut.held_out], strict=True)
+    folds = [Fold(np.delete(np.arange(rows), np.union1d(out, beside)), out) for out, beside in pairs]
+    return [fold for fold in folds if all(map(len, fold))]
+
+
+def _enough(folds: list[Fold], units: np.ndarray | None) -> list[Fold]:
+    """Return the first folds that hold out enough between them. Rows of one recording say much the same."""
+    for count in range(1, len(folds)):
+        rows = np.concatenate([fold.held_out for fold in folds[:count]])
+        if len(rows) >= _ENOUGH_ROWS and (units is None or len(np.unique(units[rows])) >= _ENOUGH_UNITS):
+            return folds[:count]
+    return folds
+
+
+def _manageable(rows: np.ndarray, data: Dataset, seed: int) -> np.ndarray:
+    """Return `rows`, or a sample of them; from sequences, stretches that the filter can run along."""
+    assert data.classes is not None
+    most = max(2000, min(_MOST_ROWS, _MOST_CELLS // len(data.classes)))
+    if len(rows) <= most:
+        return rows
+    stretch = 1
+    if data.sequence is not None:
+        stretch = 100
+        rows = rows[np.lexsort((rows if data.stamp_ns is None else data.stamp_ns[rows], data.sequence[rows]))]
+    starts = (
+        np.random.default_rng(seed).choice(len(rows) // stretch, most // stretch, replace=False) * stretch
+    )
+    return np.sort(rows[(starts[:, None] + np.arange(stretch)).ravel()])

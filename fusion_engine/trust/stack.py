@@ -1,0 +1,101 @@
+"""The one chain from learners' opinions to a fused one. It serves calibration, prediction and export."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from fusion_engine.basics.assessment import STATUSES
+from fusion_engine.components import Opinions, PerView
+from fusion_engine.opinion import Opinion
+from fusion_engine.settings.model import ClassifierSettings
+from fusion_engine.trust.calibration import Calibration
+from fusion_engine.trust.cross_check import CrossCheck
+from fusion_engine.trust.gate import Filled, Gate
+from fusion_engine.trust.weights import Voices, Weights
+
+_OK, _MISSING, _UNFAMILIAR, _OUTVOTED = map(STATUSES.index, ("ok", "missing", "unfamiliar", "outvoted"))
+
+
+@dataclass(frozen=True)
+class Readings:
+    """B samples, as the gate lets them through.
+
+    vectors: for each view (B, D), zero without trust. present: (V, B) how much is left after the gaps.
+    trust: (V, B) the same after the gate. coherence: (V, B, V), as `Coherence` gives it.
+    """
+
+    vectors: list[Tensor]
+    present: Tensor
+    trust: Tensor
+    coherence: Tensor
+
+    def showing(self, shown: Tensor) -> "Readings":
+        """Return these readings with the views hidden where `shown` (V, B) or (V, 1) is 0."""
+        return replace(self, present=self.present * shown, trust=self.trust * shown)
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """fused: (B, K). views: (V, B, K), after the gate. status: (V, B). conflict: (B,).
+
+    usable: (V, B) how much of each reading is left after its gaps; 0 for one that has no trust.
+    """
+
+    fused: Opinion
+    views: Opinion
+    usable: Tensor
+    status: Tensor
+    conflict: Tensor
+
+
+class Trust(nn.Module):
+    """The gates, cross-check, weights, rule and calibration. Unfitted, it believes every opinion alike.
+
+    views: each view's name, with the width of its vectors and whether they are marked, as `Gate` takes them.
+    """
+
+    def __init__(
+        self,
+        settings: ClassifierSettings,
+        views: Mapping[str, tuple[int, bool]],
+        learners: int,
+        filtered: bool,
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.gates = PerView({name: Gate(*view) for name, view in views.items()})
+        self.cross_check = CrossCheck({name: width for name, (width, _) in views.items()}, learners)
+        self.weights = Weights(learners, len(views), settings.rule)
+        self.calibrations = nn.ModuleList(
+            Calibration(len(views), settings.calibrate, settings.coverage) for _ in range(1 + filtered)
+        )
+
+    def admit(self, filled: Sequence[Filled], present: Tensor) -> Readings:
+        """Pass each view's vectors through its gate. present: (V, B), 1 or 0."""
+        present = present * torch.stack([view.left for view in filled])
+        trust = present * torch.stack([gate(view) for gate, view in zip(self.gates, filled, strict=True)])
+        # What has no trust must not reach a learner at all: NaN times zero is NaN.
+        vectors = [torch.where(trust[v, :, None] > 0, view.rows, 0) for v, view in enumerate(filled)]
+        return Readings(vectors, present, trust, self.cross_check.coherence(vectors))
+
+    def fuse(self, opinions: Sequence[Opinions], readings: Readings) -> Fusion:
+        """Fuse what each learner makes of these readings."""
+        voices, views, dissent = self.voices(opinions, readings)
+        trusted = readings.trust > 0
+        status = torch.where(trusted, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
+        status = torch.where(readings.present > 0, status, _MISSING)
+        usable = torch.where(trusted, readings.present, 0)
+        return Fusion(self.weights(voices), views, usable, status, dissent.sum(0).clamp_max(1))
+
+    def voices(self, opinions: Sequence[Opinions], readings: Readings) -> tuple[Voices, Opinion, Tensor]:
+        """Return what the weights take, the views' own opinions (V, B, K), and their dissent (V, B)."""
+        views = self.cross_check.pooled(opinions, readings.trust)
+        dissent = self.cross_check(views, readings.trust, readings.coherence)
+        say = readings.trust * (1 - dissent) if self.settings.cross_check else readings.trust
+        return Voices.of(opinions, say, self.settings.pseudo_view), views, dissent
+
+    def answer(self, opinion: Opinion, usable: Tensor, filtered: bool = False) -> dict[str, Tensor]:
+        """Return the calibrated answer for a fused opinion (B, K), which the filter has seen or not."""
+        return self.calibrations[-1 if filtered else 0](opinion, usable)
