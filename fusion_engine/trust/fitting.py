@@ -10,6 +10,7 @@ from torch import Tensor
 from fusion_engine.components import FilterModule, Opinions, Timeline
 from fusion_engine.opinion import Opinion
 from fusion_engine.trust.calibration import Calibration, patterns_of
+from fusion_engine.trust.carry_over import carrying_views
 from fusion_engine.trust.gate import Filled
 from fusion_engine.trust.stack import Readings, Trust
 from fusion_engine.trust.weights import Voices
@@ -24,6 +25,7 @@ class HeldOut:
     """N rows, with each learner's opinions from before it saw them.
 
     worth: how many independent samples a row stands for, at most 1.
+    groups: (N,) numbers, where whole groups were held out.
     times: each row's sequence and stamp in nanoseconds, if there is a filter to fit.
     """
 
@@ -31,6 +33,7 @@ class HeldOut:
     readings: Readings
     targets: Tensor
     worth: float = 1.0
+    groups: Tensor | None = None
     times: tuple[np.ndarray, np.ndarray] | None = None
 
 
@@ -52,17 +55,35 @@ def fit_familiarity(trust: Trust, training: Vectors, held_out: Vectors, is_outpu
 
 @torch.no_grad()
 def fit_weights(trust: Trust, held: HeldOut) -> None:
-    """Fit the weights on whole samples and on samples with views hidden, alike."""
-    views, shown = torch.stack([each.views.weight for each in held.opinions]), held.readings.trust
-    some = torch.randperm(len(held.targets))[: max(256, _WEIGHING_CELLS // views[0, :, 0].numel())]
-    trust.cross_check.fit_honesty(views[:, :, some], shown[:, some], held.targets[some])
-    thinned = held.readings.showing(torch.rand_like(shown) < 0.6)
-    whole, partial = (trust.voices(held.opinions, readings)[0] for readings in (held.readings, thinned))
-    learners = [
-        torch.cat([a[:, some], b[:, some]], 1) for a, b in zip(whole.learners, partial.learners, strict=True)
-    ]
-    say = torch.cat([whole.say[:, some], partial.say[:, some]], 1)
-    trust.weights.fit(Voices(learners, say), held.targets[some].repeat(2))
+    """Fit how far each opinion counts: in the cross-check, and then in the fusion."""
+    opinions, readings, targets, check = held.opinions, held.readings, held.targets, trust.cross_check
+    views, some = torch.stack([each.views.weight for each in opinions]), weighing_rows(opinions)
+    check.fit_honesty(views[:, :, some], readings.trust[:, some], targets[some])
+    pooled = check.pooled(opinions)
+
+    def losses(shown: Tensor) -> Tensor:
+        voices = Voices.of(opinions, readings.trust * shown, trust.settings.pseudo_view)
+        return trust.weights.fit(Voices.joined([voices], some), targets[some])
+
+    if held.groups is not None:
+        heard = Opinion(pooled.weight * readings.trust.unsqueeze(-1))
+        trust.carrying.copy_(carrying_views(heard[:, some], targets[some], held.groups[some], losses))
+    check.fit_suspicion(pooled, trust.heeded(readings.trust), readings.coherence, targets)
+    cases = (readings, readings.showing(thinned(readings.trust)))
+    trust.weights.fit(
+        Voices.joined([trust.voices(opinions, x)[0] for x in cases], some), targets[some].repeat(2)
+    )
+
+
+def weighing_rows(opinions: list[Opinions]) -> Tensor:
+    """Return the numbers of as many held-out rows as are quick to fit weights on."""
+    views, rows, classes = opinions[0].views.weight.shape
+    return torch.randperm(rows)[: max(256, _WEIGHING_CELLS // (views * classes))]
+
+
+def thinned(like: Tensor) -> Tensor:
+    """Return which views to show (V, N), so that weights suit samples that lack some, too."""
+    return torch.rand_like(like) < 0.6
 
 
 @torch.no_grad()

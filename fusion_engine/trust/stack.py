@@ -54,20 +54,25 @@ class Trust(nn.Module):
     """The gates, cross-check, weights, rule and calibration. Unfitted, it believes every opinion alike.
 
     views: each view's name, with the width of its vectors and whether they are marked, as `Gate` takes them.
+    carrying: (V, 1), 0 for a view that doesn't carry over to new groups. It speaks only if no other can.
     """
+
+    carrying: Tensor
 
     def __init__(
         self,
         settings: ClassifierSettings,
         views: Mapping[str, tuple[int, bool]],
         learners: int,
+        classes: int,
         filtered: bool,
     ) -> None:
         super().__init__()
         self.settings = settings
         self.gates = PerView({name: Gate(*view) for name, view in views.items()})
         self.cross_check = CrossCheck({name: width for name, (width, _) in views.items()}, learners)
-        self.weights = Weights(learners, len(views), settings.rule)
+        self.weights = Weights(learners, len(views), classes, settings.rule)
+        self.register_buffer("carrying", torch.ones(len(views), 1))
         self.calibrations = nn.ModuleList(
             Calibration(len(views), settings.calibrate, settings.coverage) for _ in range(1 + filtered)
         )
@@ -91,10 +96,16 @@ class Trust(nn.Module):
 
     def voices(self, opinions: Sequence[Opinions], readings: Readings) -> tuple[Voices, Opinion, Tensor]:
         """Return what the weights take, the views' own opinions (V, B, K), and their dissent (V, B)."""
-        views = self.cross_check.pooled(opinions, readings.trust)
-        dissent = self.cross_check(views, readings.trust, readings.coherence)
-        say = readings.trust * (1 - dissent) if self.settings.cross_check else readings.trust
+        trust = self.heeded(readings.trust)
+        views = self.cross_check.pooled(opinions)
+        dissent = self.cross_check(views, trust, readings.coherence)
+        say = trust * (1 - dissent) if self.settings.cross_check else trust
+        views = Opinion(views.weight * readings.trust.unsqueeze(-1))
         return Voices.of(opinions, say, self.settings.pseudo_view), views, dissent
+
+    def heeded(self, trust: Tensor) -> Tensor:
+        """Return the trust (V, B), less that of the views that don't carry over."""
+        return trust * (1 - (trust * self.carrying).amax(0)).maximum(self.carrying)
 
     def answer(self, opinion: Opinion, usable: Tensor, filtered: bool = False) -> dict[str, Tensor]:
         """Return the calibrated answer for a fused opinion (B, K), which the filter has seen or not."""

@@ -1,0 +1,46 @@
+"""Finds the views whose lessons don't carry over from one group of rows to another, such as between days."""
+
+from collections.abc import Callable
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from fusion_engine.opinion import Opinion
+from fusion_engine.trust.scales import surprise
+
+# A view is suspect if it misleads on this share of the groups, and is likely worse than the best one.
+_MISLED_SHARE, _LIKELY = 0.2, 0.85
+# It then stays only if it helps the fusion with this confidence.
+_SURE = 0.975
+
+
+def carrying_views(
+    views: Opinion, targets: Tensor, groups: Tensor, losses: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Return (V, 1): 0 for a view that does worse than a guess on some groups, and may not help.
+
+    The rows of a group share its accidents, so it is groups that count as evidence, and not rows.
+    views: (V, N, K) held-out opinions. losses: gives each row's loss (N,) when only some views are fused.
+    """
+    members = torch.nn.functional.one_hot(groups.unique(return_inverse=True)[1]).float()
+    means, count = members / members.sum(0), members.shape[1]
+    kept = views.weight.new_ones(len(views.weight), 1)
+    guess = (targets.bincount(minlength=views.classes) + 1).log().expand_as(views.weight[0])
+    gains = (surprise(guess, targets) - surprise(views.weight + guess, targets)) @ means
+    *order, best = gains.mean(1).argsort().tolist()
+    misled = (gains < -0.01).sum(1) >= _MISLED_SHARE * count
+    suspects = [view for view in order if misled[view] and _is_positive(gains[best] - gains[view], _LIKELY)]
+    current = losses(kept) @ means if suspects else gains[0]
+    for view in suspects:
+        fewer = kept.index_fill(0, torch.tensor(view, device=kept.device), 0)
+        without = losses(fewer) @ means
+        if not _is_positive(without - current, _SURE):
+            kept, current = fewer, without
+    return kept
+
+
+def _is_positive(values: Tensor, confidence: float) -> bool:
+    """Student's one-sided test of their mean."""
+    count = len(values)
+    return count > 1 and bool(values.mean() > stdtrit(count - 1, confidence) * values.std() / count**0.5)
