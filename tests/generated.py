@@ -1,6 +1,11 @@
 """Small generated data sets for tests."""
 
 import numpy as np
+import torch
+
+from fusion_engine.components import Examples
+from fusion_engine.components.job import Job
+from fusion_engine.data.arrays import as_dataset
 
 TINY_BACKBONE = {"name": "torchvision", "model": "resnet18", "pretrained": False, "size": 32}
 
@@ -32,3 +37,8 @@ def pictures(rows=48, classes=2, side=36, seed=0):
 
 def without(views, *names):
     return {name: values for name, values in views.items() if name not in names}
+
+
+def examples_of(views, targets):
+    """Return whole views as a learner is given them."""
+    return Examples(list(as_dataset(views).views.values()), np.asarray(targets), Job(torch.device("cpu"), 0))

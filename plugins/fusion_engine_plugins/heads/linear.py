@@ -14,6 +14,9 @@ _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
 
 def tamed_exp(scores: Tensor) -> Tensor:
     """Return exp(scores) up to a knee and its tangent beyond: a clamp would leave no gradient there."""
+    # Few scores pass the knee, and a CPU can look without waiting.
+    if scores.is_cpu and not torch.compiler.is_compiling() and not (scores > _KNEE).any():
+        return scores.exp()
     beyond = (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
     return torch.where(beyond > 0, _KNEE, scores).exp() * (1 + beyond)
 

@@ -87,7 +87,7 @@ def test_a_copy_of_an_object_trains_pickles_and_loads(tmp_path):
     model = classifier(network).fit(VIEWS, Y)
     assert model.score({"a": VIEWS["a"]}, Y) > 0.8
     assert torch.equal(network[0].weight, before)
-    assert not torch.equal(model.model_.network.encoders[0].network[0].weight, before)
+    assert not torch.equal(model.model_.network.encoders["a"].network[0].weight, before)
     assert_same(clone(model).fit(VIEWS, Y), model)
     assert_same(pickle.loads(pickle.dumps(model)), model)
     model.save(tmp_path)
@@ -122,7 +122,7 @@ def test_images_arrive_channels_first_and_contiguous(size, side, tmp_path):
     images = np.random.default_rng(0).integers(0, 60, (120, 12, 12, 3)) + 90 * Y[:, None, None, None]
     views = {"a": images.astype(np.uint8), "b": VIEWS["b"]}
     model = classifier({"name": "module", "module": Viewing(3, 2, 3), "size": size}).fit(views, Y)
-    assert model.model_.network.encoders[0].width == 2 * (side - 2) ** 2
+    assert model.model_.network.encoders["a"].width == 2 * (side - 2) ** 2
     assert model.score({"a": views["a"]}, Y) > 0.9
     model.save(tmp_path)
     assert_same(fe.load(tmp_path, modules={"a": Viewing(3, 2, 3)}), model, views)
@@ -170,7 +170,7 @@ def test_editing_a_frozen_module_renews_its_cached_features(project):
     store = fe.open_store("d.zarr")
     first = classifier(frozen).fit(store)
     first.save("run")
-    assert not any(p.requires_grad for p in first.model_.backbone("a").parameters())
+    assert not any(p.requires_grad for p in first.model_.embedding["a"].backbone.parameters())
     (project / "own_nets.py").write_text(NETS.replace("tanh", "relu"))
     edited = classifier(frozen).fit(store)
     assert_same(edited, classifier(frozen, cache="empty").fit(store))

@@ -1,0 +1,1 @@
+"""Kernel ridge regression, for each view and for the views together."""

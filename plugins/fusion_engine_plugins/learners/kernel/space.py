@@ -1,0 +1,59 @@
+"""One view's vectors as points, between which distance means unlikeness whatever the view's units."""
+
+import torch
+from torch import Tensor, nn
+
+from fusion_engine.components.scaling import Whitener, rooted
+
+_DIRECTIONS = 64
+# A view with fewer entries than this share is read as counts of words.
+_SPARSE, _FEWEST_WORDS = 0.2, 50
+# The mean square length of a point, so that the mean square distance between two is 1.
+USUAL_SQUARE = 0.5
+
+
+class Space(nn.Module):
+    """Takes roots of what is never negative, whitens, and evens out lengths. Sparse views get tf-idf.
+
+    anchors: (D, M) the training rows that a reading is compared with, as points; 0 for a missing one.
+    """
+
+    compressed: Tensor
+    softness: Tensor
+    centre: Tensor
+    gain: Tensor
+    anchors: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.whitener = Whitener(width, _DIRECTIONS)
+        self.register_buffer("compressed", torch.zeros(width))
+        self.register_buffer("softness", torch.ones(()))
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("anchors", torch.empty(0))
+
+    def adapt(self, rows: Tensor, targets: Tensor | None) -> None:
+        """Learn the scaling from rows (N, D). Given their classes, it damps what varies within one."""
+        if len(rows) < 2:
+            return
+        width, entries = rows.shape[1], rows.count_nonzero(0)
+        self.compressed.copy_(rows.amin(0) >= 0)
+        if width >= _FEWEST_WORDS and entries.sum() < _SPARSE * rows.numel():
+            self.whitener.standardiser.gain.copy_(((1 + len(rows)) / (1 + entries)).log() + 1)
+            self.softness.fill_(1e-12)
+        else:
+            self.whitener.adapt(rooted(rows, self.compressed), targets, shrinkage=1)
+            # In many dimensions length is mostly noise. In a few it tells classes apart, and is kept.
+            self.softness.fill_(64 / width)
+        directions = self._directions(rows)
+        self.centre.copy_(directions.mean(0))
+        square = (directions - self.centre).square().sum(1).mean()
+        self.gain.copy_((USUAL_SQUARE / square.clamp_min(1e-4)).sqrt())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (self._directions(rows) - self.centre) * self.gain
+
+    def _directions(self, rows: Tensor) -> Tensor:
+        white = self.whitener(rooted(rows, self.compressed))
+        return white * (white.square().sum(1, keepdim=True) + self.softness).rsqrt()
