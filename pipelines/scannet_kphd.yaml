@@ -4,6 +4,7 @@
 # whole spaces from `train`. Without --data, the `sample:` block runs the same path on generated rooms.
 version: 1
 task: classify
+learner: network
 data:
   reader: {name: scannet, every: 100, scene_types: 21}
 views:

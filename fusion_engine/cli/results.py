@@ -27,6 +27,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     print_notes(metrics["notes"])
     if clustered:
         say(f"{len(test['sizes'])} clusters, of {min(test['sizes']):,} to {max(test['sizes']):,} samples.")
+    _print_learners(metrics.get("learners", {}))
     if test["samples"]:
         titles = (
             {"ca": "CA", "nmi": "NMI", "ari": "ARI"}
@@ -39,6 +40,18 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         say("No scored row has a label, so there are no scores.")
     if data["generated"]:
         say(f"\n{GENERATED}")
+
+
+def _print_learners(record: Mapping[str, Any]) -> None:
+    if record:
+        say()
+        print_table(
+            ["Learner", "Held-out accuracy", "Counts for"],
+            [
+                [name, percent(of["accuracy"]), "left out" if of["left_out"] else percent(of["share"])]
+                for name, of in record.items()
+            ],
+        )
 
 
 def _print_corruptions(entries: list[dict[str, Any]], titles: Mapping[str, str]) -> None:

@@ -44,7 +44,7 @@ version: 1
 task: classify
 {choice}
 sample:
-  data: {{reader: "{reader}"}}
+  {sample}
 """
 _SWEEP = """\
 sweep:  # for `fusion-engine sweep`
@@ -53,10 +53,22 @@ sweep:  # for `fusion-engine sweep`
     {kind}: [{rival}, "{name}"]
 """
 # The built-in that a new component is compared with.
-RIVALS = {"divergence": "phd", "head": "softplus", "rule": "simplified_dst", "filter": "kalman"}
+RIVALS = {
+    "learner": "kernel",
+    "divergence": "phd",
+    "head": "softplus",
+    "rule": "simplified_dst",
+    "filter": "kalman",
+}
 _CHOICES = {
     "reader": 'data: {{reader: "{name}"}}',
     "encoder": 'encoders: {{vector: "{name}", series: "{name}"}}',
+}
+_SAMPLES = {
+    "reader": _CHOICES["reader"],
+    # A learner takes vectors, which a frozen encoder makes of the generated rooms.
+    "learner": "data: {{reader: {{name: scannet, every: 1, size: 32}}}}\n"
+    "  encoders: {{colour: hog, depth: hog}}",
 }
 _README = """\
 # {package}
@@ -96,7 +108,6 @@ def plugin_package(kind: str, name: str) -> dict[Path, bytes]:
         "package": "-".join(["fusion", kind, *words]),
         "module": "_".join(["fusion", kind, *words]),
         "component": "".join(map(str.capitalize, [*words, kind])),
-        "reader": name if kind == "reader" else "table",
     }
     taken = registry().entries[kind].get(name)
     if taken and taken.package not in (None, names["package"]):
@@ -104,11 +115,12 @@ def plugin_package(kind: str, name: str) -> dict[Path, bytes]:
     code = (_TEMPLATES / f"{kind}.py").read_text("utf-8")
     code = code.replace('"example"', f'"{name}"').replace(f"Example{kind.capitalize()}", names["component"])
     choice = _CHOICES.get(kind, '{kind}: "{name}"').format(**names)
+    sample = _SAMPLES.get(kind, 'data: {{reader: "table"}}').format(**names)
     sweep = _SWEEP.format(**names, rival=RIVALS[kind]) if kind in RIVALS else ""
     files = {
         "pyproject.toml": _PROJECT.format(**names),
         "README.md": _README.format(**names),
-        "pipeline.yaml": _PIPELINE.format(**names, choice=choice) + sweep,
+        "pipeline.yaml": _PIPELINE.format(**names, choice=choice, sample=sample) + sweep,
         f"{names['module']}/__init__.py": code,
         f"tests/test_{names['module']}.py": _TEST.format(**names),
     }

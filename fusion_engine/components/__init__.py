@@ -1,4 +1,4 @@
-"""Everything that a plugin needs: the seven interfaces, what they take and give, the hook and the registry."""
+"""All that a plugin needs: the seven interfaces, what they take and give, the hook and the registry."""
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.components.base import Component

@@ -55,11 +55,12 @@ class LearnerModule(nn.Module):
     def cross_fit(self, examples: Examples, folds: Sequence[Fold]) -> list[LearnerModule]:
         """Return for each fold a module that knows only the labels of its training rows."""
         modules: list[LearnerModule] = [deepcopy(self) for _ in folds]
-        for module, fold in zip(modules, folds, strict=True):
+        for done, (module, fold) in enumerate(zip(modules, folds, strict=True), 1):
             module.fit(examples.take(fold.training))
+            examples.job.progress("Fitting folds", done, len(folds))
         return modules
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name, buffer in self.named_buffers():
             if not buffer.numel() and prefix + name in state:
                 buffer.data = state[prefix + name].to(buffer.device, copy=True)

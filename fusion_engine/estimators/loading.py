@@ -86,7 +86,9 @@ def load(
     with torch.random.fork_rng([]):
         estimator.model_ = _unfitted(settings, saved, folder)
     tensors = _read_tensors(folder / WEIGHTS, saved.weights_sha256)
-    tensors = migrated_tensors(tensors, saved.format_version, estimator.model_.embedding.names)
+    tensors = migrated_tensors(
+        tensors, saved.format_version, estimator.model_.embedding.names, len(saved.classes)
+    )
     names = [name for name in tensors if name.startswith(TRAINING_ROWS)]
     digests = {name.removeprefix(TRAINING_ROWS): tensors.pop(name).numpy().copy() for name in names}
     _restore(estimator.model_, tensors, saved, folder)

@@ -31,7 +31,9 @@ def migrated(description: dict[str, Any]) -> dict[str, Any]:
     return {**description, "settings": settings, **lacking}
 
 
-def migrated_tensors(tensors: dict[str, Tensor], format_version: int, views: list[str]) -> dict[str, Tensor]:
+def migrated_tensors(
+    tensors: dict[str, Tensor], format_version: int, views: list[str], classes: int
+) -> dict[str, Tensor]:
     """Return the content of a model.safetensors as the newest format has it, for a model of these views."""
     if format_version != 1:
         return tensors
@@ -39,8 +41,11 @@ def migrated_tensors(tensors: dict[str, Tensor], format_version: int, views: lis
     if {"weighing.alone", "weighing.together"} <= moved.keys():
         moved["trust.cross_check.honesty"] = moved.pop("weighing.alone").unsqueeze(0)
         # It had one weight for each view and any pseudo-view, however many views a sample had.
-        scales = torch.cat([moved.pop("weighing.together"), torch.ones(1, 1, 1)])[: len(views) + 1]
+        scales = torch.cat([moved.pop("weighing.together"), torch.ones(2, 1, 1)])[: len(views) + 2]
         moved["trust.weights.scales"] = scales.expand(2, 1, -1, 1, 1)
+        moved["trust.cross_check.suspicion"] = torch.full((len(views), 1), 0.05)
+        moved["trust.weights.commonness"] = torch.zeros(classes)
+        moved["trust.carrying"] = torch.ones(len(views), 1)
     return moved
 
 

@@ -59,7 +59,7 @@ def export_model(
         for index, (name, source) in enumerate(fusion.sources.items()):
             progress("Exporting", index, len(fusion.sources) + 1)
             width, file = prod(fusion.specs[name].shape), None
-            if fusion.is_costly(name):
+            if fusion.embedding[name].is_costly:
                 encoders[name], width, difference = encoder_graph(fusion, name)
                 file = f"encoder_{index}.onnx"
                 differences.append(difference)
@@ -129,7 +129,8 @@ def _window(model: FusionModel) -> dict[str, float] | None:
 
 def _refuse_hindsight(model: FusionModel) -> None:
     if model.filter is not None and not model.filter.causal:
-        name = model.settings.filter.name  # type: ignore[attr-defined]
+        assert model.settings.filter is not None
+        name = model.settings.filter.name
         raise PluginError(
             f'The filter "{name}" can\'t be exported: it looks ahead in time. Train with a causal filter.'
         )

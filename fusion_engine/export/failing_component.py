@@ -46,18 +46,26 @@ def blame(model: FusionModel, error: TracingError) -> PluginError:
 def _trials(model: FusionModel) -> Iterator[tuple[Component, Callable[[], Trial]]]:
     settings, classes = model.settings, model.classes
     yield settings.rule, partial(_rule, settings.rule, classes)
-    if model.filter is not None:
-        yield settings.filter, partial(_filter, model.filter, classes)  # type: ignore[attr-defined]
-    yield settings.head, partial(_head, settings.head, classes)
-    for name, view in (settings.views or {}).items():
-        if view.head and view.head != settings.head:
-            yield view.head, partial(_head, view.head, classes)
-        if (backbone := model.backbone(name)) is not None:
-            neck = view.neck or settings.encoder_for("vector")
-            features = ViewSpec(name=name, kind="vector", shape=(backbone.width,))
-            yield neck, partial(_encoder, neck, features)
-        elif view.encoder and not model.is_costly(name):
-            yield view.encoder, partial(_encoder, view.encoder, model.specs[name])
+    if model.filter is not None and settings.filter is not None:
+        yield settings.filter, partial(_filter, model.filter, classes)
+    named = {learner.name: learner for learner in settings.learners}
+    for name, module in zip(model.learner_names, model.learners, strict=True):
+        if module is not model.network:
+            yield named[name], partial(_learner, module, [embedder.width for embedder in model.embedding])
+    if model.network is not None:
+        yield settings.head, partial(_head, settings.head, classes)
+        for spec, encoder, head in model.network.branches:
+            if head != settings.head:
+                yield head, partial(_head, head, classes)
+            if encoder is not None and len(spec.shape) == 1:
+                yield encoder, partial(_encoder, encoder, spec)
+
+
+def _learner(module: nn.Module, widths: list[int]) -> Trial:
+    def voices(rows: Tensor) -> Tensor:
+        return module(list(rows.split(widths, 1))).voices(torch.ones(len(widths), 1)).weight
+
+    return Traced(voices, module), (1, sum(widths))
 
 
 def _rule(rule: Rule, classes: int) -> Trial:

@@ -43,34 +43,34 @@ class Step(nn.Module):
         fields = self.readings.fields
         given = dict(zip(fields, readings.split([at["size"] for at in fields.values()], -1), strict=True))
         vectors = [given[view_field(name)] for name in self.model.sources]
-        judged = self.model.judge(vectors, given["present"].reshape(-1, 1))
-        opinion = judged.fused
+        fusion = self.model.fuse(vectors, given["present"].reshape(-1, 1))
+        opinion = fusion.fused
         if self.model.filter is None:
             state = state.clone()
         else:
             observed = Opinion(opinion.weight * given["observed"])
             state, opinion = self.model.filter.step(state, observed, given["dt_s"].reshape(1))
-        answer = self.model.answer(opinion, judged.usable, self.model.filter is not None)
+        answer = self.model.trust.answer(opinion, fusion.usable, self.model.filter is not None)
         parts = {
-            "probability": answer.probability,
-            "prediction_set": answer.prediction_set,
-            "status": judged.status,
-            "uncertainty": answer.uncertainty,
-            "conflict": judged.conflict,
-            "abstain": answer.abstain,
+            "probability": answer["probability"],
+            "prediction_set": answer["prediction_set"],
+            "status": fusion.status,
+            "uncertainty": answer["uncertainty"],
+            "conflict": fusion.conflict,
+            "abstain": answer["abstain"],
         }
         return parts, state
 
 
 def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
     """Return the graph from a stored row to its vector, the vector's width, and the difference from torch."""
-    module = Traced(partial(model.describe, name), model)
+    module = Traced(partial(model.embed, name), model)
     probes = [(row,) for row in made_up_rows(model.specs[name])]
     try:
         graph = trace(module, probes[0], ["row"], ["vector"])
         difference = largest_difference(graph, module, probes)
     except TracingError as error:
-        raise refusal((model.settings.views or {})[name].encoder, error, name) from error
+        raise refusal(model.embedding[name].encoder, error, name) from error
     with torch.no_grad():
         return graph, module(*probes[0]).shape[1], difference
 

@@ -15,6 +15,7 @@ from fusion_engine.basics.progress import Progress
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.views import View
 from fusion_engine.export.tracing import quiet
+from fusion_engine.model.matching import matched
 from fusion_engine.runtime.graphs import open_graph
 
 _CALIBRATION_ROWS, _MEASURED_ROWS = 32, 1000
@@ -81,18 +82,18 @@ def _sensitive(model: Any) -> list[str]:
 def measure(estimator: Any, graphs: Mapping[str, bytes], data: Dataset, progress: Progress) -> dict[str, Any]:
     """Return the share of unfiltered answers that int8 leaves alone and, given labels, both accuracies."""
     model, vectors = estimator.model_, []
-    for name, source in model.sources.items():
-        view = data.views[source]
+    views = {name: matched(data, model.stored[source]) for name, source in model.sources.items()}
+    for name, view in views.items():
         if name not in graphs:
-            vectors.append(model.describe(name, torch.from_numpy(view.read(np.arange(len(data)))).float()))
+            vectors.append(model.embed(name, torch.from_numpy(view.read(np.arange(len(data)))).float()))
             continue
         session, found = open_graph(graphs[name], torch.get_num_threads()), []
         for row in range(len(data)):
             found.append(session.run(None, {"row": view.read(np.array([row]))})[0])
             progress(f"Measuring {name} in int8", row + 1, len(data))
         vectors.append(torch.from_numpy(np.concatenate(found)))
-    present = torch.from_numpy(np.stack([data.views[source].present for source in model.sources.values()]))
-    labels = estimator.classes_[model.judge(vectors, present).fused.weight.argmax(-1).numpy()]
+    present = torch.from_numpy(np.stack([view.present for view in views.values()]))
+    labels = estimator.classes_[model.fuse(vectors, present).fused.weight.argmax(-1).numpy()]
     exact = estimator.examine(replace(data, sequence=None), progress=progress).assessment.label
     figures = {"samples": len(data), "agreement": float(np.mean(labels == exact))}
     if (

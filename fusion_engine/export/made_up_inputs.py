@@ -1,7 +1,5 @@
 """Made-up inputs on which a graph is compared with torch, since a saved model holds no data."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -45,11 +43,11 @@ def made_up_rows(spec: ViewSpec) -> list[Tensor]:
 def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
     """Return the step's readings along a sequence with gaps, strange and invalid values, and forecasts."""
     random = torch.Generator().manual_seed(0)
-    vectors = [_familiar(model, index, width, random) for index, width in enumerate(widths)]
-    for index, vector in enumerate(vectors):
+    vectors = [_familiar(model, name, width, random) for name, width in zip(model.specs, widths, strict=True)]
+    for index, (vector, embedder) in enumerate(zip(vectors, model.embedding, strict=True)):
         vector[(4 + 3 * index) % _STEPS] *= 1e4
         vector[(5 + 3 * index) % _STEPS, 0] = (torch.nan, torch.inf)[index % 2]
-        if model.filling(index) is not None and not model.is_marked(index):
+        if embedder.filling is not None and not embedder.marked:
             for step, share in ((1, 0.2), (_STEPS - 2, 0.5)):
                 vector[step, torch.rand(vector.shape[1], generator=random) < share] = torch.nan
     present = torch.rand(_STEPS, len(widths), generator=random) < 0.8
@@ -61,14 +59,13 @@ def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
     return list(torch.cat([parts[name] for name in readings_entry(model, widths).fields], 1).split(1))
 
 
-def _familiar(model: FusionModel, index: int, width: int, random: torch.Generator) -> Tensor:
-    """Return vectors that the gate lets through; all else would leave the networks unchecked."""
+def _familiar(model: FusionModel, name: str, width: int, random: torch.Generator) -> Tensor:
+    """Return vectors that the gate lets through; all else would leave the learners unchecked."""
     noise = torch.randn(_STEPS, width, generator=random)
-    match list(model.specs.values())[index].kind:
+    match model.specs[name].kind:
         case "logits":
             return 2 * noise
         case "probabilities":
             return (2 * noise).softmax(-1)
-    gate: Any = model.gates[index]
-    scale = gate.whitener.standardiser
+    scale = model.trust.gates[name].whitener.standardiser
     return scale.mean + 0.3 * noise / scale.gain

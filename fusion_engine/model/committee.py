@@ -1,8 +1,9 @@
-"""Fits a model's learners, each with opinions of the rows that it did not see."""
+"""Fits a model's learners, each with its opinions of rows that it did not see, and lets `auto` choose."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,60 +16,119 @@ from fusion_engine.model.learners import build_learner, candidates
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.training.network import EvidenceNetwork
+from fusion_engine.trust.appraisal import Appraisal
+
+# A learner is kept if it takes this share from the held-out loss, and this many nats from a row's.
+_LEAST_GAIN, _LEAST_NATS = 0.001, 0.0003
+# It is fitted at all only if its sketch takes this share, and more nats from all rows than luck would.
+_PROMISING_GAIN, _LUCKY_NATS = 0.03, 2.0
 
 
 @dataclass(frozen=True)
 class Member:
-    """A learner's module, and its opinions of the held-out rows if there are any."""
+    """A learner's module, and its opinions of each fold's held-out rows."""
 
-    name: str
     module: LearnerModule
-    held_out: Opinions | None
+    folds: list[Opinions]
+
+    @property
+    def held_out(self) -> Opinions:
+        return _in_turn(self.folds)
 
 
-def fit_committee(
-    settings: ClassifierSettings, embedding: Embedding, examples: Examples, holding: Holding, classes: int
-) -> tuple[list[Member], list[dict[str, Any]]]:
-    job = examples.job
+class Committee:
+    """members: by name, the learners that the model keeps.
 
-    def tried(learner: Learner, folds: list[Fold]) -> Member:
-        with seeded(job.seed, job.device):
-            module = build_learner(learner, settings, embedding, classes)
+    record: for each learner that was considered, its held-out `accuracy` alone, its `share` in the fusion
+    once the trust is fitted, and why it was `left_out`. Each is None where it doesn't apply.
+    """
+
+    def __init__(
+        self,
+        settings: ClassifierSettings,
+        embedding: Embedding,
+        examples: Examples,
+        holding: Holding,
+        classes: int,
+    ) -> None:
+        self.settings, self.embedding, self.classes = settings, embedding, classes
+        self.examples, self.holding, self.job = examples, holding, examples.job
+        self.members: dict[str, Member] = {}
+        self.record: dict[str, dict[str, Any]] = {}
+
+    def fit(self) -> None:
+        choosing, folds = self.settings.learner == "auto", self.holding.folds
+        for learner in candidates(self.settings, self.embedding):
+            reason = self._objection(learner) if choosing and self.members else None
+            self.record[learner.name] = {"accuracy": None, "share": None, "left_out": reason}
+            if reason is None:
+                self.members[learner.name] = self._cross_fitted(learner, folds)
+        if folds and len(self.members) > 1:
+            self._appraise(choosing)
+        for member in self.members.values():
+            if not folds or (self.holding.refit and not member.module.closed_form):
+                with seeded(self.job.seed, self.job.device):
+                    member.module.fit(self.examples)
+
+    def _objection(self, learner: Learner) -> str | None:
+        if not self.holding.folds:
+            return "there were no held-out rows to choose on"
+        if not learner.suits(self.examples):
+            return "it doesn't suit data of this size"
+        if (sketch := learner.sketch()) is None:
+            return None
+        fold = self.holding.folds[0]
+        tried = {**self.members, learner.name: self._cross_fitted(sketch, [fold])}
+        worth = self._appraisal({name: member.folds[0] for name, member in tried.items()}, fold.held_out)
+        loss = worth(list(self.members)).loss
+        needed = max(_PROMISING_GAIN * loss, _LUCKY_NATS / len(fold.held_out))
+        return None if loss - worth(list(tried)).loss > needed else "a quick trial showed no promise"
+
+    def _cross_fitted(self, learner: Learner, folds: list[Fold]) -> Member:
+        with seeded(self.job.seed, self.job.device):
+            module = build_learner(learner, self.settings, self.embedding, self.classes)
             for encoder in module.encoders if isinstance(module, EvidenceNetwork) else ():
                 encoder.load_pretrained()
-            module.to(job.device).eval()
+            module.to(self.job.device).eval()
             if not folds:
-                return Member(learner.name, module, None)
-            modules = module.cross_fit(examples, folds)
-        opinions = _in_turn(
-            [
-                p
-                for m, f in zip(modules, folds, strict=True)
-                for p in _opinions(m.eval(), embedding, examples.take(f.held_out))
-            ]
+                return Member(module, [])
+            modules = module.cross_fit(self.examples, folds)
+        pairs = zip(modules, folds, strict=True)
+        opinions = [_in_turn(self._opinions(own.eval(), fold)) for own, fold in pairs]
+        return Member(module if self.holding.refit or module.closed_form else modules[0], opinions)
+
+    @torch.no_grad()
+    def _opinions(self, module: LearnerModule, fold: Fold) -> list[Opinions]:
+        network = module if isinstance(module, EvidenceNetwork) else None
+        filled, present = read_vectors(self.embedding, network, self.examples.take(fold.held_out))
+        vectors = (
+            torch.where((has * x.left)[:, None] > 0, x.rows, 0)
+            for x, has in zip(filled, present, strict=True)
         )
-        return Member(learner.name, module if holding.refit or module.closed_form else modules[0], opinions)
+        return [
+            module(list(piece))
+            for piece in zip(*(x.split(module.rows_at_once) for x in vectors), strict=True)
+        ]
 
-    members = [tried(learner, holding.folds) for learner in candidates(settings, embedding)]
-    for member in members:
-        if member.held_out is None or (holding.refit and not member.module.closed_form):
-            with seeded(job.seed, job.device):
-                member.module.fit(examples)
-    return members, []
+    def _appraise(self, choosing: bool) -> None:
+        """Score each learner. If choosing, drop those that add nothing, starting with the last."""
+        opinions = {name: member.held_out for name, member in self.members.items()}
+        worth = self._appraisal(opinions, self.holding.rows)
+        for name in reversed(opinions):
+            self.record[name]["accuracy"] = worth([name]).accuracy
+            others = [other for other in self.members if other != name]
+            if choosing and others:
+                loss = worth(list(self.members)).loss
+                if worth(others).loss - loss < max(_LEAST_GAIN * loss, _LEAST_NATS):
+                    self.record[name]["left_out"] = "it added nothing to the others"
+                    del self.members[name]
 
-
-@torch.no_grad()
-def _opinions(module: LearnerModule, embedding: Embedding, examples: Examples) -> list[Opinions]:
-    filled, present = read_vectors(
-        embedding, module if isinstance(module, EvidenceNetwork) else None, examples
-    )
-    vectors = [
-        torch.where(has[:, None] * x.left[:, None] > 0, x.rows, 0)
-        for x, has in zip(filled, present, strict=True)
-    ]
-    return [
-        module(list(piece)) for piece in zip(*(x.split(module.rows_at_once) for x in vectors), strict=True)
-    ]
+    @torch.no_grad()
+    def _appraisal(self, opinions: dict[str, Opinions], rows: np.ndarray) -> Appraisal:
+        held, device = self.examples.take(rows), self.job.device
+        present = torch.from_numpy(np.stack([view.present for view in held.views])).float().to(device)
+        with seeded(self.job.seed, device):
+            return Appraisal(self.settings, opinions, present, torch.from_numpy(held.targets).to(device))
 
 
 def _in_turn(pieces: list[Opinions]) -> Opinions:

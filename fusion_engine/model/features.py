@@ -17,7 +17,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.model.embedding import Embedder, Embedding
 from fusion_engine.model.feature_table import FeatureTable
-from fusion_engine.model.matching import matched, refuse_strangers
+from fusion_engine.model.matching import absent_views, matched
 from fusion_engine.training import ranks
 from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.trust.gate import Filled
@@ -25,13 +25,13 @@ from fusion_engine.trust.gate import Filled
 
 def learner_inputs(embedding: Embedding, data: Dataset, job: Job) -> list[View]:
     """Return a view for each of the model's, in its order. One that `data` lacks is missing throughout."""
-    refuse_strangers(embedding.stored, {embedder.stored.name for embedder in embedding}, data)
+    absent = absent_views(data, [embedder.stored.name for embedder in embedding], embedding.stored)
     inputs = []
     for embedder in embedding:
         wanted = embedder.learnable
         if embedder.backbone is not None:
             wanted = wanted.model_copy(update={"shape": (embedder.width + embedder.marked,)})
-        if embedder.stored.name not in data.views:
+        if embedder.stored.name in absent:
             nothing = np.broadcast_to(np.zeros((), wanted.dtype), (len(data), *wanted.shape))
             inputs.append(View(wanted, nothing, np.zeros(len(data), bool)))
             continue

@@ -12,10 +12,10 @@ from fusion_engine.components.job import Job, seeded
 from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.batches import sample_rows
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.model.committee import Member, fit_committee
+from fusion_engine.model.committee import Committee
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.features import learner_inputs, read_vectors
-from fusion_engine.model.folds import Holding, hold_out
+from fusion_engine.model.folds import hold_out
 from fusion_engine.model.learners import resolved, with_learner
 from fusion_engine.model.model import FusionModel
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
@@ -44,55 +44,69 @@ def fit_classifier(
         examples = Examples(inputs, data.targets, job, fill=lambda v, rows: embedders[v].fill(rows).rows)
         holding = hold_out(data, examples, settings.folds, validation)
         examples = replace(examples, groups=holding.groups)
-        members, report = fit_committee(settings, embedding, examples, holding, classes)
-    learners = {member.name: member.module for member in members}
+        committee = Committee(settings, embedding, examples, holding, classes)
+        committee.fit()
+    learners = {name: member.module for name, member in committee.members.items()}
     settings = resolved(settings, embedding, NETWORK in learners)
     with seeded(job.seed, job.device):
         model = FusionModel(
             settings, embedding, learners, classes, data.sequence is not None and bool(holding.folds)
         )
-    notes, scores = [holding.note] if holding.note else [], {"samples": 0}
-    with placed(model, job.device), seeded(job.seed, job.device):
-        if holding.folds:
-            scores = _fit_trust(model, members, examples, holding, data, notes)
-        else:
-            notes.append("No row could be held out, so nothing is calibrated, and sets hold every class.")
-    history = getattr(model.network, "history", [])
-    return model, {"learners": report, "history": history, "validation": scores, "notes": notes}
+    summary: dict[str, Any] = {
+        "learners": committee.record,
+        "history": getattr(model.network, "history", []),
+        "validation": {"samples": 0},
+        "notes": [holding.note] if holding.note else [],
+    }
+    if not holding.folds:
+        summary["notes"].append(
+            "No row could be held out, so nothing is calibrated, and sets hold every class."
+        )
+        return model.cpu(), summary
+    with placed(model, job.device), seeded(job.seed, job.device), torch.no_grad():
+        _fit_trust(model, _held_out(model, committee, data), summary)
+    return model, summary
 
 
-@torch.no_grad()
-def _fit_trust(
-    model: FusionModel,
-    members: list[Member],
-    examples: Examples,
-    holding: Holding,
-    data: Dataset,
-    notes: list[str],
-) -> dict[str, Any]:
-    """Fit the trust and the filter, add to `notes`, and return the scores on the held-out rows."""
-    settings, trust, rows = model.settings, model.trust, holding.rows
-    if settings.gate or settings.cross_check:
+def _held_out(model: FusionModel, committee: Committee, data: Dataset) -> HeldOut:
+    """Fit the gates, and return the held-out rows as they let them through."""
+    examples, holding, rows = committee.examples, committee.holding, committee.holding.rows
+    if model.settings.gate or model.settings.cross_check:
         samples = (examples.take(_some(examples, part)) for part in holding.folds[0])
         training, held_out = (read_vectors(model.embedding, model.network, sample) for sample in samples)
         fit_familiarity(
-            trust, training, held_out, [spec.kind in OUTPUT_KINDS for spec in model.specs.values()]
+            model.trust, training, held_out, [s.kind in OUTPUT_KINDS for s in model.specs.values()]
         )
-    held = HeldOut(
-        [member.held_out for member in members if member.held_out is not None],
-        trust.admit(*read_vectors(model.embedding, model.network, examples.take(rows))),
+    return HeldOut(
+        [member.held_out for member in committee.members.values()],
+        model.trust.admit(*read_vectors(model.embedding, model.network, examples.take(rows))),
         torch.from_numpy(examples.targets[rows]).to(examples.job.device),
         min(1, (holding.episodes or len(data)) / len(rows)),
+        None if holding.groups is None else torch.from_numpy(holding.groups[rows]).to(examples.job.device),
         _times(data, rows),
     )
-    if (
-        model.learner_names == [NETWORK]
-        and trust.fuse(held.opinions, held.readings).fused.uncertainty.min() > 0.9
-    ):
-        notes.append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
-    if settings.weigh_views:
+
+
+def _fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> None:
+    """Fit the weights, filter and calibration, and add what they found to the summary."""
+    trust, names = model.trust, model.learner_names
+    if names == [NETWORK] and trust.fuse(held.opinions, held.readings).fused.uncertainty.min() > 0.9:
+        summary["notes"].append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
+    if model.settings.weigh_views:
         fit_weights(trust, held)
-    return fit_answers(trust, None if model.filter is None else model.filter.cpu(), held)
+    summary["notes"] += [
+        f'View "{name}" misleads on some held-out groups, and doesn\'t clearly help on the rest. So it '
+        "counts only where no better view has a reading."
+        for name, carries in zip(model.specs, trust.carrying, strict=True)
+        if not carries
+    ]
+    voices = trust.voices(held.opinions, held.readings)[0]
+    for name, share in zip(names, trust.weights.shares(voices).tolist(), strict=True):
+        summary["learners"][name]["share"] = share
+    if len(names) == 1 and summary["learners"][names[0]]["accuracy"] is None:
+        right = trust.weights(voices).weight.argmax(-1) == held.targets
+        summary["learners"][names[0]]["accuracy"] = float(right.float().mean())
+    summary["validation"] = fit_answers(trust, None if model.filter is None else model.filter.cpu(), held)
 
 
 def _some(examples: Examples, rows: np.ndarray) -> np.ndarray:

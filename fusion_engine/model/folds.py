@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
 
 @dataclass(frozen=True)
 class Holding:
-    """folds: none if no row can be spared. refit: whether a last fit takes all rows, or the one fold's serves.
+    """folds: none if no row can be spared. refit: whether a last fit takes all rows, or the fold's serves.
 
     groups: (N,) the sets of rows that the folds keep whole, if any. episodes, note: as in `Folds`.
     """

@@ -1,6 +1,6 @@
 """Matches data to a model: its views, their columns' order, and their sentinels and offsets."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -12,16 +12,22 @@ from fusion_engine.data.sentinels import without_sentinels
 from fusion_engine.data.views import View, ViewSpec
 
 
-def refuse_strangers(stored: Mapping[str, ViewSpec], read: set[str], data: Dataset) -> None:
-    """A store may hold further sensors, as long as none can be a misspelling of one that is absent."""
-    complete = data.info and read <= set(data.views)
-    for name in () if complete else data.views.keys() - stored.keys():
-        raise DataError(unknown("view", name, stored))
+def absent_views(data: Dataset, read: Collection[str], known: Collection[str]) -> list[str]:
+    """Return the views that a model reads and the data lacks. known: all that it met in training.
+
+    A store may hold further sensors, as long as none can be a misspelling of one that is absent.
+    """
+    absent = [name for name in dict.fromkeys(read) if name not in data.views]
+    strange = [name for name in data.views if name not in known]
+    if (strange and (absent or not data.info)) or set(absent) == set(read):
+        found = (strange or list(data.views))[0]
+        raise DataError(f"The data's views are not the model's. {unknown('view', found, absent or known)}")
+    return absent
 
 
 def matched(data: Dataset, trained: ViewSpec) -> View:
     """Return the data's view as the model takes it, or say how it differs."""
-    view, origin = _in_trained_order(data.views[trained.name], trained), trained.origin
+    view, origin = in_trained_order(data.views[trained.name], trained), trained.origin
     if trained.is_image:
         return view
     if not origin.get("gaps"):
@@ -39,7 +45,8 @@ def _less(offset: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values - offset
 
 
-def _in_trained_order(view: View, trained: ViewSpec) -> View:
+def in_trained_order(view: View, trained: ViewSpec) -> View:
+    """Return the view with its named columns in the order of training, and its values as they are."""
     given = view.spec
     if given.kind != trained.kind if trained.is_image else given.shape != trained.shape:
         raise DataError(

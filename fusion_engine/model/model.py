@@ -35,7 +35,7 @@ class FusionModel(nn.Module):
         self.rows_at_once = min(learner.rows_at_once for learner in learners.values())
         chosen = settings.filter if filtered else None
         views = {embedder.spec.name: (embedder.width, embedder.marked) for embedder in embedding}
-        self.trust = Trust(settings, views, len(learners), filtered=chosen is not None)
+        self.trust = Trust(settings, views, len(learners), classes, filtered=chosen is not None)
         self.filter: FilterModule | None = chosen.build(classes) if chosen else None
         self.eval()
 

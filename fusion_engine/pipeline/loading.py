@@ -110,7 +110,7 @@ def parse_document(schema: type[Settings], document: Document) -> Settings:
 
 
 def dump_pipeline(pipeline: Pipeline) -> str:
-    """Return YAML that states every setting, and that loads as the same pipeline."""
+    """Return YAML that states every setting in use, and that loads as the same pipeline."""
     values = pipeline.model_dump(mode="json")
     first = {key: values[key] for key in ("version", "task")}
     absent = [key for key in ("extends", "sample", "sweep") if values[key] is None]

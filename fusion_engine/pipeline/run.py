@@ -26,6 +26,7 @@ from fusion_engine.pipeline.predictions import save_predictions
 from fusion_engine.pipeline.scoring import Scored, score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data, resolved
 from fusion_engine.pipeline.trained import run_settings
+from fusion_engine.settings.model import EVERY_KEY
 from fusion_engine.settings.pipeline import Pipeline
 from fusion_engine.training import ranks
 
@@ -109,7 +110,7 @@ def _fingerprints(pipeline: Pipeline, data: Dataset) -> dict[str, str]:
         "data": {"path"},
         **dict.fromkeys(("device", "evaluate", "sweep", "sample", "extends"), True),
     }
-    settings = pipeline.model_dump(mode="json", exclude=ignored)
+    settings = pipeline.model_dump(mode="json", exclude=ignored, context=EVERY_KEY)
     parts = {f"the key {key}": digest(value)[:16] for key, value in settings.items()}
     return {"the data": data.info["fingerprint"], **parts}
 

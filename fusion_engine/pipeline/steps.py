@@ -150,4 +150,4 @@ def resolved(pipeline: Pipeline, model: Any, data: Dataset) -> Pipeline:
     # A store opens even where the plugin that wrote it is absent.
     with suppress(SettingsError):
         source = DataSettings.parse(dict(source) | {"reader": data.info.get("reader")})
-    return pipeline.model_copy(update={**dict(model.settings_), "data": source, "sweep": None})
+    return pipeline.model_copy(update={**model.settings_.stated(), "data": source, "sweep": None})

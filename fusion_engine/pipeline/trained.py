@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.errors import DataError, SettingsError, unknown
+from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.importing import choose_reader, is_for_others, unpacked
 from fusion_engine.data.cache import cache_folder
@@ -20,6 +20,7 @@ from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.estimators.loading import load
 from fusion_engine.model.columns import with_group_column
+from fusion_engine.model.matching import absent_views
 from fusion_engine.pipeline import format_1
 from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import is_format_1, recorded_data
@@ -180,12 +181,7 @@ def _settings(
 
 
 def _with_views_checked(data: Dataset, model: Any) -> Dataset:
-    """A view may be absent, but not while the data has one that the run never met: that is a misspelling."""
-    wanted = sources(model)
-    absent = [name for name in wanted if name not in data.views]
-    strange = [name for name in data.views if name not in model.model_.stored]
-    if absent and (strange or absent == wanted):
-        found = (strange or list(data.views))[0]
-        raise DataError(f"The data's views are not the model's. {unknown('view', found, absent)}")
+    """Note each view that is absent, or refuse data whose views are not the model's."""
+    absent = absent_views(data, sources(model), model.model_.stored)
     notes = [f'The data has no view "{name}", so it counts as missing.' for name in absent]
     return replace(data, info={**data.info, "notes": [*data.info.get("notes", ()), *notes]})

@@ -1,7 +1,7 @@
 """Turns bags, tables and stores into what a robot would push, and the times at which it would ask."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.timeline import in_time_order
 from fusion_engine.data.views import ViewSpec
+from fusion_engine.model.matching import in_trained_order
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest, SensorEntry
 
@@ -80,9 +81,10 @@ def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
                 f'View "{entry.name}" was not cut into the model\'s windows ({trained.window}, '
                 f"shape {trained.shape}). Replay the recording itself."
             )
-        if spec.channels and trained.channels and spec.channels != trained.channels:
-            found, needed = ", ".join(spec.channels), ", ".join(trained.channels)
-            raise DataError(f'View "{entry.name}" has the columns {found}. Give {needed}, in that order.')
+        if spec.channels and trained.channels:
+            data = replace(
+                data, views={**data.views, entry.name: in_trained_order(data.views[entry.name], trained)}
+            )
     sequence = data.sequence
     if sequence is None:
         sequence = np.arange(len(data)) if data.stamp_ns is None else np.zeros(len(data), int)

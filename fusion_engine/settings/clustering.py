@@ -1,9 +1,11 @@
 """The settings of a clusterer."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from fusion_engine.settings.choices import FilterChoice
-from fusion_engine.settings.model import ClassifierSettings
+from fusion_engine.settings.model import NETWORK, ClassifierSettings
 
 # The views that a lone colour or grey image gets when the settings name none.
 PLAIN_IMAGE_ENCODERS = {
@@ -14,6 +16,9 @@ PLAIN_IMAGE_ENCODERS = {
 
 class ClustererSettings(ClassifierSettings):
     """A clusterer: a classifier whose targets come from a neighbour graph."""
+
+    # A learner that can reproduce the graph's first assignments exactly would not refine them.
+    default_learner: ClassVar[str] = NETWORK
 
     clusters: int | None = Field(None, ge=2, description="How many clusters; by default the engine chooses.")
     max_clusters: int = Field(100, ge=2, description="The most clusters that the engine may choose.")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, TypeAdapter, model_serializer, model_validator
+from pydantic import Field, SerializationInfo, TypeAdapter, model_serializer, model_validator
 
 from fusion_engine.basics.errors import SettingsError, unknown
 from fusion_engine.components import Encoder, Learner
@@ -30,6 +30,8 @@ DEFAULT_ENCODERS: dict[Kind, Any] = {
 NETWORK = "network"
 # What `learner: auto` tries, in this order.
 AUTO_LEARNERS = (NETWORK, "kernel", "trees")
+# The context in which `model_dump` also writes the keys that it would leave out as idle.
+EVERY_KEY = "every key"
 VALIDATION_SHARE = 0.15
 ColumnRole = Literal["feature", "group", "unused"]
 
@@ -79,13 +81,12 @@ class TrainSettings(Options):
 class ModelSettings(Options):
     """What classifiers and clusterers share."""
 
-    default_learner: ClassVar[str] = NETWORK
     NETWORK_KEYS: ClassVar[tuple[str, ...]] = ("head", "pseudo_hidden", "divergence", "prior", "train")
 
     learner: LearnerChoice | None = Field(
         None,
-        description="auto, network, kernel, trees or a list. Unset, it is network for a clusterer, or if any of "
-        "the network's settings or a trainable encoder is named; otherwise auto.",
+        description="auto, network, kernel, trees or a list. Unset, it is network for a clusterer, or if "
+        "any of the network's settings or a trainable encoder is named; otherwise auto.",
     )
     views: dict[str, ViewSettings] | None = Field(None, description="By default every view in the data.")
     encoders: dict[Kind, EncoderChoice] | None = Field(
@@ -120,10 +121,14 @@ class ModelSettings(Options):
         return self
 
     @model_serializer(mode="wrap")
-    def _without_idle_keys(self, serialise: Any) -> Any:
-        """Read back, a key that only the network uses would ask for one. So they are written only if named."""
+    def _without_idle_keys(self, serialise: Any, info: SerializationInfo) -> Any:
+        """Read back, a key that only the network uses would ask for one. So it is written only if named."""
         values = serialise(self)
-        if self.network_keys or (self.learner not in (None, "auto") and self.may_have_network):
+        if (
+            info.context == EVERY_KEY
+            or self.network_keys
+            or (self.learner not in (None, "auto") and self.may_have_network)
+        ):
             return values
         crop = (
             {"train": {"crop": self.train.crop}} if "train" in values and self.train.model_fields_set else {}
@@ -177,6 +182,8 @@ class ModelSettings(Options):
 
 class ClassifierSettings(ModelSettings):
     """A classifier."""
+
+    default_learner: ClassVar[str] = "auto"
 
     filter: FilterChoice | None = _named("kalman", "Carries opinions along each sequence; null: none.")
     weigh_views: bool = Field(True, description="Learn on held-out rows how far to trust each view.")

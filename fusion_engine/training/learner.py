@@ -12,7 +12,7 @@ from fusion_engine.training.network import Branch, EvidenceNetwork
 
 
 class Network(Learner):
-    """KPHD-Net, trained by gradient. It alone fine-tunes encoders; `head`, `divergence` and `train` set it."""
+    """KPHD-Net, trained by gradient. Only it trains encoders; `head`, `divergence` and `train` set it."""
 
     name: ClassVar[str] = NETWORK
 

@@ -30,7 +30,7 @@ class EvidenceNetwork(nn.Module):
     def __init__(self, branches: Sequence[Branch], classes: int, settings: ModelSettings) -> None:
         super().__init__()
         self.specs, self.classes, self.settings = [branch.spec for branch in branches], classes, settings
-        encoders, heads = {}, {}
+        self.branches, encoders, heads = branches, {}, {}
         for spec, encoder, head in branches:
             if encoder is None and spec.shape != (classes,):
                 raise DataError(

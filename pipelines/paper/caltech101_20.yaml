@@ -2,6 +2,7 @@
 #   fusion-engine run pipelines/paper/caltech101_20.yaml --data PATH
 version: 1
 task: cluster
+learner: network
 clusters: 20
 # The pattern picks the subset, so PATH may hold all 101 classes.
 data:

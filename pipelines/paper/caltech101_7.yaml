@@ -2,6 +2,7 @@
 #   fusion-engine run pipelines/paper/caltech101_7.yaml --data PATH
 version: 1
 task: cluster
+learner: network
 clusters: 7
 # The pattern picks the subset, so PATH may hold all 101 classes.
 data:

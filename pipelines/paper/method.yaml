@@ -3,6 +3,7 @@
 # The other files here extend it. docs/results.md has their commands, and says where they depart from the paper.
 version: 1
 task: classify
+learner: network
 encoders:
   colour: {name: timm, model: resnet50}
   depth: {name: timm, model: resnet50}

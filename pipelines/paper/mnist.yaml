@@ -2,6 +2,7 @@
 #   fusion-engine run pipelines/paper/mnist.yaml --data PATH
 version: 1
 task: cluster
+learner: network
 clusters: 10
 # ImageNet backbones do poorly on digits, so the views are gradient histograms at two scales.
 views:

@@ -2,4 +2,5 @@
 #   fusion-engine run pipelines/paper/msrc_v1.yaml --data PATH
 version: 1
 task: cluster
+learner: network
 clusters: 7

@@ -52,10 +52,11 @@ def schema(capsys):
 def test_a_new_plugin_installs_passes_its_test_and_trains(packages, kind):
     with installed(packages / "site"):
         run_tests_of(packages / kind)
-        assert main(["run", str(packages / kind / "pipeline.yaml"), "--out", "run", *QUICK]) == 0
+        quick = [] if kind == "learner" else QUICK
+        assert main(["run", str(packages / kind / "pipeline.yaml"), "--out", "run", *quick]) == 0
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert metrics["data"]["generated"]
-    assert metrics["test"]["accuracy"] > 0.7
+    assert metrics["test"]["accuracy"] > (0.25 if kind == "learner" else 0.7)  # of 21 classes, or of two
     used = json.loads(Path("run/model.json").read_text())["plugins"]
     named = {"kind": kind, "name": "my_own", "package": f"fusion-{kind}-my-own", "version": "0.1.0"}
     assert "my_own" in Path("run/pipeline.yaml").read_text() if kind == "reader" else named in used
@@ -64,7 +65,8 @@ def test_a_new_plugin_installs_passes_its_test_and_trains(packages, kind):
 @pytest.mark.parametrize("kind", RIVALS)
 def test_a_new_plugin_is_compared_with_a_built_in(packages, kind, capsys):
     sweep = ["sweep", str(packages / kind / "pipeline.yaml"), "--out", "study", "--seed", "0"]
-    sweep += ["--set", "train.epochs=1", "--set", "folds=1", "--set", "evaluate.corruptions=[]"]
+    sweep += ["--set", "folds=1", "--set", "evaluate.corruptions=[]"]
+    sweep += [] if kind == "learner" else ["--set", "train.epochs=1"]
     assert main(sweep) == 2
     assert "install that in this Python environment" in capsys.readouterr().err
     with installed(packages / "site"):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from inspect import getdoc
 from pathlib import Path
 from typing import ClassVar
@@ -9,7 +10,8 @@ from torch import nn
 
 import fusion_engine as fe
 from fusion_engine.basics.errors import DataError, PluginError, SettingsError
-from fusion_engine.components import KINDS, Divergence, EncoderModule, FilterModule, Rule, registry
+from fusion_engine.cli.templates.learner import ExampleLearnerModule
+from fusion_engine.components import KINDS, Divergence, EncoderModule, FilterModule, Opinions, Rule, registry
 from fusion_engine.components.contracts import COMMON, CONTRACTS, ContractError
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.views import ViewSpec
@@ -115,7 +117,43 @@ def branching(x):
     return x if x.sum() > 0 else 0 * x
 
 
+def learner(formula=lambda self, weight, vectors: weight, fitted=lambda self, examples: examples, **methods):
+    """The template's learner, with its opinions or its examples tampered with."""
+
+    class Module(ExampleLearnerModule):
+        def fit(self, examples):
+            super().fit(fitted(self, examples))
+
+        def forward(self, vectors):
+            return Opinions(fe.Opinion(formula(self, super().forward(vectors).views.weight, vectors)))
+
+    return made(
+        "learner", build=lambda _, views, classes: type("Module", (Module,), methods)(views, classes, 0.01)
+    )
+
+
+def peeking(self, examples, folds):
+    self.fit(examples)
+    return [self]
+
+
 WRONG = [
+    (learner(lambda _, weight, x: weight[0]), "shapes", "has shape (90, 3)"),
+    (learner(lambda _, weight, x: 0 * weight), "learns", "it got 33%"),
+    (learner(fitted=lambda _, examples: replace(examples, weights=None)), "heeds_weights", "weight 0"),
+    (learner(lambda _, weight, x: weight + weight[0]), "keeps_views_apart", "untrusted view"),
+    (learner(lambda _, weight, x: weight * x[1].exp()), "finite_at_extremes", "times 10000"),
+    (learner(cross_fit=peeking), "holds_out", "should not have seen"),
+    (
+        learner(
+            lambda self, weight, x: weight * getattr(self, "gain", 1),
+            lambda self, e: setattr(self, "gain", 2) or e,
+        ),
+        "saves",
+        "same state_dict",
+    ),
+    (learner(lambda _, weight, x: weight + 0 * x[0].zero_().sum()), "leaves_inputs_alone", "in place"),
+    (learner(lambda _, weight, x: branching(weight)), "exports", "tracing failed"),
     (divergence(lambda p, q: KL(p, q).mean()), "shapes", "has shape (), not (1,)"),
     (divergence(torch_kl), "dtypes", "compute with p.double()"),
     (divergence(lambda p, q: KL(p, q) + 0.1), "zero_on_equal_inputs", "0.1 in place of 0"),

@@ -80,10 +80,10 @@ def test_a_forecast_equals_the_filter_stepped_without_a_reading(features):
     for name, row in rows.items():
         live.push(name, row, 0.0)
     with torch.no_grad():
-        judged = model.judge([torch.tensor(row[None]).float() for row in rows.values()], torch.ones(2, 1))
-        state, _ = model.filter.step(model.filter.start(1), judged.fused, torch.zeros(1))
+        fusion = model.fuse([torch.tensor(row[None]).float() for row in rows.values()], torch.ones(2, 1))
+        state, _ = model.filter.step(model.filter.start(1), fusion.fused, torch.zeros(1))
         _, ahead = model.filter.step(state, fe.Opinion(torch.zeros(1, 3)), torch.tensor([2.5]))
-        wanted = model.answer(ahead, judged.usable, True).probability[0]
+        wanted = model.trust.answer(ahead, fusion.usable, True)["probability"][0]
     np.testing.assert_allclose(live.forecast(2.5).probability, wanted, atol=1e-4)
 
 

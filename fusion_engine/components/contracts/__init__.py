@@ -8,7 +8,16 @@ import torch
 
 from fusion_engine.basics.errors import PluginError, SettingsError, unknown
 from fusion_engine.components.base import Component
-from fusion_engine.components.contracts import divergence, encoder, filtering, head, reader, requiring, rule
+from fusion_engine.components.contracts import (
+    divergence,
+    encoder,
+    filtering,
+    head,
+    learner,
+    reader,
+    requiring,
+    rule,
+)
 from fusion_engine.components.contracts.requiring import Breach, Check, Inapplicable
 from fusion_engine.components.registry import registry
 from fusion_engine.data.views import ViewSpec
@@ -17,6 +26,7 @@ from fusion_engine.data.views import ViewSpec
 CONTRACTS: dict[str, list[Check]] = {
     "reader": reader.CHECKS,
     "encoder": encoder.CHECKS,
+    "learner": learner.CHECKS,
     "head": head.CHECKS,
     "divergence": divergence.CHECKS,
     "rule": rule.CHECKS,

@@ -24,7 +24,7 @@ from fusion_engine.evaluation.report.charts import (
 )
 from fusion_engine.evaluation.report.page import Page, Tile
 from fusion_engine.evaluation.report.samples import corrupted_images, hardest_samples, highest
-from fusion_engine.evaluation.report.shared import against_best_view, training, view_bars
+from fusion_engine.evaluation.report.shared import against_best_view, learners, training, view_bars
 from fusion_engine.evaluation.report.timeline import timelines
 
 MOST_CLASSES = 100
@@ -46,6 +46,7 @@ def classifier_page(
     spoilt = [scores for scores in metrics.get("corruptions", []) if scores["samples"]]
     sections = [
         _views(test),
+        learners(metrics.get("learners", {})),
         _corruptions(spoilt),
         trust.reliability(answers),
         trust.uncertainty_when_wrong(answers),

@@ -24,7 +24,7 @@ from fusion_engine.evaluation.report.charts import (
 )
 from fusion_engine.evaluation.report.page import Page, Tile
 from fusion_engine.evaluation.report.samples import hardest_samples, highest, thumbnails
-from fusion_engine.evaluation.report.shared import against_best_view, training, view_bars
+from fusion_engine.evaluation.report.shared import against_best_view, learners, training, view_bars
 
 MAP_POINTS = 700
 _MOST_CLUSTERS, _BARS_A_COLUMN = 100, 34
@@ -68,6 +68,7 @@ def clustering_page(
         views,
         _sizes(names, sizes, largest),
         _examples(answers, largest),
+        learners(metrics.get("learners", {})),
         training(history),
         *hardest_samples(answers),
     ]

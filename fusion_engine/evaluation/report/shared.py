@@ -1,11 +1,21 @@
 """What the pages of classifiers and clusterings both show."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fusion_engine.evaluation.metrics import Scores
-from fusion_engine.evaluation.report.charts import FINAL, PLAIN, Axis, Bar, Plot, Section, Series, percent
+from fusion_engine.evaluation.report.charts import (
+    FINAL,
+    PLAIN,
+    Axis,
+    Bar,
+    Plot,
+    Section,
+    Series,
+    Table,
+    percent,
+)
 
 _MOST_EPOCHS = 500
 _CURVES = {
@@ -43,3 +53,21 @@ def training(history: Sequence[Scores]) -> Section | None:
             values = Axis.around(title, np.concatenate([each.y for each in series]), shares=title != "Loss")
             plots.append(Plot(Axis("Epoch", epochs[0], max(epochs[-1], epochs[0] + 1)), values, series))
     return Section("Training", "After each epoch.", plots) if plots else None
+
+
+def learners(record: Mapping[str, Scores]) -> Section | None:
+    """record: for each learner that was tried, its held-out accuracy and its share, or why it has none."""
+    rows = [
+        [
+            name,
+            percent(of["accuracy"]),
+            f"left out: {of['left_out']}" if of["left_out"] else percent(of["share"]),
+        ]
+        for name, of in record.items()
+    ]
+    caption = "Each learner's accuracy alone on held-out training rows, and its share in the fused opinion."
+    return (
+        Section("The learners", caption, [Table(["Learner", "Accuracy", "Counts for"], rows)])
+        if rows
+        else None
+    )

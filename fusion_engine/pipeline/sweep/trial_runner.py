@@ -12,8 +12,11 @@ from fusion_engine.data.staging import DiskFullError, room_for
 from fusion_engine.pipeline.loading import pipeline_from, read_pipeline
 from fusion_engine.pipeline.scoring import score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data
+from fusion_engine.pipeline.sweep.design import Design
 from fusion_engine.pipeline.sweep.trials import Setting, Trial, TrialResult
+from fusion_engine.settings.model import EVERY_KEY, NETWORK
 from fusion_engine.settings.pipeline import Pipeline
+from fusion_engine.settings.sweep import SweepSettings
 
 
 class TrialRunner:
@@ -29,6 +32,19 @@ class TrialRunner:
         # With one set of test rows, no seed validates on rows that another is tested on.
         self._overrides = {**overrides, "sweep": None, "data.split.seed": self.base.split_seed}
         self._opened: dict[str, Dataset] = {}
+        if self.base.sweep and self.base.learner is None and self._studies_the_network(self.base.sweep):
+            self._overrides["learner"] = NETWORK
+
+    def _studies_the_network(self, sweep: SweepSettings) -> bool:
+        """Tell whether a setting would ask for the network. Then all get it, so that the rows compare."""
+        settings = list(Design(sweep, [0]).declared())
+        if any(key.partition(".")[0] == "learner" for setting in settings for key in setting.changes):
+            return False
+        pipelines = [self.pipeline(setting, 0) for setting in settings]
+        encoders = {
+            repr((p.encoders, [v.encoder for v in (p.views or {}).values() if v.encoder])) for p in pipelines
+        }
+        return len(encoders) > 1 or any(pipeline.network_keys for pipeline in pipelines)
 
     def pipeline(self, setting: Setting, seed: int) -> Pipeline:
         changes = dict(setting.changes)
@@ -44,7 +60,7 @@ class TrialRunner:
 
     def basis(self, settings: Iterable[Setting]) -> dict[str, str]:
         """Check the settings and open their data. Return digests of all that a resumed sweep must share."""
-        values = self.base.model_dump(mode="json", exclude={"sweep", "device", "seed"})
+        values = self.base.model_dump(mode="json", exclude={"sweep", "device", "seed"}, context=EVERY_KEY)
         basis = {f'"{key}"': digest(value) for key, value in values.items()}
         basis["the seed of the split"] = str(self.base.split_seed)
         pipelines = (self.pipeline(setting, 0) for setting in settings)

@@ -196,3 +196,21 @@ def test_tuning_a_baseline_and_corruptions_reach_the_outputs(sweep, tmp_path, ca
     assert a["best"] == (a["validation.nll.mean"] < b["validation.nll.mean"])
     assert [line["chosen"] for line in lines(tmp_path / "out/results.csv")] == ["False", "True", "True"] * 2
     assert "missing_views (rate 0.5)" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("block", "learners"),
+    [
+        ("{grid: {learner: [kernel, trees]}}", [["kernel"], ["trees"]]),
+        ("{variants: {plain: {}, other: {head: relu}}}", [["network"], ["network"]]),
+        ("{variants: {plain: {}, linear: {encoders.vector: identity}}}", [["network"], ["network"]]),
+        ("{grid: {gate: [true]}}", [["network", "kernel", "trees"]]),
+    ],
+)
+def test_a_sweep_of_the_networks_settings_uses_it_in_every_row(block, learners, tmp_path, monkeypatch):
+    tried, fit = [], trial_runner.fit_pipeline
+    monkeypatch.setattr(trial_runner, "fit_pipeline", lambda *a, **k: tried.append(fit(*a, **k)) or tried[-1])
+    write_data(tmp_path / "data.zarr")
+    (tmp_path / "p.yaml").write_text(f"data: data.zarr\nfolds: 1\nsweep: {block}", "utf-8")
+    assert main(["sweep", str(tmp_path / "p.yaml"), "--out", str(tmp_path / "out")]) == 0
+    assert [list(model.summary_["learners"]) for model in tried] == learners

@@ -8,12 +8,22 @@ from fusion_engine.components import Rule
 from fusion_engine.components.dissent import dissent
 from fusion_engine.data.batches import Batch
 from fusion_engine.data.views import ViewSpec
-from fusion_engine.model.model import FusionModel
+from fusion_engine.settings.model import ClassifierSettings
+from fusion_engine.training.network import Branch, EvidenceNetwork
 from fusion_engine.training.objective import Objective
 from fusion_engine.training.stepping import replays_safely
-from fusion_engine.settings.model import ClassifierSettings
+from tests.generated import examples_of
 
 SPECS = {name: ViewSpec(name=name, kind="vector", shape=(4,)) for name in "abc"}
+
+
+def network_for(settings):
+    branches = [Branch(spec, settings.encoder_for("vector"), settings.head) for spec in SPECS.values()]
+    return EvidenceNetwork(branches, 3, settings)
+
+
+def objective_for(network, targets):
+    return Objective(network, examples_of([torch.zeros(len(targets), 4)], targets))
 
 
 def test_the_objective_is_the_papers_three_part_loss():
@@ -22,12 +32,12 @@ def test_the_objective_is_the_papers_three_part_loss():
     settings = ClassifierSettings.parse(
         {**paper, "train": {"drop_views": 0, "swap_views": 0, "balance": False}}
     )
-    network = FusionModel(settings, SPECS, 3).network
+    network = network_for(settings)
     inputs, targets = list(torch.randn(3, 4, 4)), torch.tensor([0, 1, 2, 0])
     present = torch.tensor([[1.0, 1, 1, 0], [1, 0, 0, 1], [1, 1, 0, 1]])
     expected = 0
     for row, target in enumerate(targets):
-        opinions = [network.heads[v](inputs[v][[row]]) + 1 for v in range(3) if present[v, row]]
+        opinions = [network.heads["abc"[v]](inputs[v][[row]]) + 1 for v in range(3) if present[v, row]]
         if len(opinions) > 1:
             together = torch.cat([inputs[v][[row]] * present[v, row] for v in range(3)], 1)
             opinions.append(network.pseudo_head(together) + 1)
@@ -35,7 +45,7 @@ def test_the_objective_is_the_papers_three_part_loss():
             wrong = Dirichlet(concentration.index_fill(0, target, 1))
             penalty = 0.3 * kl_divergence(wrong, Dirichlet(torch.ones(3)))
             expected += concentration.sum().digamma() - concentration[target].digamma() + penalty
-    loss = Objective(network, targets, settings)(Batch(inputs, present, torch.arange(4)), torch.tensor(0.3))
+    loss = objective_for(network, targets)(Batch(inputs, present, torch.arange(4)), torch.tensor(0.3))
     assert loss.item() == pytest.approx(expected.item() / 4, rel=1e-4)
 
 
@@ -48,17 +58,14 @@ def test_only_known_code_is_replayed_as_a_cuda_graph():
 
     for rule, safe in (("average", True), (Strangers(), False)):
         settings = ClassifierSettings(rule=rule)
-        objective = Objective(FusionModel(settings, SPECS, 3).network, torch.arange(3), settings)
+        objective = objective_for(network_for(settings), torch.arange(3))
         assert replays_safely(objective) == safe
 
 
 def test_an_untrusted_view_cannot_speak_through_the_pseudo_view():
-    network = FusionModel(ClassifierSettings(), SPECS, 3).network
+    network = network_for(ClassifierSettings())
     features, trust = list(torch.rand(3, 2, 256)), torch.tensor([[1.0, 1], [1, 0], [0, 0]])
-    calm, loud = (
-        network.voices(f, network.view_opinions(f), trust)
-        for f in (features, [*features[:2], features[2] * 99])
-    )
+    calm, loud = (network.opinions(f).voices(trust) for f in (features, [*features[:2], features[2] * 99]))
     assert torch.equal(calm.weight, loud.weight)
     assert calm.uncertainty[-1, 0] < 1
     assert calm.uncertainty[-1, 1] == 1

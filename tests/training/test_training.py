@@ -12,7 +12,7 @@ import torch
 import fusion_engine as fe
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components import Divergence
-from fusion_engine.model.model import FusionModel
+from fusion_engine.model.embedding import Embedder
 from fusion_engine.training.schedule import Schedule
 from tests.generated import TINY_BACKBONE, blobs, pictures
 
@@ -111,7 +111,7 @@ def test_a_streamed_store_sorted_by_class_learns(tmp_path, monkeypatch):
         ("batches._RUN_BYTES", 600),
     ):
         monkeypatch.setattr(f"fusion_engine.data.{name}", size)
-    monkeypatch.setattr("fusion_engine.model.fitting._MOST_ROWS", 0)
+    monkeypatch.setattr("fusion_engine.model.folds._MOST_ROWS", 0)
     views, labels = blobs(15_000)
     order = np.argsort(labels)
     fe.write_store(tmp_path / "d.zarr", {n: x[order] for n, x in views.items()}, labels=labels[order])
@@ -121,10 +121,8 @@ def test_a_streamed_store_sorted_by_class_learns(tmp_path, monkeypatch):
 
 
 def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
-    encoded, describe = [], FusionModel.describe
-    monkeypatch.setattr(
-        FusionModel, "describe", lambda *call: encoded.append(len(call[2])) or describe(*call)
-    )
+    encoded, describe = [], Embedder.forward
+    monkeypatch.setattr(Embedder, "forward", lambda *call: encoded.append(len(call[1])) or describe(*call))
     views, labels = pictures(24)
     fe.write_store(tmp_path / "d.zarr", {"rgb": views["rgb"]}, labels=labels)
     store = fe.open_store(tmp_path / "d.zarr")
@@ -137,7 +135,7 @@ def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
     encoded.clear()
     linear = model.set_params(random_state=1, views={"rgb": {"neck": "identity"}}).fit(store)
     assert not encoded
-    assert linear.model_.network.encoders[0].width == 512
+    assert linear.model_.network.encoders["rgb"].width == 512
     model.set_params(train__crop=1).fit(store)
     assert sum(encoded) == 24
 

@@ -7,10 +7,10 @@ from sklearn.datasets import make_blobs, make_circles
 from sklearn.metrics import silhouette_samples
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.evaluation.metrics import clustering_accuracy
 from fusion_engine.clustering.assignments import first_assignments
 from fusion_engine.clustering.graph import Neighbours, spectrum
 from fusion_engine.clustering.partition import k_means, silhouettes, split_and_merge
+from fusion_engine.evaluation.metrics import clustering_accuracy
 from fusion_engine.settings.clustering import ClustererSettings
 
 
