@@ -19,13 +19,13 @@ from sklearn.preprocessing import scale
 
 from benchmarks.common import data_folder, print_table
 from fusion_engine.components.importing import open_data
+from fusion_engine.components.job import Job
 from fusion_engine.data.arrays import as_dataset, as_view
 from fusion_engine.data.corruptions import MissingViews
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.estimators.clusterer import FusionClusterer
 from fusion_engine.evaluation.metrics import auroc, cluster_scores, clustering_accuracy, matched_clusters
-from fusion_engine.model.features import network_inputs
-from fusion_engine.training.loop import Job
+from fusion_engine.model.features import learner_inputs
 
 CALTECH_7 = ("Faces", "Motorbikes", "dollar_bill", "garfield", "snoopy", "stop_sign", "windsor_chair")
 DIGIT_OPTIONS = {
@@ -107,7 +107,7 @@ def measure(case: Case, seed: int) -> list[float]:
     model, views, targets = fitted(case.load(seed), seed, **case.options)
     scores = cluster_scores(targets, model.labels_)
     finds_misplaced = auroc(model.assess(views).uncertainty, ~matched_clusters(targets, model.labels_))
-    inputs = network_inputs(model.model_, views, Job(torch.device("cpu"), seed))
+    inputs = learner_inputs(model.model_.embedding, views, Job(torch.device("cpu"), seed))
     joined = scale(SimpleImputer().fit_transform(np.hstack([view[:] for view in inputs])))
     baselines = (
         KMeans(model.n_clusters_, n_init=10, random_state=seed),

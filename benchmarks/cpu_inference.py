@@ -36,8 +36,8 @@ def eager(estimator: Any) -> Predictor:
     @torch.inference_mode()
     def predict(frames: dict[str, np.ndarray]) -> Any:
         rows = {name: torch.from_numpy(frames[source][None]) for name, source in model.sources.items()}
-        judged = model.judge([model.describe(*item) for item in rows.items()], torch.ones(len(rows), 1))
-        return estimator.classes_[judged.fused.weight.argmax()]
+        fusion = model.fuse([model.embed(*item) for item in rows.items()], torch.ones(len(rows), 1))
+        return estimator.classes_[fusion.fused.weight.argmax()]
 
     return predict
 

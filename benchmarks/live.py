@@ -70,9 +70,9 @@ def eager_step(estimator: Any) -> Step:
 
     @torch.no_grad()
     def step(readings: dict[str, np.ndarray], stamp: float) -> int:
-        judged = model.judge([torch.from_numpy(row)[None] for row in readings.values()], torch.ones(4, 1))
-        state[0], opinion = model.filter.step(state[0], judged.fused, torch.ones(1))
-        return int(model.answer(opinion, judged.usable, True).probability.argmax())
+        fusion = model.fuse([torch.from_numpy(row)[None] for row in readings.values()], torch.ones(4, 1))
+        state[0], opinion = model.filter.step(state[0], fusion.fused, torch.ones(1))
+        return int(model.trust.answer(opinion, fusion.usable, True)["probability"].argmax())
 
     return step
 
@@ -154,7 +154,7 @@ def main() -> None:
         {k[5:]: v[mask] for k, v in data.items() if k.startswith("view_")} for mask in (~test, test)
     )
     when = {key: data[key] for key in ("sequence", "stamp")}
-    estimator = fe.FusionClassifier(random_state=0, device="cpu")
+    estimator = fe.FusionClassifier(learner="network", random_state=0, device="cpu")
     estimator.fit(trained, data["y"][~test], **{key: column[~test] for key, column in when.items()})
     rows = [{name: view[row] for name, view in tested.items()} for row in range(test.sum())]
     with TemporaryDirectory() as scratch:

@@ -12,8 +12,8 @@ import torch
 from benchmarks.common import print_table, side_by_side
 from benchmarks.literal import literal_loss
 from fusion_engine.components import Divergence, create
-from fusion_engine.training.loss import evidential_loss
 from fusion_engine.opinion import Opinion
+from fusion_engine.training.loss import evidential_loss
 
 SIZES = [(views, classes) for views in (3, 6, 12) for classes in (10, 100, 1000)]
 DIVERGENCES = ["phd", "kl"]

@@ -25,6 +25,7 @@ from benchmarks.trust import FILES, arrays, split
 from fusion_engine.runtime import LiveFusion
 
 COMMAND = str(Path(sys.executable).with_name("fusion-engine"))
+LEARNERS = ("kernel", "network", "auto")
 Rows = Iterator[list[str]]
 
 
@@ -38,18 +39,15 @@ def generated(rows: int, views: int = 3, classes: int = 10) -> tuple[list[np.nda
 def fit_rows() -> Rows:
     ratios = []
     for file in FILES:
-        train, test = split(file, 0)
-        views, targets = arrays(train), train.targets
-        ours, literal = fe.FusionClassifier(random_state=0), LiteralClassifier(0)
-        LiteralClassifier(0, epochs=1).fit(views, targets)
-        literal_s = seconds(partial(literal.fit, views, targets))
-        (ours_s,) = side_by_side(partial(ours.fit, views, targets), repeats=3)
-        ratios.append(literal_s / ours_s)
-        right = [
-            f"{100 * np.mean(model.predict(arrays(test)) == test.targets):.1f}" for model in (literal, ours)
-        ]
-        yield [file, f"{literal_s:.1f}", f"{ours_s:.2f}", f"{ratios[-1]:.1f}", *right]
-    yield ["Geometric mean", "", "", f"{geometric_mean(ratios):.1f}", "", ""]
+        train, _ = split(file, 0)
+        given = arrays(train), train.targets
+        LiteralClassifier(0, epochs=1).fit(*given)
+        literal_s = seconds(partial(LiteralClassifier(0).fit, *given))
+        fits = (partial(fe.FusionClassifier(learner=name, random_state=0).fit, *given) for name in LEARNERS)
+        ours_s = side_by_side(*fits, repeats=3)
+        ratios.append([literal_s / own for own in ours_s])
+        yield [file, f"{literal_s:.1f} s", *(f"{own:.2f} s, {literal_s / own:.1f}×" for own in ours_s)]
+    yield ["Geometric mean", "", *(f"{geometric_mean(column):.1f}×" for column in zip(*ratios, strict=True))]
 
 
 def plain_network(views: list[np.ndarray], classes: int, batch: int) -> Callable[[], np.ndarray]:
@@ -75,7 +73,9 @@ def plain_network(views: list[np.ndarray], classes: int, batch: int) -> Callable
 
 def predict_rows(rows: int = 1_000_000) -> Rows:
     views, labels = generated(rows)
-    model = fe.FusionClassifier(random_state=0).fit([view[:3000] for view in views], labels[:3000])
+    model = fe.FusionClassifier(learner="network", random_state=0).fit(
+        [view[:3000] for view in views], labels[:3000]
+    )
     batches = {"all rows at once": rows, "batches of 4,096": 4096}
     plain = [plain_network(views, 10, batch) for batch in batches.values()]
     ours_s, *plain_s = side_by_side(lambda: model.predict_proba(views), *plain, repeats=3)
@@ -168,7 +168,7 @@ def rank_rows() -> Rows:
 
 TABLES: dict[str, tuple[list[str], Callable[[], Rows]]] = {
     "interfaces": (["Seconds", "1,797 digits", "100,000 generated rows"], interface_rows),
-    "fit": (["Fit", "Literal, s", "Engine, s", "Ratio", "Literal, %", "Engine, %"], fit_rows),
+    "fit": (["Fit", "Literal", *LEARNERS], fit_rows),
     "predict": (["Plain torch takes a million rows in", "Plain, s", "Engine, s", "Ratio"], predict_rows),
     "scaling": (["Ten times the", "Epoch time, ratio"], scaling_rows),
     "ranks": (["Ranks", "Accuracy on scene15_mtv, three seeds"], rank_rows),

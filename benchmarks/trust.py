@@ -31,7 +31,7 @@ FILES = ("handwritten", "scene15_mtv", "PIE_face_10")
 SEEDS = range(5)
 FAULTS = ("noise", "gain", "saturated")
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "Defaults": {},
+    "`learner: network`": {},
     "No whitening or root": {"encoders": {"vector": {"name": "mlp", "whiten": False, "compress": False}}},
     "`head: softplus`": {"head": "softplus"},
     "`pseudo_view: false`": {"pseudo_view": False},
@@ -174,7 +174,7 @@ def ablation_table() -> None:
     keys = ["Clean", "Conflictive", "Half missing", "One view noise", "Conflict AUROC", "ECE, half missing"]
 
     def row(name: str) -> list[str]:
-        scores = [engine(file, **ABLATIONS[name]) for file in FILES]
+        scores = [engine(file, learner="network", **ABLATIONS[name]) for file in FILES]
         return [name, *(cell(key, float(np.mean([file[key] for file in scores]))) for key in keys)]
 
     print_table(["Mean of the three files", *keys], map(row, ABLATIONS))
