@@ -13,6 +13,8 @@ _FEWEST_TO_MEMORISE = 12
 _MOST_ROWS, _MOST_FEATURES, _MOST_TRIED = 1500, 64, 4
 _NEIGHBOURS, _PAIRS = 3, 300
 _LEAST_GAIN = 0.05
+# Not 0, with which the rows may have been shuffled: drawing alike would undo that.
+_SEED = 748_213
 
 
 def column_of_people(
@@ -29,7 +31,7 @@ def column_of_people(
     """
     known = np.flatnonzero(targets >= 0)
     chosen = list(features)[:: len(features) // _MOST_FEATURES + 1]
-    random, table, suspects = np.random.default_rng(0), None, []
+    random, table, suspects = np.random.default_rng(_SEED), None, []
     for name, values in candidates.items():
         if (levels := _levels(values[known[:_MOST_ROWS]], values, known)) is None:
             continue
@@ -95,7 +97,7 @@ def _likeness(
             (np.square(table[rows[pairs]] - table[partners]) @ used).sum(),
             (targets[rows[pairs]] != targets[partners]).sum(),
         ]
-        for partners in (rows[pairs + 1], np.random.default_rng(0).choice(rows, len(pairs)))
+        for partners in (rows[pairs + 1], np.random.default_rng(_SEED).choice(rows, len(pairs)))
     ]
     kin, strangers = np.array(apart) + 1e-9
     return float((1 - kin / strangers).max())
@@ -112,7 +114,7 @@ def _flatters(
     # Hiding a level thins its classes too, so it is set against hiding as many of their rows at random.
     dealt = np.empty_like(levels)
     dealt[np.argsort(targets, kind="stable")] = levels[
-        np.lexsort((np.random.default_rng(0).random(len(levels)), targets))
+        np.lexsort((np.random.default_rng(_SEED).random(len(levels)), targets))
     ]
     by_chance = dealt[:, None] == dealt
     trials = []
@@ -124,7 +126,7 @@ def _flatters(
     for points in trials:
         lengths = np.square(points).sum(1)
         distances = lengths[:, None] + lengths - 2 * points @ points.T
-        distances += np.random.default_rng(0).random(len(points)) * 1e-6
+        distances += np.random.default_rng(_SEED).random(len(points)) * 1e-6
         seeing, blind = (_is_right(distances, together | hidden, one_hot) for hidden in (by_chance, same))
         gain = (seeing.astype(float) - blind) * counted
         if gain.mean() > max(_LEAST_GAIN, 3 * gain.std() / len(gain) ** 0.5):
