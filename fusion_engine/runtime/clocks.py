@@ -39,6 +39,7 @@ class Clock:
     lead_ns: by how much they still lie in the future on arrival, which makes readings older than they look.
     lag_ns: the latest lag, after the offset. doubted: the last readings, while that is beyond the limit.
     unsteady: the lag has been in doubt for a while, and is not known to be level.
+    wavering: the lag keeps crossing the limit, as a jittery one near it does.
     """
 
     def __init__(self, delay_ns: int, capacity: int) -> None:
@@ -51,7 +52,8 @@ class Clock:
     def correct(self, offset_ns: int) -> None:
         self.offset_ns, self.lead_ns = offset_ns, 0
         self.lag_ns: int | None = None
-        self._led = False
+        self._led, self.wavering = False, False
+        self._doubted_ns: int | None = None
         self._trust()
 
     def observe(self, oldest_ns: int, newest_ns: int, absent_ns: int, arrived_ns: int) -> bool:
@@ -70,11 +72,18 @@ class Clock:
             self._trust()
             return False
         before_ns, self.lag_ns = self.lag_ns, lag_ns
+        again = self._doubted_ns is not None and abs(arrived_ns - self._doubted_ns) < _CREPT_NS
         if before_ns is None:
             sudden = True
+        elif self.in_doubt:
+            sudden = abs(lag_ns - before_ns) > self.limit_ns
+        elif again:  # Jitter is no jump.
+            sudden = abs(lag_ns - before_ns) > max(self.limit_ns // 2, abs(before_ns))
         else:
-            usual_ns = self.limit_ns if self.in_doubt else max(self.limit_ns // 2, abs(before_ns))
-            sudden = abs(lag_ns - before_ns) > usual_ns
+            sudden = abs(min(low_ns, high_ns, key=abs) - before_ns) > self.limit_ns // 3
+        if not self.in_doubt:
+            self.wavering = again
+        self._doubted_ns = arrived_ns
         if sudden or not self.in_doubt:
             self._trust()
             self.in_doubt, self._needed_ns = True, _SUDDEN_NS if sudden else _CREPT_NS

@@ -72,6 +72,7 @@ class Intake:
         self.recent_ns: deque[int] = deque(maxlen=_WITNESSES)
         self.behind_ns: list[int] = []
         self.asked_ns: int | None = None
+        self._forecasted = False
         self.doubting, self.corrected, self.fed_s = False, False, -math.inf
         for sensor in self.sensors:
             sensor.forget()
@@ -82,7 +83,7 @@ class Intake:
             stamps = sorted(
                 sensor.inbox[-1][0] - sensor.clock.offset_ns
                 for sensor in self.sensors
-                if sensor.inbox and (estimating or not sensor.clock.in_doubt)
+                if sensor.inbox and (estimating or not self._awaits_estimate(sensor))
             )
         known = list(self.recent_ns)[-1:]
         if not stamps:
@@ -114,12 +115,14 @@ class Intake:
         asked_ns, self._floor_ns = self.asked_ns, max(self.horizon_ns, now_ns - self.gap_ns)
         absent_ns = now_ns if asked_ns is None or asked_ns >= now_ns else asked_ns + self.edge_ns
         with self.lock:
-            # A forecast doesn't know the time, so it can't judge a clock.
             taken = [
                 (sensor, sensor.take())
                 for sensor in self.sensors
-                if sensor.inbox and (estimating or not sensor.clock.in_doubt)
+                if sensor.inbox and (estimating or not self._awaits_estimate(sensor))
             ]
+        if estimating and self._forecasted:
+            self._observe_unjudged([sensor for sensor, _ in taken], absent_ns, now_ns)
+        self._forecasted = not estimating
         for sensor, pushed in taken:
             if pushed[-1][2] is None:
                 self._deliver(sensor, pushed, absent_ns, now_ns, now_ns, taken)
@@ -162,6 +165,20 @@ class Intake:
         for complaint in complaints:
             warnings.warn(complaint, FusionWarning, stacklevel=3)
 
+    def _awaits_estimate(self, sensor: Sensor) -> bool:
+        """Return whether a forecast leaves a sensor's readings to an estimate, which may correct them."""
+        if not sensor.clock.in_doubt or self.asked_ns is None:
+            return False
+        # A program that only forecasts from here on must not lose the sensor.
+        return self.recent_ns[-1] - self.asked_ns <= self.lead_ns
+
+    def _observe_unjudged(self, with_newer: list[Sensor], absent_ns: int, now_ns: int) -> None:
+        """Show each clock the readings that forecasts took, since a forecast doesn't know the time."""
+        for sensor in self.sensors:
+            stamps, sensor.unjudged = sensor.unjudged, None
+            if stamps and sensor not in with_newer and sensor.clock.observe(*stamps, absent_ns, now_ns):
+                self.doubting = True
+
     def _deliver(
         self,
         sensor: Sensor,
@@ -178,7 +195,11 @@ class Intake:
         if len(pushed) > 1:
             stamps = [one[0] for one in pushed]
             oldest_ns, newest_ns = min(stamps) - offset_ns, max(stamps) - offset_ns
-        doubted = clock.observe(oldest_ns, newest_ns, absent_ns, arrived_ns)
+        if self._forecasted and pushed[-1][2] is None:
+            first_ns, last_ns = sensor.unjudged or (oldest_ns, newest_ns)
+            sensor.unjudged, doubted = (min(first_ns, oldest_ns), max(last_ns, newest_ns)), False
+        else:
+            doubted = clock.observe(oldest_ns, newest_ns, absent_ns, arrived_ns)
         floor_ns = self._floor_ns
         if doubted:
             self.doubting = True
@@ -225,6 +246,8 @@ class Intake:
         for sensor in sensors:
             if sensor.clock.unsteady and sensor.refused_in_a_row:
                 self._warn(sensor, "unsteady", sensor.warning())
+            elif sensor.clock.wavering and sensor.refused_in_a_row and not sensor.clock.offset_ns:
+                self._warn(sensor, "wavering", sensor.warning())
         self.doubting = any(sensor.clock.in_doubt for sensor in self.sensors)
 
     def _correct(self, sensor: Sensor, offset_ns: int, now_ns: int) -> None:
@@ -259,7 +282,8 @@ class Intake:
     ) -> bool:
         """Return whether a stamp in the future is wrong, and no part of a recording that was pushed ahead."""
         if witnessed_ns is not None:
-            return stamp_ns > witnessed_ns + sensor.clock.limit_ns
+            # With jitter, a lead near the limit is never level beyond it, and so never corrected.
+            return stamp_ns > witnessed_ns + 2 * sensor.clock.limit_ns
         if stamp_ns <= max([now_ns, *sensor.stamps[-1:]]) + self.lead_ns:
             return False
         newest = {other: other.stamps[-1] for other in self.sensors if other.stamps}
@@ -286,6 +310,6 @@ class Intake:
             )
 
     def _warn(self, sensor: Sensor, kind: str, text: str) -> None:
-        if (sensor.name, kind) not in self.warned:
+        if text and (sensor.name, kind) not in self.warned:
             self.warned.add((sensor.name, kind))
             self.complaints.append(text)

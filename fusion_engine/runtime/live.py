@@ -111,7 +111,10 @@ class LiveFusion:
         """
         _check("ahead_s", ahead_s, Real, 0)
         with self._lock:
-            return self._assess(self._catch_up(None, False), round(ahead_s * NS_PER_S))
+            answer = self._assess(self._catch_up(None, False), round(ahead_s * NS_PER_S))
+        if self._intake.complaints:
+            self._intake.complain()
+        return answer
 
     def reset(self) -> None:
         """Start a new sequence: forget the readings, the filter's state, the clocks and the counts."""

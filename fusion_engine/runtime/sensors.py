@@ -37,6 +37,7 @@ class Sensor:
     """Pushing threads append to `inbox`. The estimating thread sorts that into `stamps` and `readings`.
 
     pushed_ns, pushed_s: the last stamp pushed, and `time.monotonic()` when it was first pushed.
+    unjudged: the oldest and newest stamps that forecasts took, for the next estimate to judge the clock by.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Sensor:
         self.stamps: list[int] = []
         self.readings: list[Reading] = []
         self.heard = False
+        self.unjudged: tuple[int, int] | None = None
         self.refused_in_a_row = 0
         self.clock.correct(self.clock.offset_ns)
         self.delay.forget()
@@ -122,7 +124,7 @@ class Sensor:
                 f'The stamps of "{self.name}" are {clock.offset_ns / NS_PER_S:+.3f} s from their arrival, so '
                 f"that offset is taken off. Synchronise the clocks{advice if clock.offset_ns < 0 else ''}."
             )
-        if delay.lateness_ns > delay.limit_ns + 1 and not clock.in_doubt:
+        if delay.lateness_ns > delay.limit_ns + 1 and (clock.wavering or not clock.in_doubt):
             return (
                 f'Readings of "{self.name}" come up to {delay.lateness_ns / NS_PER_S:.3f} s late, which is '
                 "longer than they are waited for. Raise max_delay_s."

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -231,3 +232,70 @@ def test_forecasts_do_not_hide_an_offset():
         answer = play(live, arrivals[2 * tick : 2 * tick + 2], [now_s])[0]
         live.forecast(0.5)
     np.testing.assert_allclose(answer.probability, KNOWN["probability"][39], atol=1e-3)
+
+
+def forecast_then_estimate(live, arrivals):
+    for tick, now_s in enumerate(ticks(len(arrivals) // 20)):
+        for one in arrivals[2 * tick : 2 * tick + 2]:
+            live.push(one.sensor, one.reading, at(one.stamp_s))
+        live.forecast(0.5)
+        answer = live.estimate(at(now_s))
+    return answer
+
+
+@quietly
+@pytest.mark.parametrize("offset_s", [2, -2, -30, 7200])
+def test_an_offset_is_found_when_a_forecast_comes_before_each_estimate(offset_s):
+    live = LiveFusion(EXPORT)
+    answer = forecast_then_estimate(live, readings(4, offset=lambda name, t: offset_s))
+    assert live.timing["wheels"]["clock_offset_s"] == pytest.approx(offset_s)
+    np.testing.assert_allclose(answer.probability, KNOWN["probability"][39], atol=1e-2)
+
+
+def test_a_forecast_before_each_estimate_does_not_hide_a_lead():
+    answer = forecast_then_estimate(LiveFusion(EXPORT), readings(4, offset=lambda name, t: 0.6))
+    assert answer.age_s == pytest.approx(0.6)
+
+
+@quietly
+@pytest.mark.parametrize("estimates_until_s", [0, 4])
+def test_a_program_that_only_forecasts_gets_a_sensor_back_after_a_stall(estimates_until_s):
+    live = LiveFusion(EXPORT)
+    for one in sorted(
+        readings(11, lambda name, t: 1.5 * (name == "wheels" and 2 < t < 4)), key=itemgetter(0)
+    ):
+        live.push(one.sensor, one.reading, at(one.stamp_s))
+        answer = live.estimate(at(one.arrival_s)) if one.arrival_s < estimates_until_s else live.forecast(0)
+    assert not loses_a_sensor(answer)
+
+
+@either_way
+def test_a_jittery_lead_near_the_limit_loses_no_reading(witnessed):
+    live, random = LiveFusion(EXPORT), np.random.default_rng(0)
+    arrivals = readings(8, lambda name, t: 0.3 * random.random(), lambda name, t: 1.15)
+    answers = play(live, arrivals, ticks(9), witnessed)
+    assert live.counts["wheels"]["used"] == 80
+    assert not any(loses_a_sensor(answer) or answer.age_s < 0.8 for answer in answers[20:])
+
+
+@either_way
+def test_a_lag_that_keeps_crossing_the_limit_has_a_lasting_warning(witnessed):
+    live, random = LiveFusion(EXPORT), np.random.default_rng(0)
+    arrivals = readings(10, lambda name, t: (name == "wheels") * random.uniform(0.8, 1.5))
+
+    def warning_at(now_s):
+        play(live, [one for one in arrivals if now_s - 0.1 < one.arrival_s <= now_s], [now_s], witnessed)
+        return live.timing["wheels"]["warning"]
+
+    with pytest.warns(FusionWarning, match="Raise max_delay_s"):
+        lasting = [warning_at(now_s) for now_s in ticks(10)]
+    assert all(lasting[40:])
+
+
+@quietly
+@either_way
+@pytest.mark.parametrize(("delay_s", "jump_s"), [(0.9, -0.8), (0.7, -0.6)])
+def test_a_small_jump_on_top_of_latency_is_survived(delay_s, jump_s, witnessed):
+    arrivals = readings(10, lambda name, t: delay_s, lambda name, t: jump_s * (t >= 4))
+    answers = play(LiveFusion(EXPORT), arrivals, ticks(10) + 0.001, witnessed)
+    assert not any(map(loses_a_sensor, answers[80:]))
