@@ -47,9 +47,10 @@ class Readings:
 
     def rate_hz(self) -> float | None:
         """Return the readings a second while the sensor ran, whether they came evenly or in bursts."""
-        # Where several publishers share a topic, each channel is in only some readings.
+        # Where publishers share a topic, each channel is in half the readings or fewer. Gaps are rarer.
         finite = np.isfinite(self.values)
-        steps = np.diff(self.stamps_ns[finite[:, finite.sum(axis=0).argmax()]])
+        fullest = finite[:, finite.sum(axis=0).argmax()]
+        steps = np.diff(self.stamps_ns if fullest.mean() > 0.6 else self.stamps_ns[fullest])
         if not steps.any():
             return None
         running = steps[steps <= 4 * np.quantile(steps[steps > 0], 0.9, method="lower")]

@@ -30,6 +30,11 @@ def test_an_empty_cell_is_a_gap_in_a_row_that_stays(table, load):
     assert np.flatnonzero(~load(path, **FORMAT_1).present[0]).tolist() == [3, 7]
 
 
+def test_scattered_empty_cells_do_not_lower_the_rate(table, load):
+    holed = np.where((np.arange(60)[:, None] + np.arange(3)) % 6 == 0, np.nan, VALUES)
+    assert load(table("a.csv", time=TIME, **axes(holed))).views["acc"].shape == (6, 10, 3)
+
+
 def test_a_dead_or_absent_channel_leaves_the_others(table, load):
     dying = np.where((TIME >= 3)[:, None] & [0, 1, 0], np.nan, VALUES)
     table("a.csv", time=TIME, **axes(dying))
