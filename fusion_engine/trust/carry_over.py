@@ -23,18 +23,24 @@ def carrying_views(
     The rows of a group share its accidents, so it is groups that count as evidence, and not rows.
     views: (V, N, K) held-out opinions. losses: gives each row's loss (N,) when only some views are fused.
     """
-    members = torch.nn.functional.one_hot(groups.unique(return_inverse=True)[1]).float()
-    means, count = members / members.sum(0), members.shape[1]
+    _, group_of, sizes = groups.cpu().unique(return_inverse=True, return_counts=True)
+
+    def by_group(values: Tensor) -> Tensor:
+        """Return the means (..., G) of values (..., N). A GPU would add them in no fixed order."""
+        return (
+            torch.zeros(*values.shape[:-1], len(sizes)).index_add(-1, group_of, values.float().cpu()) / sizes
+        )
+
     kept = views.weight.new_ones(len(views.weight), 1)
     guess = (targets.bincount(minlength=views.classes) + 1).log().expand_as(views.weight[0])
-    gains = (surprise(guess, targets) - surprise(views.weight + guess, targets)) @ means
+    gains = by_group(surprise(guess, targets) - surprise(views.weight + guess, targets))
     *order, best = gains.mean(1).argsort().tolist()
-    misled = (gains < -0.01).sum(1) >= _MISLED_SHARE * count
+    misled = (gains < -0.01).sum(1) >= _MISLED_SHARE * len(sizes)
     suspects = [view for view in order if misled[view] and _is_positive(gains[best] - gains[view], _LIKELY)]
-    current = losses(kept) @ means if suspects else gains[0]
+    current = by_group(losses(kept)) if suspects else gains[0]
     for view in suspects:
         fewer = kept.index_fill(0, torch.tensor(view, device=kept.device), 0)
-        without = losses(fewer) @ means
+        without = by_group(losses(fewer))
         if not _is_positive(without - current, _SURE):
             kept, current = fewer, without
     return kept

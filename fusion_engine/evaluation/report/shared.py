@@ -58,14 +58,11 @@ def training(history: Sequence[Scores]) -> Section | None:
 def learners(record: Mapping[str, Scores]) -> Section | None:
     """record: for each learner that was tried, its held-out accuracy and its share, or why it has none."""
     rows = [
-        [
-            name,
-            percent(of["accuracy"]),
-            f"left out: {of['left_out']}" if of["left_out"] else percent(of["share"]),
-        ]
+        [name, percent(of["accuracy"]), "left out" if of["left_out"] else percent(of["share"])]
         for name, of in record.items()
     ]
     caption = "Each learner's accuracy alone on held-out training rows, and its share in the fused opinion."
+    caption += "".join(f" Why not {name}: {of['left_out']}." for name, of in record.items() if of["left_out"])
     return (
         Section("The learners", caption, [Table(["Learner", "Accuracy", "Counts for"], rows)])
         if rows

@@ -14,6 +14,8 @@ from fusion_engine_plugins.learners.forests import Forest, Forests
 
 # These bound a tree's size, and the time to walk it.
 _DEEPEST, _MOST_LEAVES = 20, 2048
+# Each leaf holds a number for every class, so with very many classes the model would be huge.
+_SUITED_CELLS = 250_000
 # No class is ruled out by getting no vote: this much probability is spread over all of them.
 _DOUBT = 0.05
 _FEWEST_COLUMNS, _MOST_COLUMNS = 4, 128
@@ -36,6 +38,9 @@ class Trees(Learner):
 
     def build(self, views: Sequence[ViewSpec], classes: int) -> LearnerModule:
         return TreesModule(self, [view.shape[0] for view in views], classes)
+
+    def suits(self, examples: Examples) -> bool:
+        return min(len(examples), _MOST_LEAVES) * (examples.targets.max() + 1) <= _SUITED_CELLS
 
     def sketch(self) -> Learner:
         return self.model_copy(

@@ -20,6 +20,7 @@ from fusion_engine.evaluation.metrics import clustering_scores
 from fusion_engine.evaluation.report import trust
 from fusion_engine.evaluation.report.answers import Answers
 from fusion_engine.evaluation.report.charts import Axis
+from fusion_engine.evaluation.report.shared import learners
 from fusion_engine.evaluation.report.timeline import timelines
 
 AWKWARD = ["<b>x</b>", "=1+1", "$x^$", "a,b", "厨房", '"><script>alert(1)</script>']
@@ -37,6 +38,10 @@ def full_run(samples=60):
         test | {"name": "clean", "corruption": None},
         test | {"name": "<i>rgb lost", "corruption": {"name": "missing_views"}, "accuracy": 0.25},
     ]
+    run["metrics"]["learners"] = {
+        "<i>own": {"accuracy": 0.875, "share": 1.0, "left_out": None},
+        "trees": {"accuracy": None, "share": None, "left_out": "it added nothing"},
+    }
     history = [
         {"epoch": e, "loss": 1 / e, "validation_loss": None, "validation_accuracy": 0.5} for e in (1, 2)
     ]
@@ -207,3 +212,10 @@ def test_chromium_draws_the_page(page, parse, tmp_path):
     assert not {tag for tag, _ in drawn.tags} & {"b", "script"}
     pixels = np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))
     assert (pixels == (0x25, 0x63, 0xC9)).all(-1).sum() > 3000, "the bars and curves, in the accent colour"
+
+
+def test_the_page_says_what_each_learner_scored_and_why_one_was_left_out():
+    section = learners(full_run()["metrics"]["learners"])
+    assert section.charts[0].rows == [["<i>own", "87.5%", "100.0%"], ["trees", "–", "left out"]]
+    assert "Why not trees: it added nothing." in section.caption
+    assert learners({}) is None
