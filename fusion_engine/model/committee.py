@@ -73,6 +73,8 @@ class Committee:
     def _objection(self, learner: Learner) -> str | None:
         if not self.holding.folds:
             return "there were no held-out rows to choose on"
+        if self.holding.episodes:
+            return "the held-out rows lie inside the training groups, which would flatter it"
         if not learner.suits(self.examples):
             return "it doesn't suit data of this size"
         if (sketch := learner.sketch()) is None:

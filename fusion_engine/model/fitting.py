@@ -95,7 +95,7 @@ def _fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> No
     if model.settings.weigh_views:
         fit_weights(trust, held)
     summary["notes"] += [
-        f'View "{name}" misleads on some held-out groups, and doesn\'t clearly help on the rest. So it '
+        f'View "{name}" misleads on some held-out groups, and the fusion does as well without it. So it '
         "counts only where no better view has a reading."
         for name, carries in zip(model.specs, trust.carrying, strict=True)
         if not carries

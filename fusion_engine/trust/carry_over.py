@@ -11,14 +11,14 @@ from fusion_engine.trust.scales import surprise
 
 # A view is suspect if it misleads on this share of the groups, and is likely worse than the best one.
 _MISLED_SHARE, _LIKELY = 0.2, 0.85
-# It then stays only if it helps the fusion with this confidence.
-_SURE = 0.975
+# It then stays only if the fusion's loss would be this many times greater without it.
+_MISSED = 1.02
 
 
 def carrying_views(
     views: Opinion, targets: Tensor, groups: Tensor, losses: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Return (V, 1): 0 for a view that does worse than a guess on some groups, and may not help.
+    """Return (V, 1): 0 for a view that does worse than a guess on some groups, and is not missed.
 
     The rows of a group share its accidents, so it is groups that count as evidence, and not rows.
     views: (V, N, K) held-out opinions. losses: gives each row's loss (N,) when only some views are fused.
@@ -36,12 +36,13 @@ def carrying_views(
     gains = by_group(surprise(guess, targets) - surprise(views.weight + guess, targets))
     *order, best = gains.mean(1).argsort().tolist()
     misled = (gains < -0.01).sum(1) >= _MISLED_SHARE * len(sizes)
-    suspects = [view for view in order if misled[view] and _is_positive(gains[best] - gains[view], _LIKELY)]
-    current = by_group(losses(kept)) if suspects else gains[0]
+    worse = [view for view in order if _is_positive(gains[best] - gains[view], _LIKELY)]
+    # Where even the best view misleads, the groups are just hard, and every view is needed.
+    suspects = [view for view in worse if misled[view] and not misled[best]]
+    current = by_group(losses(kept)).mean() if suspects else 0
     for view in suspects:
         fewer = kept.index_fill(0, torch.tensor(view, device=kept.device), 0)
-        without = by_group(losses(fewer))
-        if not _is_positive(without - current, _SURE):
+        if (without := by_group(losses(fewer)).mean()) < _MISSED * current:
             kept, current = fewer, without
     return kept
 

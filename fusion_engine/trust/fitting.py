@@ -70,9 +70,9 @@ def fit_weights(trust: Trust, held: HeldOut) -> None:
         trust.carrying.copy_(carrying_views(heard[:, some], targets[some], held.groups[some], losses))
     check.fit_suspicion(pooled, trust.heeded(readings.trust), readings.coherence, targets)
     cases = (readings, readings.showing(thinned(readings.trust)))
-    trust.weights.fit(
-        Voices.joined([trust.voices(opinions, x)[0] for x in cases], some), targets[some].repeat(2)
-    )
+    voices = Voices.joined([trust.voices(opinions, case)[0] for case in cases], some)
+    # Which classes a few groups or recordings hold is an accident, and may leave some out altogether.
+    trust.weights.fit(voices, targets[some].repeat(2), typical=held.groups is None and held.times is None)
 
 
 def weighing_rows(opinions: list[Opinions]) -> Tensor:

@@ -68,10 +68,13 @@ class Weights(nn.Module):
         spreads = torch.stack([(x * scale[: len(x)]).sum(0).std(-1).mean() for x, scale in pairs]) + 1e-12
         return spreads / spreads.sum()
 
-    def fit(self, voices: Voices, targets: Tensor) -> Tensor:
-        """Fit on held-out rows, and return each row's cross-entropy (N,) afterwards."""
+    def fit(self, voices: Voices, targets: Tensor, typical: bool = True) -> Tensor:
+        """Fit on held-out rows, and return each row's cross-entropy (N,) afterwards.
+
+        typical: whether the classes are as common among these rows as they will be among new ones.
+        """
         counts = targets.bincount(minlength=len(self.commonness)) + 1
-        self.commonness.copy_((counts / counts.min()).log())
+        self.commonness.copy_((counts / counts.min()).log() * typical)
         _, learners, count = self.scales.shape[:3]
         state, learner, voice = torch.meshgrid(*map(torch.arange, (2, learners, count)), indexing="ij")
         kind = (voice - count + 3).clamp_min(0)
