@@ -82,6 +82,8 @@ def _held_out(model: FusionModel, committee: Committee, data: Dataset) -> HeldOu
         model.trust.admit(*read_vectors(model.embedding, model.network, examples.take(rows))),
         torch.from_numpy(examples.targets[rows]).to(examples.job.device),
         min(1, (holding.episodes or len(data)) / len(rows)),
+        # Which classes a few of the groups hold is an accident, and may leave some out altogether.
+        holding.groups is None or len(rows) > 0.95 * len(data),
         None if holding.groups is None else torch.from_numpy(holding.groups[rows]).to(examples.job.device),
         _times(data, rows),
     )

@@ -25,6 +25,7 @@ class HeldOut:
     """N rows, with each learner's opinions from before it saw them.
 
     worth: how many independent samples a row stands for, at most 1.
+    typical: whether the classes are as common among these rows as among all training rows.
     groups: (N,) numbers, where whole groups were held out.
     times: each row's sequence and stamp in nanoseconds, if there is a filter to fit.
     """
@@ -33,6 +34,7 @@ class HeldOut:
     readings: Readings
     targets: Tensor
     worth: float = 1.0
+    typical: bool = True
     groups: Tensor | None = None
     times: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -71,8 +73,7 @@ def fit_weights(trust: Trust, held: HeldOut) -> None:
     check.fit_suspicion(pooled, trust.heeded(readings.trust), readings.coherence, targets)
     cases = (readings, readings.showing(thinned(readings.trust)))
     voices = Voices.joined([trust.voices(opinions, case)[0] for case in cases], some)
-    # Which classes a few groups or recordings hold is an accident, and may leave some out altogether.
-    trust.weights.fit(voices, targets[some].repeat(2), typical=held.groups is None and held.times is None)
+    trust.weights.fit(voices, targets[some].repeat(2), held.typical)
 
 
 def weighing_rows(opinions: list[Opinions]) -> Tensor:

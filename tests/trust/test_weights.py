@@ -7,6 +7,7 @@ import fusion_engine as fe
 from fusion_engine.basics.errors import FusionWarning
 from fusion_engine.trust.cross_check import SUSPICION, CrossCheck
 from fusion_engine.trust.scales import best_scales, surprise
+from tests.generated import blobs
 
 
 def test_scales_reach_the_optimum_that_scipy_finds():
@@ -70,3 +71,12 @@ def test_views_that_tell_only_together_are_not_silenced():
         [a, b], (a * b > 0).ravel(), groups=groups
     )
     assert model.score([b, a], (a * b > 0).ravel()) > 0.85
+
+
+def test_a_class_that_the_held_out_groups_lack_is_not_voted_down():
+    views, labels = blobs(600, spread=2)
+    # The last class has a single group, which therefore always trains.
+    groups = np.where(labels == 2, -1, np.arange(600) // 60)
+    model = fe.FusionClassifier(learner="kernel", random_state=0).fit(views, labels, groups=groups)
+    assert not model.model_.trust.weights.commonness.any()
+    assert np.mean(model.predict(blobs(spread=2, seed=1)[0])[2::3] == 2) > 0.6
