@@ -58,13 +58,15 @@ def rows(
     parts: list[Part], shares: list[float], channels: bool = False, seeds: range = SEEDS
 ) -> Iterator[list[str]]:
     train, test = parts
-    whole = [fe.FusionClassifier(random_state=seed).fit(*train) for seed in seeds]
+    whole = [fe.FusionClassifier(learner="network", random_state=seed).fit(*train) for seed in seeds]
     for share in [0, *shares]:
         found = []
         for seed, model in zip(seeds, whole, strict=True):
             gappy, own = emptied(test, share, channels, seed), model
             if share:
-                own = fe.FusionClassifier(random_state=seed).fit(*emptied(train, share, channels, 100 + seed))
+                own = fe.FusionClassifier(learner="network", random_state=seed).fit(
+                    *emptied(train, share, channels, 100 + seed)
+                )
             found.append([*scores(model, gappy), scores(own, gappy)[0]])
         yield [f"{share:.0%}", *(f"{100 * value:.1f}" for value in np.mean(found, 0))]
 

@@ -66,7 +66,7 @@ TABLES = {"features": panel_rows, "occupancy": occupancy_rows}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
-    parser.add_argument("--learners", nargs="+", default=["network", "kernel", "trees", "auto"])
+    parser.add_argument("--learners", nargs="+", default=["network", "kernel", "auto"])
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     for table in given.tables:
