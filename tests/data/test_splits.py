@@ -91,3 +91,15 @@ def test_impossible_splits_are_named():
         assign_test(dataset([0, 1]), [3], 0)
     with pytest.raises(DataError, match="No row has a label"):
         assign_test(dataset([None, None]), 0.2, 0)
+
+
+def test_a_few_copies_do_not_chain_all_groups_into_one():
+    values, group = np.random.default_rng(0).normal(size=(400, 12)), np.arange(400) // 20
+    values[20::20] = values[1:-20:20]
+    folds = validation_folds(as_dataset({"a": values}, np.arange(400) % 2, groups=group), 0.2, 5, 0)
+    assert [len(rows) for rows in folds.held_out] == [80] * 5
+    for rows, beside in zip(folds.held_out, folds.beside, strict=True):
+        training = np.delete(np.arange(400), np.concatenate([rows, beside]))
+        assert len(training) >= 312
+        assert not np.isin(group[training], group[rows]).any()
+        assert not np.isin(values[training, 0], values[rows, 0]).any()
