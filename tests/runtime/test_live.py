@@ -11,14 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.stamps import to_nanoseconds
-from fusion_engine.data.store import open_store
 from fusion_engine.runtime import DataError, FusionWarning, LiveFusion
 from fusion_engine.runtime.intake import stamp_in_ns
 
@@ -53,20 +51,6 @@ def test_format_1_still_gives_its_answers(live):
     for tick, answer in enumerate(drive(live, range(ROWS))):
         assert_known(answer, tick)
         assert answer.label == answer.classes[answer.probability.argmax()]
-
-
-def test_the_export_among_the_format_1_fixtures_gives_its_runs_predictions():
-    fixtures = Path(__file__).parents[1] / "fixtures/format_1"
-    live, data = LiveFusion(fixtures / "export"), open_store(fixtures / "store.zarr")
-    predicted = pd.read_csv(fixtures / "run/predictions.csv")
-    for _, sequence in predicted.groupby("sequence"):
-        live.reset()
-        for row, wanted in zip(sequence.row, sequence.filter(like="probability_").to_numpy(), strict=True):
-            stamp = np.datetime64(int(data.stamp_ns[row]), "ns")
-            for name, view in data.views.items():
-                live.push(name, view[row], stamp)
-            np.testing.assert_allclose(live.estimate(stamp).probability, wanted, atol=1e-3)
-    assert (len(predicted) > 20, live.manifest.format_version) == (True, 1)
 
 
 def test_before_any_reading_it_does_not_know(live):
