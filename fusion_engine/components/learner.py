@@ -53,7 +53,7 @@ class LearnerModule(nn.Module):
         """Return the opinions for each view's vectors (B, D), which are zero for a missing reading."""
 
     def cross_fit(self, examples: Examples, folds: Sequence[Fold]) -> list[LearnerModule]:
-        """Return for each fold a module that knows only the labels of its training rows."""
+        """Return a module for each fold, fitted to its training rows. Held-out rows may only stop the fit."""
         modules: list[LearnerModule] = [deepcopy(self) for _ in folds]
         for done, (module, fold) in enumerate(zip(modules, folds, strict=True), 1):
             module.fit(examples.take(fold.training))

@@ -95,14 +95,17 @@ def finite_at_extremes(learner: Learner) -> None:
 
 
 def holds_out(learner: Learner) -> None:
-    """The modules from `cross_fit` don't know the labels of their held-out rows."""
+    """The modules from `cross_fit` don't learn the labels of their held-out rows."""
     examples, fold = _examples(), Fold(*np.split(np.arange(_ROWS), [_ROWS // 3]))
     # The held-out rows outnumber the rest, and their labels are wrong, so a look at them would show.
     targets = (examples.targets + np.isin(np.arange(_ROWS), fold.held_out)) % _CLASSES
     (module,) = learner.build(_SPECS, _CLASSES).eval().cross_fit(replace(examples, targets=targets), [fold])
     held = examples.take(fold.held_out).sample(_ROWS)
-    right = (_voices(module.eval(), *held.vectors).sum(0).argmax(-1) == held.targets).float().mean()
-    require(right > 0.8, f"wrong labels that it should not have seen left it {right:.0%} right")
+    answers = _voices(module.eval(), *held.vectors).sum(0).argmax(-1).numpy()
+    repeated = np.mean(answers == targets[fold.held_out])
+    require(
+        repeated < 1 / _CLASSES, f"it repeats {repeated:.0%} of wrong labels that it should not have seen"
+    )
 
 
 def saves(learner: Learner) -> None:

@@ -73,6 +73,7 @@ def test_a_classifier_page_gives_the_verdict_and_then_every_section(page):
     )
     assert parsed.within("h2") == [
         "Each view against fusion",
+        "The learners",
         "When a sensor is lost or corrupted",
         "Reliability",
         "Uncertainty of right and wrong answers",
