@@ -139,7 +139,7 @@ def fill_together(fillings: Sequence[VectorFilling], views: Sequence[Tensor]) ->
     parts = zip(factors.squeeze(1).split(len(rows)), loadings, strict=True)
     guess = torch.cat([z @ matrix.T for z, matrix in parts], 1) / gain + mean
     filled, marks = torch.where(known, rows, guess.maximum(least).minimum(most)), known.to(rows.dtype)
-    worth = marks @ torch.block_diag(*(filling.worth for filling in fillings)).T
+    worth = _worth_left(marks, torch.block_diag(*(filling.worth for filling in fillings)).T)
     # A guess adds no evidence, so a row with gaps says less already: trust need only fall late.
     left = worth * (2 - worth)
     return list(map(Filled, filled.split(widths, 1), left.unbind(1), marks.split(widths, 1)))
@@ -192,7 +192,7 @@ class SeriesFilling(Filling):
         nearest = apart.sum((2, 3)).argmin(1)
         shift = torch.where(share > 0, traits[:, :1] - self.donor_traits[nearest, :1], 0)
         guess = _interpolated(standard, marks, self.donors[nearest] + shift) / scale.gain + scale.mean
-        return Filled(torch.where(known, rows, guess), share.squeeze(1) @ self.worth, marks)
+        return Filled(torch.where(known, rows, guess), _worth_left(share.squeeze(1), self.worth), marks)
 
 
 class OutputFilling(Filling):
@@ -215,6 +215,12 @@ def filling_for(spec: ViewSpec) -> Filling:
     if spec.kind in OUTPUT_KINDS:
         return OutputFilling(spec)
     return SeriesFilling(spec) if len(spec.shape) > 1 else VectorFilling(spec)
+
+
+def _worth_left(known: Tensor, worth: Tensor) -> Tensor:
+    """Return `known @ worth`, but exactly 1 without gaps: a rounding short of it lets muted views speak."""
+    kept, lost = known @ worth, (1 - known) @ worth
+    return kept / (kept + lost).clamp_min(1e-12)
 
 
 def _shares(values: Tensor) -> Tensor:

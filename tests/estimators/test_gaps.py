@@ -181,6 +181,17 @@ def test_a_logit_of_minus_infinity_is_no_vote():
     assert model.predict_proba(logits)[np.arange(300), labels].min() > 0.9
 
 
+@pytest.mark.parametrize("width", range(3, 40, 4))
+@pytest.mark.parametrize("kind", ["vector", "series"])
+def test_beside_gaps_a_whole_row_keeps_exactly_all_its_worth_and_an_empty_one_none(kind, width):
+    shape, filling = {"vector": ((width,), VectorFilling), "series": ((7, width), SeriesFilling)}[kind]
+    filling = filling(ViewSpec(name="a", kind=kind, shape=shape))
+    rows = torch.randn(60, *shape, generator=torch.Generator().manual_seed(width))
+    filling.fit(rows, torch.arange(60) % 3)
+    rows[0] = torch.nan
+    assert filling(rows).left.tolist() == [0] + [1] * 59
+
+
 def test_the_graphs_fill_gaps_as_torch_does():
     (views, labels), fresh = waves(200, 0), waves(8, 1)[0]
     views |= correlated(200, 0)[0] | {"b": blobs(200, 2)[0]["b"]}
