@@ -103,9 +103,10 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str, s
         # The very rows that scikit-learn's users get from this seed, so that results compare.
         rows = train_test_split(np.arange(len(data)), test_size=share, stratify=targets, random_state=seed)
         return Folds([np.sort(rows[1])])
+    named_units = _units(named) if named else units
     # A few shared readings can chain most people into one unit. Setting those rows aside costs less.
-    is_chained = bool(named) and sizes.max() > max(share * len(data), 2 * np.bincount(_units(named)).max())
-    units = _units(named) if is_chained else units
+    is_chained = sizes.max() > max(share * len(data), 2 * np.bincount(named_units).max())
+    units = named_units if is_chained else units
     held_out = _whole_units(units, targets, share, folds, random)
     # A few strays beside one long chain of windows are no test of it.
     if not named and sum(map(len, held_out)) < share * folds * len(data) / 2:
@@ -113,7 +114,7 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str, s
     # Validation that lacks most classes can't calibrate; a test on whole units is honest even so.
     if held_out and (purpose == "test" or np.isin(targets, targets[np.concatenate(held_out)]).mean() > 0.5):
         return Folds(held_out, beside=list(map(sharing.beside, held_out)) if is_chained else None)
-    blocks = _blocks(data, _units(named) if named else units, share, folds, sharing)
+    blocks = _blocks(data, named_units, share, folds, sharing)
     return replace(blocks, note=_too_few(data, units, purpose))
 
 
