@@ -1,0 +1,48 @@
+"""The four sets of raw signals, and their three folds by `group % 3`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import data_folder
+from fusion_engine import FusionClassifier
+
+NAMES = ("hapt", "husky", "hydraulic", "sports")
+FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Windows:
+    """N windows of each view, with their labels and origins. `stamp` is in seconds."""
+
+    views: dict[str, np.ndarray]
+    y: np.ndarray
+    sequence: np.ndarray
+    stamp: np.ndarray
+    group: np.ndarray
+
+    @classmethod
+    def load(cls, name: str, folder: str = "signals") -> "Windows":
+        with np.load(data_folder() / folder / f"{name}.npz") as arrays:
+            views = {key.removeprefix("view_"): arrays[key] for key in arrays if key.startswith("view_")}
+            return cls(views, *(arrays[key] for key in ("y", "sequence", "stamp", "group")))
+
+    def take(self, rows: np.ndarray) -> "Windows":
+        views = {name: view[rows] for name, view in self.views.items()}
+        return Windows(views, self.y[rows], self.sequence[rows], self.stamp[rows], self.group[rows])
+
+    def folds(self, count: int = FOLDS) -> Iterator[tuple["Windows", "Windows"]]:
+        """Yield each fold's training and test windows."""
+        for fold in range(count):
+            yield self.take(self.group % count != fold), self.take(self.group % count == fold)
+
+    @property
+    def along(self) -> dict[str, np.ndarray]:
+        """The keywords that put the windows in their sequences."""
+        return {"sequence": self.sequence, "stamp": self.stamp}
+
+    def fit(self, **settings: Any) -> FusionClassifier:
+        model = FusionClassifier(**{"random_state": 0, **settings})
+        return model.fit(self.views, self.y, groups=self.group, **self.along)
