@@ -21,7 +21,8 @@ from fusion_engine.model.model import FusionModel
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
 from fusion_engine.training.checkpoints import claim
 from fusion_engine.training.ranks import placed
-from fusion_engine.trust.fitting import HeldOut, fit_answers, fit_familiarity, fit_weights
+from fusion_engine.trust.answers import fit_answers
+from fusion_engine.trust.fitting import HeldOut, fit_familiarity, fit_weights
 
 _MOST_IMAGES = 2048
 
