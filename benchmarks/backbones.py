@@ -52,7 +52,7 @@ def table_row(name: str, data: Dataset, size: int, seeds: int) -> list[str]:
     runs = []
     for seed in range(seeds):
         model, views, targets = fitted(data, seed, views={view: {"encoder": encoder} for view in data.views})
-        choices = [*model.examine(views).view_targets.values(), model.labels_]
+        choices = [*model.assess(views).view_targets.values(), model.labels_]
         runs.append([clustering_accuracy(targets[labels >= 0], labels[labels >= 0]) for labels in choices])
     return [name, *(f"{100 * score:.1f}" for score in np.mean(runs, 0)), str(reported)]
 

@@ -6,7 +6,6 @@ python -m benchmarks.report
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ def generated_run(samples: int, classes: list[str], views: list[str], **columns:
     probability = np.exp(2 * probability)
     probability /= probability.sum(1, keepdims=True)
     predicted, uncertainty = probability.argmax(1), 1 - probability.max(1)
+    own = {view: (predicted + (random.random(samples) < 0.2)) % size for view in views}
     assessment = Assessment(
         label=data.classes[predicted],
         probability=probability,
@@ -43,15 +43,16 @@ def generated_run(samples: int, classes: list[str], views: list[str], **columns:
         prediction_set=probability > 0.05,
         status={view: np.where(random.random(samples) < 0.05, "outvoted", "ok") for view in views},
         classes=data.classes,
+        evidence={view: np.eye(size, dtype=np.float32)[targets] for view, targets in own.items()},
+        unfiltered=probability if "sequence" in columns else None,
     )
-    own = {view: (predicted + (random.random(samples) < 0.2)) % size for view in views}
-    answers: dict[str, Any] = {"fused": probability, "view_targets": own, "filtered": "sequence" in columns}
+    answers: dict[str, Any] = {key: getattr(assessment, key) for key in ("fused", "view_targets", "filtered")}
     test = classification_scores(assessment, data.targets, **answers)
     return {
         "title": "generated",
         "metrics": {"data": {"generated": True}, "test": test, "coverage_aim": 0.9},
         "data": data,
-        "findings": SimpleNamespace(assessment=assessment, **answers),
+        "assessment": assessment,
         "summary": {},
     }
 
@@ -72,7 +73,7 @@ def real_run(task: str, name: str) -> dict[str, Any]:
         "title": name,
         "metrics": scored.metrics,
         "data": scored.data,
-        "findings": scored.findings,
+        "assessment": scored.assessment,
         "summary": model.summary_,
         "embed": getattr(model, "embed", None),
     }

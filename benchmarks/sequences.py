@@ -48,8 +48,8 @@ def fit_engine(data: Windows, train: np.ndarray, filter_name: str, seed: int) ->
     model.fit(data.take(train), data.y[train], **along)
 
     def predict(rows: np.ndarray, sequence: np.ndarray, stamp: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = model.examine(data.take(rows), sequence=sequence, stamp=stamp)
-        return model.classes_[found.fused.argmax(1)], found.assessment.label
+        found = model.assess(data.take(rows), sequence=sequence, stamp=stamp)
+        return model.classes_[found.fused.argmax(1)], found.label
 
     return predict
 

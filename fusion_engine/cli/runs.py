@@ -90,11 +90,7 @@ def predict(
             progress=progress,
         )
         samples = readable_by(trained.model, trained.data)
-        answers = (
-            trained.model.examine(samples, progress=progress).assessment,
-            samples,
-            np.arange(len(samples)),
-        )
+        answers = (trained.model.assess(samples, progress=progress), samples, np.arange(len(samples)))
     for text in [*samples.info["notes"], *samples.info["skipped"]]:
         note(f"Note: {text}")
     if out:

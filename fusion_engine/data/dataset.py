@@ -48,6 +48,12 @@ class Dataset:
         return self.classes[self.targets]
 
     @property
+    def described(self) -> dict[str, np.ndarray]:
+        """What is known about each sample, under the names that a table of answers gives it."""
+        known = {"id": self.ids, "sequence": self.sequence, "stamp_ns": self.stamp_ns, "group": self.group}
+        return {name: x for name, x in (known | {"true_label": self.labels}).items() if x is not None}
+
+    @property
     def present(self) -> np.ndarray:
         """(V, N): true where a view has a reading."""
         return np.stack([view.present for view in self.views.values()])

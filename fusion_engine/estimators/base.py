@@ -19,7 +19,7 @@ from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
-from fusion_engine.model.inference import Findings, examine
+from fusion_engine.model.inference import assess
 from fusion_engine.model.model import FusionModel
 from fusion_engine.settings.model import ModelSettings
 from fusion_engine.training import ranks
@@ -85,19 +85,21 @@ class FusionEstimator(BaseEstimator):
     def settings_(self) -> Any:
         return self.model_.settings
 
-    def examine(
+    def assess(
         self, views: Any, *, sequence: Any = None, stamp: Any = None, progress: Progress = silent
-    ) -> Findings:
-        """Return the assessment, with each view's own choice and the probabilities before the filter."""
-        data = self._to_predict(views, sequence, stamp)
-        return examine(self.model_, self.classes_, data, self._job(0, progress))
-
-    def assess(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> Assessment:
+    ) -> Assessment:
         """Return each sample's label, probabilities, uncertainty, conflict, set and views' status.
 
         With `sequence`, rows are filtered along each sequence, in the order of `stamp`.
         """
-        return self.examine(views, sequence=sequence, stamp=stamp).assessment
+        data = self._to_predict(views, sequence, stamp)
+        return assess(self.model_, self.classes_, data, self._job(0, progress))
+
+    def examine(
+        self, views: Any, *, sequence: Any = None, stamp: Any = None, progress: Progress = silent
+    ) -> Assessment:
+        """Another name for `assess`."""
+        return self.assess(views, sequence=sequence, stamp=stamp, progress=progress)
 
     def predict(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
         """Return the most probable label (N,), also where `assess` would abstain."""

@@ -18,7 +18,7 @@ from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.estimators.base import FusionEstimator, defaults
 from fusion_engine.model.features import learner_inputs, vector_batches
-from fusion_engine.model.inference import examine
+from fusion_engine.model.inference import assess
 from fusion_engine.model.screening import screened
 from fusion_engine.settings.clustering import PLAIN_IMAGE_ENCODERS, ClustererSettings
 from fusion_engine.training import ranks
@@ -79,7 +79,7 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
             sound, notes = screened(data, settings)
             model, summary = fit_clusterer(settings, sound, job)
             classes = np.arange(model.classes)
-            self.labels_ = examine(model.eval(), classes, data, job).assessment.label
+            self.labels_ = assess(model.eval(), classes, data, job).label
         self._keep(model, classes, {**summary, "notes": notes + summary["notes"]})
         return self
 

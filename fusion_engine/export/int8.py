@@ -94,7 +94,7 @@ def measure(estimator: Any, graphs: Mapping[str, bytes], data: Dataset, progress
         vectors.append(torch.from_numpy(np.concatenate(found)))
     present = torch.from_numpy(np.stack([view.present for view in views.values()]))
     labels = estimator.classes_[model.fuse(vectors, present).fused.weight.argmax(-1).numpy()]
-    exact = estimator.examine(replace(data, sequence=None), progress=progress).assessment.label
+    exact = estimator.assess(replace(data, sequence=None), progress=progress).label
     figures = {"samples": len(data), "agreement": float(np.mean(labels == exact))}
     if (
         estimator.task == "classify"

@@ -1,7 +1,5 @@
 """Run a fitted model over a data set."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,45 +12,35 @@ from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.model import FusionModel
 from fusion_engine.opinion import Opinion
 from fusion_engine.training import ranks
+from fusion_engine.trust.stack import Fusion
 
 _ANSWER_ROWS = 8192
-
-
-@dataclass(frozen=True)
-class Findings:
-    """An assessment, and what led to it.
-
-    fused: (N, K) the probabilities before any filter. filtered: whether a filter ran.
-    view_targets: view name to (N,) the class that it alone would choose; -1 where it had no say.
-    """
-
-    assessment: Assessment
-    fused: np.ndarray
-    view_targets: dict[str, np.ndarray]
-    filtered: bool
+# Past this weight, evidence would overflow.
+_MOST_WEIGHT = 70
 
 
 @torch.no_grad()
-def examine(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> Findings:
-    """Return the findings for every row. A row depends on no other, but for its sequence's."""
-    weight, usable, status, conflict, votes = _fused(model, data, job)
-    fused = final = _answered(model, weight, usable, False)
+def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> Assessment:
+    """Return the answer for every row. A row depends on no other, but for its sequence's."""
+    weight, usable, status, conflict, evidence = _fused(model, data, job)
+    answer, unfiltered = _answered(model, weight, usable, False), None
     if model.filter is not None and data.sequence is not None:
         filtered = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns))
-        final = _answered(model, filtered.weight, usable, True)
-    assessment = Assessment(
-        label=classes[final["probability"].argmax(-1)],
+        answer, unfiltered = _answered(model, filtered.weight, usable, True), answer["probability"]
+    return Assessment(
+        label=classes[answer["probability"].argmax(-1)],
         conflict=conflict.numpy(),
         status=dict(zip(model.specs, np.array(STATUSES, dtype=object)[status.numpy().T], strict=True)),
         classes=classes,
-        **final,
+        evidence=dict(zip(model.specs, evidence.numpy().swapaxes(0, 1), strict=True)),
+        unfiltered=unfiltered,
+        samples={"row": np.arange(len(data)), **data.described},
+        **answer,
     )
-    view_targets = dict(zip(model.specs, votes.numpy().T, strict=True))
-    return Findings(assessment, fused["probability"], view_targets, final is not fused)
 
 
 def _fused(model: FusionModel, data: Dataset, job: Job) -> list[Tensor]:
-    """Return the fused weights, usable views, statuses, conflict and views' votes, with rows first."""
+    """Return the fused weights, usable views, statuses, conflict and views' evidence, with rows first."""
     pieces, done, total = [], 0, len(ranks.own_rows(len(data)))
     with ranks.placed(model, job.device):
         inputs = learner_inputs(model.embedding, data, job)
@@ -60,13 +48,18 @@ def _fused(model: FusionModel, data: Dataset, job: Job) -> list[Tensor]:
             model.embedding, model.network, inputs, job, model.rows_at_once
         ):
             fusion = model.fuse(vectors, present)
-            strongest, votes = fusion.views.weight.max(-1)
-            votes = torch.where(strongest > 0, votes, -1).int()
-            piece = (fusion.fused.weight, fusion.usable.T, fusion.status.T.byte(), fusion.conflict, votes.T)
+            evidence = _own_evidence(model, fusion).transpose(0, 1)
+            piece = (fusion.fused.weight, fusion.usable.T, fusion.status.T.byte(), fusion.conflict, evidence)
             pieces.append([tensor.cpu() for tensor in piece])
             done += present.shape[1]
             job.progress("Predicting", done, total)
     return ranks.concatenated(pieces)
+
+
+def _own_evidence(model: FusionModel, fusion: Fusion) -> Tensor:
+    """Return (V, B, K): a lone learner's evidence, or that of the weighted mean of several's opinions."""
+    weight = fusion.views.weight / model.trust.cross_check.honesty.sum(0) * fusion.usable.sign().unsqueeze(-1)
+    return Opinion((weight - (weight.amax(-1, keepdim=True) - _MOST_WEIGHT).relu()).relu()).evidence
 
 
 def _answered(model: FusionModel, weight: Tensor, usable: Tensor, filtered: bool) -> dict[str, np.ndarray]:

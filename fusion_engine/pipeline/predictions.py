@@ -4,13 +4,14 @@ import csv
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
+from fusion_engine.basics.answer_columns import Coded, answer_columns, spelt_out
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.staging import room_for, staged
@@ -18,13 +19,6 @@ from fusion_engine.data.staging import room_for, staged
 _CELLS_AT_ONCE = 4_000_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
-
-
-class Coded(NamedTuple):
-    """A column of few distinct values, which are spelt once each: `texts[codes]`."""
-
-    texts: list[Any]
-    codes: np.ndarray
 
 
 def as_text(value: object) -> str:
@@ -46,10 +40,10 @@ def write_predictions(file: TextIO, assessment: Assessment, data: Dataset, rows:
     """Write CSV to a file opened with `newline=""`. `rows` numbers the samples in their data set."""
     import duckdb
 
-    names, columns = zip(*_columns(assessment, data, rows), strict=True)
+    names, columns = zip(*_columns(assessment, data, rows).items(), strict=True)
     csv.writer(file, lineterminator="\n").writerow(names)
     spelt = {
-        index: np.array([text if text is None else as_text(text) for text in column.texts], object)
+        index: np.array([_cell(value) for value in column.values], object)
         for index, column in enumerate(columns)
         if isinstance(column, Coded)
     }
@@ -70,43 +64,18 @@ def write_predictions(file: TextIO, assessment: Assessment, data: Dataset, rows:
 def prediction_records(assessment: Assessment, data: Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
     """Return the rows of the CSV as JSON values, with text unchanged and sets as lists."""
     columns = {
-        name: [column.texts[code] for code in column.codes] if isinstance(column, Coded) else column.tolist()
-        for name, column in _columns(assessment, data, rows)
+        name: spelt_out(column) if isinstance(column, Coded) else column.tolist()
+        for name, column in _columns(assessment, data, rows).items()
     }
-    columns["prediction_set"] = list(map(json.loads, columns["prediction_set"]))
     return [dict(zip(columns, record, strict=True)) for record in zip(*columns.values(), strict=True)]
 
 
-def _columns(assessment: Assessment, data: Dataset, rows: np.ndarray) -> Iterator[tuple[str, Any]]:
-    classes, probability = assessment.classes.tolist(), assessment.probability.astype(np.float32, copy=False)
-    yield "row", rows
-    known = {"id": data.ids, "sequence": data.sequence, "stamp_ns": data.stamp_ns, "group": data.group}
-    for name, column in known.items():
-        if column is not None:
-            yield name, column if column.dtype.kind in "iuf" else _coded(column)
-    if data.classes is not None and data.targets is not None:
-        yield "true_label", Coded([*data.classes.tolist(), None], data.targets)
-    yield "label", Coded(classes, probability.argmax(1))
-    yield "probability", probability.max(1)
-    yield "uncertainty", assessment.uncertainty.astype(np.float32)
-    yield "conflict", assessment.conflict.astype(np.float32)
-    yield "prediction_set", _sets(assessment.prediction_set, assessment.classes)
-    yield "abstain", assessment.abstain
-    for name, status in assessment.status.items():
-        yield f"status_{name}", _coded(status)
-    for index, label in enumerate(classes):
-        yield f"probability_{label}", probability[:, index]
+def _columns(assessment: Assessment, data: Dataset, rows: np.ndarray) -> dict[str, Any]:
+    return answer_columns(replace(assessment, samples={"row": rows, **data.described}))
 
 
-def _coded(column: np.ndarray) -> Coded:
-    codes: dict[Any, int] = {}
-    numbers = np.fromiter((codes.setdefault(text, len(codes)) for text in column.tolist()), int, len(column))
-    return Coded(list(codes), numbers)
-
-
-def _sets(members: np.ndarray, classes: np.ndarray) -> Coded:
-    """Return each set as a JSON list, which no class name can make ambiguous."""
-    packed = np.ascontiguousarray(np.packbits(members, axis=1))
-    distinct, codes = _coded(packed.view(f"V{packed.shape[1]}").ravel())
-    masks = (np.unpackbits(np.frombuffer(bits, np.uint8), count=len(classes)).view(bool) for bits in distinct)
-    return Coded([json.dumps(classes[mask].tolist(), ensure_ascii=False) for mask in masks], codes)
+def _cell(value: Any) -> str | None:
+    """A set is a JSON list, which no class name can make ambiguous."""
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    return None if value is None else as_text(value)

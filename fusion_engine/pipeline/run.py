@@ -139,13 +139,13 @@ def _write(folder: Path, name: str, pipeline: Pipeline, model: Any, scored: Scor
     model.save(folder)
     (folder / "pipeline.yaml").write_text(text, "utf-8")
     (folder / "metrics.json").write_text(json.dumps(scored.metrics, indent=2) + "\n", "utf-8")
-    save_predictions(folder / "predictions.csv", scored.findings.assessment, scored.data, scored.rows)
+    save_predictions(folder / "predictions.csv", scored.assessment, scored.data, scored.rows)
     write_report(
         folder / "report.html",
         title=f"{name} on {paths[0].name}" if len(paths) == 1 else name,
         metrics=scored.metrics,
         data=scored.data,
-        findings=scored.findings,
+        assessment=scored.assessment,
         summary=model.summary_,
         pipeline=text,
         embed=model.embed if pipeline.task == "cluster" else None,

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.corruptions import BrokenSensor, Corruption, MissingViews
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import Scores, align_targets, classification_scores, clustering_scores
-from fusion_engine.model.inference import Findings
 from fusion_engine.settings.pipeline import EvaluateSettings, Pipeline
 
 # The default corruptions run with every training, and each corrupted image passes through its backbone.
@@ -23,7 +23,7 @@ class Scored:
     metrics: dict[str, Any]
     data: Dataset
     rows: np.ndarray
-    findings: Findings
+    assessment: Assessment
     corrupted: dict[str, Dataset]
 
 
@@ -46,7 +46,7 @@ def score(
 ) -> Scored:
     """Score these rows of `data`, as they are and under each corruption."""
     test = readable_by(model, data).take(rows)
-    findings = model.examine(test, progress=progress)
+    assessment = model.assess(test, progress=progress)
     notes = list(data.info.get("notes", ()))
     if model.task == "classify" and (unseen := align_targets(model.classes_, test)[1]):
         notes.append(
@@ -64,11 +64,11 @@ def score(
             "fingerprint": data.info.get("fingerprint"),
         },
         "coverage_aim": model.settings_.coverage,
-        "test": _scores(model, test, findings),
+        "test": _scores(model, test, assessment),
         "corruptions": entries,
         "notes": notes,
     }
-    return Scored(metrics, test, rows, findings, corrupted)
+    return Scored(metrics, test, rows, assessment, corrupted)
 
 
 def sources(model: Any) -> list[str]:
@@ -81,16 +81,16 @@ def readable_by(model: Any, data: Dataset) -> Dataset:
     return replace(data, views={name: data.views[name] for name in sources(model) if name in data.views})
 
 
-def _scores(model: Any, data: Dataset, findings: Findings) -> Scores:
+def _scores(model: Any, data: Dataset, assessment: Assessment) -> Scores:
     if model.task == "cluster":
         targets = np.full(len(data), UNLABELLED) if data.targets is None else data.targets
-        return clustering_scores(findings.assessment, targets, view_targets=findings.view_targets)
+        return clustering_scores(assessment, targets, view_targets=assessment.view_targets)
     return classification_scores(
-        findings.assessment,
+        assessment,
         align_targets(model.classes_, data)[0],
-        fused=findings.fused,
-        view_targets=findings.view_targets,
-        filtered=findings.filtered,
+        fused=assessment.fused,
+        view_targets=assessment.view_targets,
+        filtered=assessment.filtered,
         sequence=data.sequence,
     )
 
@@ -113,7 +113,7 @@ def _under_corruptions(
     entries = []
     for name, data in corrupted.items():
         applied = named[name].as_settings() if name in named else None
-        entries.append({"name": name, "corruption": applied, **_scores(model, data, model.examine(data))})
+        entries.append({"name": name, "corruption": applied, **_scores(model, data, model.assess(data))})
         progress("Corruptions", len(entries), len(corrupted))
     return entries, corrupted
 

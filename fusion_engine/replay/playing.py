@@ -102,7 +102,7 @@ class Replay:
         columns: dict[str, Any] = {
             column.name: np.array([getattr(answer, column.name) for answer in self.answers])
             for column in fields(Assessment)
-            if column.name not in ("status", "classes")
+            if column.name not in ("status", "classes", "evidence", "unfiltered", "samples")
         }
         status = {view: np.array([a.status[view] for a in self.answers]) for view in self.answers[0].status}
         return Assessment(**columns, status=status, classes=self.live.classes)

@@ -38,7 +38,7 @@ class Readings:
 
 @dataclass(frozen=True)
 class Fusion:
-    """fused: (B, K). views: (V, B, K), after the gate. status: (V, B). conflict: (B,).
+    """fused: (B, K). views: (V, B, K), before any trust. status: (V, B). conflict: (B,).
 
     usable: (V, B) how much of each reading is left after its gaps; 0 for one that has no trust.
     """
@@ -100,7 +100,6 @@ class Trust(nn.Module):
         views = self.cross_check.pooled(opinions)
         dissent = self.cross_check(views, trust, readings.coherence)
         say = trust * (1 - dissent) if self.settings.cross_check else trust
-        views = Opinion(views.weight * readings.trust.unsqueeze(-1))
         return Voices.of(opinions, say, self.settings.pseudo_view), views, dissent
 
     def heeded(self, trust: Tensor) -> Tensor:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import align_targets, label_text
-
-if TYPE_CHECKING:
-    from fusion_engine.model.inference import Findings
 
 
 @dataclass(frozen=True)
@@ -23,26 +20,22 @@ class Answers:
     """
 
     data: Dataset
-    findings: Findings
+    assessment: Assessment
     names: list[str]
     truth: np.ndarray
     predicted: np.ndarray
     rows: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, findings: Findings, rows: np.ndarray | None = None) -> Self:
-        classes = findings.assessment.classes
+    def of(cls, data: Dataset, assessment: Assessment, rows: np.ndarray | None = None) -> Self:
+        classes = assessment.classes
         truth, unseen = align_targets(classes, data)
         names = [label_text(label) for label in [*classes.tolist(), *unseen]]
-        predicted = findings.assessment.probability.argmax(1)
-        return cls(data, findings, names, truth, predicted, np.arange(len(data)) if rows is None else rows)
+        predicted = assessment.probability.argmax(1)
+        return cls(data, assessment, names, truth, predicted, np.arange(len(data)) if rows is None else rows)
 
     def row_name(self, row: int) -> str:
         return f"Row {self.rows[row]}" if self.data.ids is None else str(self.data.ids[row])
-
-    @property
-    def assessment(self) -> Assessment:
-        return self.findings.assessment
 
     @property
     def labelled(self) -> np.ndarray:

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.assessment import Assessment
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.evaluation.report.answers import Answers
 from fusion_engine.evaluation.report.classifier import classifier_page
 from fusion_engine.evaluation.report.clustering import clustering_page
-
-if TYPE_CHECKING:
-    from fusion_engine.model.inference import Findings
 
 
 def write_report(
@@ -24,7 +22,7 @@ def write_report(
     title: str,
     metrics: Mapping[str, Any],
     data: Dataset,
-    findings: Findings,
+    assessment: Assessment,
     summary: Mapping[str, Any],
     pipeline: str = "",
     rows: np.ndarray | None = None,
@@ -33,12 +31,12 @@ def write_report(
 ) -> None:
     """Write the page of a classifier or, given `embed`, of a clustering.
 
-    metrics: what `metrics.json` holds. data: the scored rows. findings: the model's answers for them.
+    metrics: what `metrics.json` holds. data: the scored rows. assessment: the model's answers for them.
     summary: the estimator's `summary_`. pipeline: its settings as YAML. rows: the numbers that
     `predictions.csv` gives the rows. embed: maps some rows to the vectors (N, D) that the map shows.
     corrupted: the same rows, clean and spoilt, by name, to show their images.
     """
-    answers, history = Answers.of(data, findings, rows), summary.get("history", [])
+    answers, history = Answers.of(data, assessment, rows), summary.get("history", [])
     if embed is None:
         page = classifier_page(title, metrics, answers, history, corrupted or {})
     else:

@@ -54,9 +54,9 @@ def _sample(answers: Answers, row: int) -> Sample:
         ("Uncertainty", f"{assessment.uncertainty[row]:.2f}"),
         ("Conflict", f"{assessment.conflict[row]:.2f}"),
     ]
-    for view, targets in list(answers.findings.view_targets.items())[:_MOST_VIEWS]:
+    for view, target in list(assessment[row].view_targets.items())[:_MOST_VIEWS]:
         status = assessment.status[view][row]
-        said = [names[targets[row]]] if targets[row] >= 0 else []
+        said = [names[target]] if target >= 0 else []
         facts.append((view, ", ".join(said if status == "ok" else [*said, status])))
     wrong = truth not in (UNLABELLED, predicted)
     return Sample(answers.row_name(row), thumbnails(answers.data, row), facts, wrong)

@@ -55,8 +55,8 @@ def _timeline(answers: Answers, name: str, rows: np.ndarray) -> Timeline:
     def of_status(status: str) -> tuple[str, str] | None:
         return (_TROUBLE[status], f"view {status}") if status in _TROUBLE else None
 
-    labels = {"Truth": answers.truth[rows], "Fused": answers.findings.fused[rows].argmax(1)}
-    if answers.findings.filtered:
+    labels = {"Truth": answers.truth[rows], "Fused": answers.assessment.fused[rows].argmax(1)}
+    if answers.assessment.filtered:
         labels["Filtered"] = answers.predicted[rows]
     strips = [(strip, _spans(values, edges, of_class)) for strip, values in labels.items()]
     views = [(view, _spans(s[rows], edges, of_status)) for view, s in answers.assessment.status.items()]

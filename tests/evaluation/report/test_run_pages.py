@@ -54,12 +54,10 @@ def full_run(samples=60):
 
 
 def as_clustering(run, labelled=True):
-    findings, data = run["findings"], run["data"]
+    data = run["data"]
     targets = data.targets if labelled else np.full(len(data), -1)
-    findings.assessment = replace(findings.assessment, classes=np.arange(len(data.classes)))
-    run["metrics"]["test"] = clustering_scores(
-        findings.assessment, targets, view_targets=findings.view_targets
-    )
+    run["assessment"] = found = replace(run["assessment"], classes=np.arange(len(data.classes)))
+    run["metrics"]["test"] = clustering_scores(found, targets, view_targets=found.view_targets)
     data = data if labelled else replace(data, targets=None, classes=None)
     return run | {"data": data, "embed": lambda rows: np.random.default_rng(0).random((len(rows), 4))}
 
@@ -104,14 +102,14 @@ def test_names_stay_text_and_nothing_is_fetched(page, form):
 
 def test_the_confusion_matrix_agrees_with_scikit_learn(page):
     run = generated_run(500, list("abcde"), ["x"])
-    counts = confusion_matrix(run["data"].labels, run["findings"].assessment.label)
+    counts = confusion_matrix(run["data"].labels, run["assessment"].label)
     expected = {f"{'abcde'[i]} → {'abcde'[j]}: {counts[i, j]}" for i, j in np.argwhere(counts)}
     assert {text for text in page(run).within("title") if "→" in text} == expected
 
 
 def test_reliability_agrees_with_scikit_learn():
     run = generated_run(20_000, list("abcde"), ["x"])
-    answers = Answers.of(run["data"], run["findings"])
+    answers = Answers.of(run["data"], run["assessment"])
     correct, sure = calibration_curve(~answers.wrong, answers.assessment.probability.max(1), n_bins=15)
     drawn = np.array(trust.reliability(answers).charts[0].series[1].points)
     np.testing.assert_allclose(drawn, np.column_stack([sure, correct])[-len(drawn) :], atol=1e-5)
@@ -134,7 +132,7 @@ def test_an_axis_holds_its_values_and_its_ticks(values):
 
 def test_the_hardest_samples_are_named_as_in_the_predictions(page):
     run = generated_run(100, list("ab"), ["x", "y"])
-    assessment = run["findings"].assessment
+    assessment = run["assessment"]
     titles = page(run | {"rows": np.arange(100) + 1000}).within("h3")
     assert titles[0] == f"Row {1000 + assessment.uncertainty.argmax()}"
     assert titles[8] == f"Row {1000 + assessment.conflict.argmax()}"
@@ -148,7 +146,7 @@ def test_depth_without_a_reading_is_black(page):
 
 def test_a_timeline_follows_the_stamps_and_shows_a_long_sequence_in_part():
     run = generated_run(21, list("abc"), ["x"], sequence=np.zeros(21), stamp=-np.arange(21.0))
-    chart = timelines(Answers.of(run["data"], run["findings"])).charts[0]
+    chart = timelines(Answers.of(run["data"], run["assessment"])).charts[0]
     assert [(span.hint, round(3 * span.start)) for span in chart.strips[0][1]] == [
         ("c", 0),
         ("b", 1),
@@ -156,7 +154,7 @@ def test_a_timeline_follows_the_stamps_and_shows_a_long_sequence_in_part():
     ]
     assert (chart.axis.title, chart.axis.high) == ("Seconds", 21)
     run = generated_run(1000, list("abc"), ["x"], sequence=np.zeros(1000))
-    assert "400 of its 1,000" in timelines(Answers.of(run["data"], run["findings"])).charts[0].title
+    assert "400 of its 1,000" in timelines(Answers.of(run["data"], run["assessment"])).charts[0].title
 
 
 def test_many_classes_and_samples_keep_the_page_small(page):
