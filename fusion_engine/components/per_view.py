@@ -18,9 +18,17 @@ class PerView(nn.Module, Generic[Member]):
 
     def __init__(self, members: Mapping[str, Member]) -> None:
         super().__init__()
-        self.names = list(members)
+        self.names: list[str] = []
         for name, member in members.items():
-            self.add_module(view_key(name), member)
+            self.add(name, member)
+
+    def add(self, name: str, member: Member) -> None:
+        self.names.append(name)
+        self.add_module(view_key(name), member)
+
+    def remove(self, name: str) -> None:
+        self.names.remove(name)
+        delattr(self, view_key(name))
 
     def __getitem__(self, name: str) -> Member:
         return getattr(self, view_key(name))

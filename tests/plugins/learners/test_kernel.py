@@ -8,8 +8,9 @@ from sklearn.linear_model import Ridge
 
 import fusion_engine as fe
 from fusion_engine.components import Fold
+from fusion_engine.components.ridge import exact_ridge
 from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points
-from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge, exact_ridge, held_out_scores
+from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge, held_out_scores
 from tests.generated import blobs, examples_of
 
 SEEDS = st.integers(0, 10_000)

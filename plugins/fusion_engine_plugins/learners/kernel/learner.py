@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fusion_engine.components import Examples, Fold, Learner, LearnerModule, Opinions, PerView, ViewSpec
+from fusion_engine.components.ridge import exact_ridge
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points, likeness
-from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge, exact_ridge
+from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge
 from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE, Space
 
 _EXACT_ROWS, _ANCHORS_BEYOND = 4096, 1024

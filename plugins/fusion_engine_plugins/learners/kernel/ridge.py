@@ -1,6 +1,6 @@
 """Kernel ridge regression, and in closed form what it would be without some of its rows.
 
-Each minimises sum_i w_i |f(x_i) - y_i|² + ridge |f|², and returns coefficients (1 + F, M, K): those from
+It minimises sum_i w_i |f(x_i) - y_i|² + ridge |f|², and returns coefficients (1 + F, M, K): those from
 all rows, then for each of F folds those from the rows that it keeps. Of a
 symmetric matrix they read only the lower triangle.
 """
@@ -10,27 +10,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fusion_engine.components.ridge import solved
+
 _ROWS_AT_ONCE = 2048
-
-
-def exact_ridge(gram: Tensor, targets: Tensor, noise: Tensor, left_out: Tensor) -> Tensor:
-    """Solve with every row as an anchor. gram: (N, N), which is spoilt. noise: (N,) ridge over weight.
-
-    left_out: (F, N). With A the inverse of gram + noise, leaving out the rows I takes A[:, I] A[I, I]⁻¹ a[I]
-    from the coefficients a. It is quickest when those rows come last.
-    """
-    gram.diagonal().add_(noise)
-    factor = torch.linalg.cholesky(gram)
-    whole = _solved(factor, targets)
-    if not left_out.any():
-        return whole.expand(1 + len(left_out), -1, -1)
-    first = int(left_out.any(0).nonzero()[0])
-    corner = torch.cholesky_inverse(factor[first:, first:])
-    errors = targets.new_zeros(len(targets), len(left_out), targets.shape[1])
-    for fold, rows in enumerate(left_out):
-        errors[rows, fold] = torch.linalg.solve(corner[rows[first:]][:, rows[first:]], whole[rows])
-    shifts = _solved(factor, errors.flatten(1)).view_as(errors).transpose(0, 1)
-    return torch.cat([whole.unsqueeze(0), (whole - shifts) * ~left_out.unsqueeze(-1)])
 
 
 def anchored_ridge(
@@ -57,7 +39,7 @@ def anchored_ridge(
             total.addmm_(features.T, targets[rows] * scale)
         squares[kept] += square
         sums[kept] += total
-    return _solved(torch.linalg.cholesky(squares), sums).float()
+    return solved(torch.linalg.cholesky(squares), sums).float()
 
 
 def held_out_scores(gram: Tensor, targets: Tensor, noise: Tensor, groups: Tensor | None) -> Tensor:
@@ -70,9 +52,3 @@ def held_out_scores(gram: Tensor, targets: Tensor, noise: Tensor, groups: Tensor
     if groups is None:
         return targets - coefficients / inverse.diagonal(dim1=-2, dim2=-1).unsqueeze(-1)
     return targets - torch.linalg.solve(inverse * (groups.unsqueeze(1) == groups), coefficients)
-
-
-def _solved(factor: Tensor, values: Tensor) -> Tensor:
-    """As `torch.cholesky_solve`, which would copy the factor first."""
-    halfway = torch.linalg.solve_triangular(factor, values, upper=False)
-    return torch.linalg.solve_triangular(factor.mT, halfway, upper=True)
