@@ -16,7 +16,8 @@ def probe_values(*shape: int) -> Tensor:
 
 def probe_rows(view: ViewSpec, count: int) -> Tensor:
     """Return `count` rows of a view, as an encoder gets them."""
-    values = probe_values(count, *view.shape)
-    if view.kind == "depth":
-        return (2000 * values + 1500).relu().round()
-    return (127 * values + 127).to(torch.uint8) if view.is_image else 3 * values
+    middle, swing = view.traits.sample_range
+    values = swing * probe_values(count, *view.shape) + middle
+    if view.traits.dtype == "uint8":
+        return values.to(torch.uint8)
+    return values.relu().round() if view.traits.dtype else values

@@ -5,9 +5,9 @@ from math import log
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.basics.kinds import OUTPUT_KINDS as OUTPUT_KINDS
 from fusion_engine.components.encoder import EncoderModule
 
-OUTPUT_KINDS = ("logits", "probabilities")
 # Trees and neighbours give exact zeros, which must not be a veto.
 _LEAST_PROBABILITY = 1e-4
 

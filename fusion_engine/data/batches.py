@@ -123,7 +123,7 @@ class Batches:
 
 def bytes_per_row(views: Sequence[View]) -> int:
     """Return the size of one sample in a batch."""
-    return sum(prod(view.spec.shape) * (1 if view.spec.kind in ("colour", "grey") else 4) for view in views)
+    return sum(prod(view.spec.shape) * (1 if view.spec.traits.dtype == "uint8" else 4) for view in views)
 
 
 def sample_rows(views: Sequence[View], rows: np.ndarray, seed: int) -> np.ndarray:
@@ -136,6 +136,6 @@ def batch_size_for(views: Sequence[View]) -> int:
     """Return how many rows to evaluate at once."""
     return (
         32
-        if any(view.spec.is_image for view in views)
+        if any(view.spec.traits.is_heavy for view in views)
         else max(32, min(2048, (8 << 20) // bytes_per_row(views)))
     )

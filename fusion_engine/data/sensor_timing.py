@@ -50,7 +50,7 @@ def _timing(view: View, data: Dataset) -> dict[str, Any]:
 
 def _same_as_next(view: View, rows: np.ndarray) -> np.ndarray:
     same = np.zeros(max(len(rows) - 1, 0), bool)
-    if view.spec.is_image:  # A working camera never gives one frame twice, and reading them all is slow.
+    if view.spec.traits.is_heavy:  # A working camera never gives a frame twice, and reading them all is slow.
         return same
     size = max(1, _CELLS_AT_ONCE // int(np.prod(view.spec.shape)))
     for start in range(0, len(same), size):

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from pydantic import Field
 from scipy import sparse
 
 from fusion_engine.basics.errors import listed
+from fusion_engine.basics.kinds import VIEW_KINDS, Kind, ViewKind
 from fusion_engine.data.options import Options
 
-Kind = Literal["vector", "series", "colour", "grey", "depth", "logits", "probabilities"]
-IMAGE_KINDS = ("colour", "grey", "depth")
 _CELLS_IN_A_PIECE, _FEWEST_IN_A_SAMPLE = 1 << 20, 256
 
 
@@ -31,6 +30,8 @@ class ViewSpec(Options):
 
     vector, logits, probabilities: (D,) floats. series: (T, C) floats. colour: (H, W, 3) uint8.
     grey: (H, W) uint8. depth: (H, W) uint16 millimetres, 0 for no reading.
+    audio: (T, 1) floats at `origin["sample_rate_hz"]`, ending in zeros where the clip is shorter.
+    points: (D,) floats that describe a cloud.
     """
 
     name: str
@@ -42,8 +43,13 @@ class ViewSpec(Options):
     origin: dict[str, Any] = Field({}, description="Facts from the reader, such as a topic and a rate.")
 
     @property
+    def traits(self) -> ViewKind:
+        """The row of its kind in the table of kinds."""
+        return VIEW_KINDS[self.kind]
+
+    @property
     def is_image(self) -> bool:
-        return self.kind in IMAGE_KINDS
+        return self.traits.is_image
 
     def columns_named(self, positions: Iterable[int]) -> str:
         """Return some places along the last axis in words, for a message."""

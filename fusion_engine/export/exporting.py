@@ -112,7 +112,7 @@ def _sensor(spec: ViewSpec) -> SensorEntry:
         name=spec.name,
         kind=spec.kind,
         shape=list(spec.shape),
-        dtype=spec.dtype if spec.is_image else "float32",
+        dtype=spec.traits.dtype or "float32",
         channels=list(spec.channels) if spec.channels else None,
         timeout_s=round(timeout_s, 6),
         frozen_after_s=None if repeat_s is None else round(2 * repeat_s + timeout_s, 6),

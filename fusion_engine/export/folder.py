@@ -7,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from fusion_engine.basics.errors import SettingsError
+from fusion_engine.basics.kinds import IMAGE_KINDS
 from fusion_engine.data.staging import held, move_in
-from fusion_engine.data.views import IMAGE_KINDS
 from fusion_engine.export.ros_package import own_files
 from fusion_engine.runtime.manifest import MANIFEST, STEP_GRAPH, Manifest
 

@@ -87,7 +87,8 @@ class Embedding(PerView[Embedder]):
         """Return the embedding for these training rows, with any pretrained weights in place."""
         specs = {name: view.spec for name, view in with_sensor_timing(data).views.items()}
         stored = {
-            name: spec if spec.is_image else spec.with_origin(gaps=True) for name, spec in specs.items()
+            name: spec.with_origin(gaps=True) if spec.traits.has_gaps else spec
+            for name, spec in specs.items()
         }
         # A frozen encoder with random weights is the same under every seed, so its features can be cached.
         with seeded(0, job.device):

@@ -28,7 +28,7 @@ def absent_views(data: Dataset, read: Collection[str], known: Collection[str]) -
 def matched(data: Dataset, trained: ViewSpec) -> View:
     """Return the data's view as the model takes it, or say how it differs."""
     view, origin = in_trained_order(data.views[trained.name], trained), trained.origin
-    if trained.is_image:
+    if not trained.traits.has_gaps:
         return view
     if not origin.get("gaps"):
         # Such a model was trained when stores had a row with a gap as missing.

@@ -1,6 +1,6 @@
 """The one look at the training rows, before anything is learned from them."""
 
-from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.basics.kinds import VIEW_KINDS
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.columns import without_leaks
 from fusion_engine.model.values import with_sound_values
@@ -12,7 +12,7 @@ def screened(data: Dataset, settings: ModelSettings) -> tuple[Dataset, list[str]
     specs = {name: view.spec for name, view in data.views.items()}
     views = settings.views_of(specs)
     kinds = {(source := view.source or name): view.kind or specs[source].kind for name, view in views.items()}
-    measured = [name for name, kind in kinds.items() if kind not in OUTPUT_KINDS and not specs[name].is_image]
+    measured = [name for name, kind in kinds.items() if VIEW_KINDS[kind].is_measured]
     data, on_values = with_sound_values(data, measured, settings.sentinels)
     data, on_columns = without_leaks(data, measured, len(measured) < len(kinds), settings)
     return data, on_values + on_columns

@@ -12,9 +12,9 @@ import numpy as np
 import onnxruntime
 
 from ..basics.errors import DataError
+from ..basics.kinds import VIEW_KINDS
 from .layout import GraphEntry
 from .manifest import STEP_GRAPH, Manifest, ViewEntry
-from .parsing import IMAGE_KINDS
 from .sensors import Reading
 
 
@@ -51,7 +51,7 @@ class Graphs:
             for name, checksum in manifest.checksums.items()
         }
         self._sessions, self._entries = sessions, manifest.graphs
-        self._is_camera = [entry.kind in IMAGE_KINDS for entry in manifest.sensors]
+        self._is_heavy = [VIEW_KINDS[entry.kind].is_heavy for entry in manifest.sensors]
         self.start = np.array(manifest.start["values"], manifest.start["dtype"])
         self._step = _BoundStep(sessions[STEP_GRAPH], manifest.graphs[STEP_GRAPH])
         self.answer_fields = manifest.graphs[STEP_GRAPH].outputs["answer"].slices()
@@ -94,8 +94,8 @@ class Graphs:
     def without_new_frames(self, readings: Sequence[Reading | None]) -> list[Reading | None]:
         """Return the readings, with None for each frame that an encoder has yet to see."""
         return [
-            None if is_camera and reading and reading.features is None else reading
-            for is_camera, reading in zip(self._is_camera, readings, strict=True)
+            None if is_heavy and reading and reading.features is None else reading
+            for is_heavy, reading in zip(self._is_heavy, readings, strict=True)
         ]
 
     def _encode(self, view: ViewEntry, reading: Reading) -> bytes:

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..basics.errors import DataError, PluginError
+from ..basics.kinds import IMAGE_KINDS, VIEW_KINDS
 from ..basics.messages import MOST_PIXELS
 from ..basics.resizing import resized
 from .manifest import SensorEntry
 
-_FORMS = {"colour": "(H, W, 3) uint8 RGB", "grey": "(H, W) uint8", "depth": "(H, W) uint16 millimetres"}
-IMAGE_KINDS = tuple(_FORMS)
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -83,7 +82,7 @@ class Parser:
         if not (fits and pixels.dtype.name == entry.dtype and 0 < np.prod(pixels.shape[:2]) <= MOST_PIXELS):
             raise DataError(
                 f'A frame of "{entry.name}" is {pixels.dtype} of shape {pixels.shape}. '
-                f"Give {_FORMS[entry.kind]}."
+                f"Give {VIEW_KINDS[entry.kind].form}."
             )
         if list(pixels.shape) == entry.shape:
             return pixels

@@ -26,10 +26,10 @@ from rclpy.time import Time
 from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 
 from ..basics.errors import FusionError, SettingsError, unknown
+from ..basics.kinds import IMAGE_KINDS
 from ..basics.stamps import NS_PER_S
 from .live import LiveFusion
 from .manifest import Manifest
-from .parsing import IMAGE_KINDS
 from .ros import Bridge
 from .ros_settings import NODE_DEFAULTS, Input, chosen_inputs
 

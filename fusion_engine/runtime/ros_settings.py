@@ -9,8 +9,8 @@ from math import prod
 from typing import Any
 
 from ..basics.errors import SettingsError, listed, unknown
+from ..basics.kinds import IMAGE_KINDS
 from .manifest import Manifest, SensorEntry
-from .parsing import IMAGE_KINDS
 
 NODE_DEFAULTS = {
     "rate_hz": 10.0,

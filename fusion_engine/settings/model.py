@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, SerializationInfo, TypeAdapter, model_serializer, model_validator
 
 from fusion_engine.basics.errors import SettingsError, unknown
+from fusion_engine.basics.kinds import VIEW_KINDS, Kind
 from fusion_engine.components import Encoder, Learner
 from fusion_engine.data.options import Options
-from fusion_engine.data.views import Kind, ViewSpec
+from fusion_engine.data.views import ViewSpec
 from fusion_engine.settings.choices import (
     DivergenceChoice,
     EncoderChoice,
@@ -19,14 +20,6 @@ from fusion_engine.settings.choices import (
     chosen_learners,
 )
 
-_BACKBONE = {"name": "timm", "model": "vit_small_patch14_dinov2", "frozen": True}
-DEFAULT_ENCODERS: dict[Kind, Any] = {
-    "vector": "mlp",
-    "series": "conv1d",
-    "colour": _BACKBONE,
-    "grey": _BACKBONE,
-    "depth": _BACKBONE,
-}
 NETWORK = "network"
 # What `learner: auto` tries, in this order.
 AUTO_LEARNERS = (NETWORK, "kernel", "trees")
@@ -177,7 +170,8 @@ class ModelSettings(Options):
 
     def encoder_for(self, kind: Kind) -> Encoder:
         """Return the encoder for a view of this kind that names none."""
-        return TypeAdapter(EncoderChoice).validate_python({**DEFAULT_ENCODERS, **(self.encoders or {})}[kind])
+        chosen = (self.encoders or {}).get(kind, VIEW_KINDS[kind].encoder)
+        return TypeAdapter(EncoderChoice).validate_python(chosen)
 
 
 class ClassifierSettings(ModelSettings):

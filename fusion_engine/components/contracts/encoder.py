@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fusion_engine.basics.errors import SettingsError
+from fusion_engine.basics.kinds import VIEW_KINDS
 from fusion_engine.components.contracts.requiring import (
     Check,
     require,
@@ -23,11 +24,9 @@ from fusion_engine.data.crops import centre_crop
 from fusion_engine.data.views import ViewSpec
 
 _VIEWS = [
-    ViewSpec(name="vector", kind="vector", shape=(6,)),
-    ViewSpec(name="series", kind="series", shape=(16, 3)),
-    ViewSpec(name="colour", kind="colour", shape=(32, 32, 3), dtype="uint8"),
-    ViewSpec(name="grey", kind="grey", shape=(32, 32), dtype="uint8"),
-    ViewSpec(name="depth", kind="depth", shape=(32, 32), dtype="uint16"),
+    ViewSpec.parse({"name": name, "kind": name, "shape": kind.sample_shape, "dtype": kind.dtype or "float32"})
+    for name, kind in VIEW_KINDS.items()
+    if kind.encoder
 ]
 _ROWS = 6
 

@@ -20,9 +20,6 @@ from fusion_engine.data.views import Kind, View, ViewSpec
 
 __all__ = ["is_store", "open_store", "plan_of", "require_every_shard", "write_store"]
 
-# What a view of each kind must be: the number of axes of a row, and its type if that is fixed.
-_FORMS = {"series": (2, None), "colour": (3, "uint8"), "grey": (2, "uint8"), "depth": (2, "uint16")}
-
 
 def open_store(path: str | Path) -> Dataset:
     """Return the data set at `path`. Its views stay on disk, and are read as rows are asked for.
@@ -111,7 +108,7 @@ def _all_rows(data: Dataset) -> Rows:
 
 def _with_kind(spec: ViewSpec, kind: Kind) -> ViewSpec:
     changed = ViewSpec.parse({**spec.model_dump(), "kind": kind})
-    axes, dtype = _FORMS.get(kind, (1, None))
+    axes, dtype = len(changed.traits.sample_shape), changed.traits.dtype
     if len(spec.shape) != axes or dtype not in (None, spec.dtype):
         raise DataError(
             f'View "{spec.name}" has {spec.dtype} rows of shape {spec.shape}, but a row of kind "{kind}" '

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from pydantic import Field
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
+from fusion_engine.basics.kinds import VIEW_KINDS
 from fusion_engine.basics.resizing import resized
 from fusion_engine.components import Reader
 from fusion_engine.data.plan import Part, Rows
@@ -55,7 +56,7 @@ class PictureReader(Reader):
 
     def image_spec(self, name: str, kind: ImageKind) -> ViewSpec:
         shape = (self.size, self.size, 3) if kind == "colour" else (self.size, self.size)
-        return ViewSpec(name=name, kind=kind, shape=shape, dtype="uint16" if kind == "depth" else "uint8")
+        return ViewSpec(name=name, kind=kind, shape=shape, dtype=str(VIEW_KINDS[kind].dtype))
 
     def rgbd_specs(self) -> list[ViewSpec]:
         return [self.image_spec("rgb", "colour"), self.image_spec("depth", "depth")]

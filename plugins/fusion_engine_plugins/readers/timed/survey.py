@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError, listed, unknown
+from fusion_engine.basics.kinds import IMAGE_KINDS, VIEW_KINDS, Kind
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import steps_in
-from fusion_engine.data.views import IMAGE_KINDS, Kind, ViewSpec, Window
+from fusion_engine.data.views import ViewSpec, Window
 from fusion_engine_plugins.readers.timed.grouping import group_columns
 from fusion_engine_plugins.readers.timed.intervals import Span
 from fusion_engine_plugins.readers.timed.leaks import Column, Glimpse, glimpse
@@ -266,7 +267,7 @@ class Survey:
             origin |= {"rate_hz": rate_hz} if rate_hz else {}
             origin["longest_gap_s"] = max(one.longest_gap_s for one in seen)
             origin["longest_repeat_s"] = max(one.longest_repeat_s for one in seen)
-        dtype = {"colour": "uint8", "grey": "uint8", "depth": "uint16"}.get(kind, mapping.dtype)
+        dtype = VIEW_KINDS[kind].dtype or mapping.dtype
         if mapping.sentinels:
             origin["sentinels"] = [list(mapping.sentinels.get(channel, ())) for channel in channels or ()]
         return ViewSpec(
