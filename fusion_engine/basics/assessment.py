@@ -11,7 +11,7 @@ from .answer_columns import answer_columns, spelt_out
 from .errors import FusionError
 
 # Models give a view's status as an index into this; only the live runtime gives "stale".
-STATUSES = ("ok", "missing", "unfamiliar", "outvoted", "stale")
+STATUSES = ("ok", "missing", "unfamiliar", "outvoted", "stale", "stuck")
 
 
 @dataclass(frozen=True, repr=False)

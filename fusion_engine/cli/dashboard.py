@@ -14,7 +14,14 @@ from fusion_engine.basics.assessment import Estimate
 from fusion_engine.cli.console import percent, plain
 from fusion_engine.replay.playing import Watcher
 
-_COLOURS = {"ok": "green", "outvoted": "yellow", "unfamiliar": "yellow", "missing": "red", "stale": "red"}
+_COLOURS = {
+    "ok": "green",
+    "outvoted": "yellow",
+    "unfamiliar": "yellow",
+    "missing": "red",
+    "stale": "red",
+    "stuck": "red",
+}
 _CLASSES_SHOWN = 8
 
 

@@ -53,15 +53,23 @@ def export(
     for sensor in manifest.sensors:
         raw = manifest.window and sensor.kind == "series"
         reading = ", ".join(sensor.channels or ()) if raw else f"{sensor.kind} {tuple(sensor.shape)}"
-        timeouts = f"{sensor.timeout_s:.3g}", _number(sensor.frozen_after_s)
+        timeouts = f"{sensor.timeout_s:.3g}", _number(_still_for_s(sensor))
         rows.append([sensor.name, reading, _columns(sensor.origin), *timeouts])
-    print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Frozen after (s)"], rows)
+    print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Still for (s)"], rows)
     say(f"\nThe graphs agree with torch to {manifest.checks['largest_difference']:.1e}.")
     if loss := manifest.checks.get("int8"):
         say(f"int8 keeps {percent(loss['agreement'])} of the labels of {loss['samples']:,} samples.")
         if "accuracy" in loss:
             say(f"Accuracy: {percent(loss['accuracy'])}, and {percent(loss['float_accuracy'])} in float32.")
     say(f"Wrote {folder}.")
+
+
+def _still_for_s(sensor: Any) -> float | None:
+    """Return for how long a sensor may repeat itself before that is noticed."""
+    if not (found := sensor.origin.get("stillness")):
+        return sensor.frozen_after_s
+    rows = min(rows for rows, most in zip(found["limit_rows"], found["tolerance"], strict=True) if most > 0)
+    return (int(rows) + 1) * found["period_s"] or None
 
 
 def _columns(origin: dict[str, Any]) -> str:
@@ -88,6 +96,12 @@ def replay(
             "--drop", metavar="SENSOR@START:END", help="Silence a sensor between these seconds. Repeatable."
         ),
     ] = None,
+    stick: Annotated[
+        list[str] | None,
+        Option(
+            "--stick", metavar="SENSOR@START:END", help="Make a sensor repeat its last reading. Repeatable."
+        ),
+    ] = None,
     delay: Annotated[
         list[str] | None,
         Option("--delay", metavar="[SENSOR=]SECONDS", help="Make readings arrive this late. Repeatable."),
@@ -112,7 +126,7 @@ def replay(
     """Play a recording through an export, as the robot would meet it."""
     from fusion_engine.cli.dashboard import dashboard
     from fusion_engine.pipeline.folder import new_folder
-    from fusion_engine.replay.faults import Drop, Faults, parse_seconds
+    from fusion_engine.replay.faults import Faults, Outage, parse_seconds
     from fusion_engine.replay.playing import Replay
     from fusion_engine.replay.recordings import holds_rows, open_recordings
     from fusion_engine.runtime import LiveFusion
@@ -124,9 +138,10 @@ def replay(
     )
     sensors = list(live.counts)
     faults = Faults(
-        [Drop.parse(text, sensors) for text in drop or ()],
+        [Outage.parse("--drop", text, sensors) for text in drop or ()],
         parse_seconds("--delay", delay or (), sensors, signed=False),
         parse_seconds("--clock-offset", clock_offset or (), sensors, signed=True),
+        [Outage.parse("--stick", text, sensors) for text in stick or ()],
     )
     with dashboard() as watch:
         played = Replay(live).play(open_recordings(recording, live.manifest, cache), faults, speed, watch)
@@ -174,6 +189,7 @@ def _print_replay(summary: dict[str, Any]) -> None:
         "Discarded",
         "Ok",
         "Stale",
+        "Stuck",
         "Latency: push (ms)",
         "encoder (ms)",
         "age (ms)",
@@ -184,7 +200,7 @@ def _print_replay(summary: dict[str, Any]) -> None:
             name,
             f"{view['readings']['used']:,}",
             f"{sum(view['readings'].values()) - view['readings']['used']:,}",
-            *(percent(view["status"].get(status, 0) / total) for status in ("ok", "stale")),
+            *(percent(view["status"].get(status, 0) / total) for status in ("ok", "stale", "stuck")),
             *(_number(view[key]) for key in ("push_ms", "encoder_ms", "age_ms", "clock_offset_s")),
         ]
         for name, view in summary["views"].items()

@@ -19,6 +19,7 @@ from fusion_engine.estimators.base import FusionEstimator, defaults
 from fusion_engine.model.columns import shared_groups_note, with_group_column
 from fusion_engine.model.fitting import fit_classifier
 from fusion_engine.model.screening import screened
+from fusion_engine.model.stuck import with_stillness
 from fusion_engine.settings.model import VALIDATION_SHARE, ClassifierSettings
 
 _DEFAULT = defaults(ClassifierSettings)
@@ -40,6 +41,7 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
     weigh_views: bool = _DEFAULT["weigh_views"]
     calibrate: bool = _DEFAULT["calibrate"]
     folds: int = _DEFAULT["folds"]
+    check_stuck: bool = _DEFAULT["check_stuck"]
     coverage: float = _DEFAULT["coverage"]
     max_error: float | None = _DEFAULT["max_error"]
     validation: float = VALIDATION_SHARE
@@ -74,6 +76,7 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
         notes = shared_groups_note(data) if settings.columns else []
         given, on_rows = _training_rows(data, settings)
         data, on_cells = screened(given, settings)
+        data = with_stillness(data, settings) if settings.check_stuck else data
         notes += on_rows + on_cells
         job = self._job(None, progress, checkpoint)
         model, summary = fit_classifier(settings, data, self.validation, job)

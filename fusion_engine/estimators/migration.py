@@ -27,6 +27,8 @@ def migrated(description: dict[str, Any]) -> dict[str, Any]:
         return description
     # Its views lack `origin["gaps"]`, so the model is built without fillings.
     settings = {**description["settings"], "learner": "network", "sentinels": False, "check_columns": False}
+    if description["task"] == "classify":
+        settings["check_stuck"] = False
     lacking = {"learners": ["network"], "weights_sha256": None, "channels_first": None}
     return {**description, "settings": settings, **lacking}
 

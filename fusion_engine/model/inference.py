@@ -10,6 +10,7 @@ from fusion_engine.components.job import Job
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.model import FusionModel
+from fusion_engine.model.stuck import without_stuck
 from fusion_engine.opinion import Opinion
 from fusion_engine.training import ranks
 from fusion_engine.trust.stack import Fusion
@@ -22,7 +23,10 @@ _MOST_WEIGHT = 70
 @torch.no_grad()
 def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> Assessment:
     """Return the answer for every row. A row depends on no other, but for its sequence's."""
+    data, stuck = without_stuck(data, model.stored)
     weight, usable, status, conflict, evidence = _fused(model, data, job)
+    for v, source in enumerate(model.sources.values()):
+        status.numpy()[stuck.get(source, []), v] = STATUSES.index("stuck")
     answer, unfiltered = _answered(model, weight, usable, False), None
     if model.filter is not None and data.sequence is not None:
         filtered = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns))

@@ -1,10 +1,12 @@
-"""What a replay can do to the sensors: silence them, delay them, and put their clocks off."""
+"""What a replay can do to the sensors: silence them, stick them, delay them, and put their clocks off."""
 
 import heapq
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from fusion_engine.basics.errors import SettingsError, unknown
 from fusion_engine.basics.stamps import NS_PER_S
@@ -16,27 +18,30 @@ _MOST_SECONDS = 2e9
 
 
 @dataclass(frozen=True)
-class Drop:
-    """A sensor is silent from `start_s` until `end_s`, counted from the start of each recording."""
+class Outage:
+    """A sensor is at fault from `start_s` until `end_s`, counted from the start of each recording."""
 
     sensor: str
     start_s: float
     end_s: float
 
     @classmethod
-    def parse(cls, text: str, sensors: Sequence[str]) -> "Drop":
+    def parse(cls, option: str, text: str, sensors: Sequence[str]) -> "Outage":
         """Read SENSOR@START:END. Without START it is from the beginning, and without END, to the end."""
         found = re.fullmatch(f"(.+)@{_SECONDS}:{_SECONDS}", text)
         if not found:
             raise SettingsError(
-                f'--drop is "{text}". Write SENSOR@START:END in seconds, as in {sensors[0]}@5:10.'
+                f'{option} is "{text}". Write SENSOR@START:END in seconds, as in {sensors[0]}@5:10.'
             )
-        drop = cls(found[1].strip(), float(found[2] or 0), float(found[3] or "inf"))
-        if drop.sensor not in sensors:
-            raise SettingsError(f"--drop: {unknown('sensor', drop.sensor, sensors)}")
-        if drop.end_s <= drop.start_s:
-            raise SettingsError(f'--drop is "{text}". Its end must come after its start.')
-        return drop
+        outage = cls(found[1].strip(), float(found[2] or 0), float(found[3] or "inf"))
+        if outage.sensor not in sensors:
+            raise SettingsError(f"{option}: {unknown('sensor', outage.sensor, sensors)}")
+        if outage.end_s <= outage.start_s:
+            raise SettingsError(f'{option} is "{text}". Its end must come after its start.')
+        return outage
+
+    def covers(self, sensor: str | None, elapsed_s: float) -> bool:
+        return sensor == self.sensor and self.start_s <= elapsed_s < self.end_s
 
 
 def parse_seconds(option: str, texts: Iterable[str], sensors: Sequence[str], signed: bool) -> dict[str, int]:
@@ -64,11 +69,35 @@ def parse_seconds(option: str, texts: Iterable[str], sensors: Sequence[str], sig
 
 @dataclass(frozen=True)
 class Faults:
-    """delays_ns: how late each sensor's readings arrive. offsets_ns: how far its stamps are ahead."""
+    """drops: when sensors are silent. sticks: when they repeat their last reading.
 
-    drops: Sequence[Drop] = ()
+    delays_ns: how late each sensor's readings arrive. offsets_ns: how far its stamps are ahead.
+    """
+
+    drops: Sequence[Outage] = ()
     delays_ns: Mapping[str, int] = field(default_factory=dict)
     offsets_ns: Mapping[str, int] = field(default_factory=dict)
+    sticks: Sequence[Outage] = ()
+
+    def stuck(self, events: Iterable[Event]) -> Iterable[Event]:
+        """Give the events, with each stuck sensor's last value in place of its readings."""
+        return self._stuck(events) if self.sticks else events
+
+    def _stuck(self, events: Iterable[Event]) -> Iterator[Event]:
+        first_ns, held = None, {}
+        for event in events:
+            first_ns = event.stamp_ns if first_ns is None else first_ns
+            elapsed_s = (event.stamp_ns - first_ns) / NS_PER_S
+            is_stuck = any(stick.covers(event.sensor, elapsed_s) for stick in self.sticks)
+            if event.reading is not None and not (is_stuck and event.sensor in held):
+                held[event.sensor] = event.reading
+            if is_stuck and event.reading is not None:
+                last = np.asarray(held[event.sensor])
+                # A whole window of floats is held at its last step; a frame stays as it is.
+                is_window = last.ndim == 2 and last.dtype.kind == "f"
+                yield event._replace(reading=np.broadcast_to(last[-1], last.shape) if is_window else last)
+            else:
+                yield event
 
     def on_arrival(self, events: Iterable[Event], max_delay_s: float) -> Iterator[tuple[int, Event]]:
         """Give the events by the time they happen. A row is asked for once its readings can be in."""

@@ -76,10 +76,10 @@ class Replay:
             if not first_ns:
                 first_ns.append(event.stamp_ns)
             elapsed_s = (event.stamp_ns - first_ns[0]) / NS_PER_S
-            return any(d.sensor == event.sensor and d.start_s <= elapsed_s < d.end_s for d in faults.drops)
+            return any(drop.covers(event.sensor, elapsed_s) for drop in faults.drops)
 
         # Windows start at the first reading that gets through; rows go on even if none does.
-        kept = (event for event in events if not (dropped(event) and windowed))
+        kept = (event for event in faults.stuck(events) if not (dropped(event) and windowed))
         now = None
         for now_ns, event in faults.on_arrival(with_estimates(kept, self.live), self.live.max_delay_s):
             now, began = np.datetime64(now_ns, "ns"), time.perf_counter()

@@ -76,8 +76,10 @@ class Graphs:
             reading = readings[sensor]
             if reading is None:
                 place[:], present[index] = zeros, 0.0
+            elif view.graph:
+                place[:], present[index] = self._encode(view, reading), 1.0
             else:
-                place[:], present[index] = self._encode(view, reading) if view.graph else reading.values, 1.0
+                place[:], present[index] = reading.gapped or reading.values, 1.0
         self._dt_s[0], self._observed[0] = dt_s, observed
         packed, last = self._step.readings.tobytes(), self._last
         if last is not None and state is last[1] and packed == last[0]:
@@ -103,7 +105,7 @@ class Graphs:
             reading.features = {}
         if view.name not in reading.features:
             began, entry = time.perf_counter(), self._entries[str(view.graph)].inputs["row"]
-            row = np.frombuffer(reading.values, entry.dtype).reshape(entry.shape)
+            row = np.frombuffer(reading.gapped or reading.values, entry.dtype).reshape(entry.shape)
             reading.features[view.name] = self._sessions[str(view.graph)].run(None, {"row": row})[0].tobytes()
             runs, seconds = self.encoded[view.name]
             self.encoded[view.name] = runs + 1, seconds + time.perf_counter() - began

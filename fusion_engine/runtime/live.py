@@ -235,18 +235,21 @@ class LiveFusion:
         filtered, rows, graphs = self.manifest.filtered, self._rows, self._graphs
         complete_ns, now_ns = self._complete_ns, self._now_ns + idle_ns
         later_ns = idle_ns if filtered else idle_ns + ahead_ns
-        held, stale, lead_ns = [], [], 0
+        held, faults, lead_ns = [], [], 0
         for sensor in self._sensors:
             reading, is_stale = sensor.held(complete_ns, later_ns)
             held.append(reading)
-            stale.append(is_stale)
+            faults.append("stale" if is_stale else "")
             if sensor.clock.lead_ns > lead_ns and reading:
                 lead_ns = sensor.clock.lead_ns
         if not rows:
-            return self._unpack(graphs.step(graphs.start, self._nothing, 0.0), stale, None, math.inf)
+            return self._unpack(graphs.step(graphs.start, self._nothing, 0.0), faults, None, math.inf)
         row = rows[-1]
         standing = self._cutter.standing(row, held, complete_ns)
         silent = not any(standing)
+        for index, reading in enumerate(standing):
+            if reading and reading.gapped:
+                faults[index] = "stuck"
         # With nothing standing, the filter coasts on from the last row.
         readings = row.readings if silent and filtered else standing
         own = readings == row.readings
@@ -261,15 +264,15 @@ class LiveFusion:
             outcome = graphs.step(outcome.state, standing, (until_ns - stamp_ns) / NS_PER_S, False)
         if not (own or silent or any(row.readings)):  # The row only says that a sensor has nothing.
             stamp_ns = max(reading.since_ns for reading in standing if reading)
-        return self._unpack(outcome, stale, stamp_ns, (now_ns + ahead_ns + lead_ns - stamp_ns) / NS_PER_S)
+        return self._unpack(outcome, faults, stamp_ns, (now_ns + ahead_ns + lead_ns - stamp_ns) / NS_PER_S)
 
-    def _unpack(self, outcome: Outcome, stale: list[bool], stamp_ns: int | None, age_s: float) -> Estimate:
+    def _unpack(self, outcome: Outcome, faults: list[str], stamp_ns: int | None, age_s: float) -> Estimate:
         answer, at, manifest = outcome.answer, self._graphs.answer_fields, self.manifest
         numbers = answer.tolist()
         probability = numbers[at["probability"]]
         status = {}
         for index, (name, sensor) in enumerate(self._views, at["status"].start):
-            status[name] = "stale" if stale[sensor] else manifest.statuses[int(numbers[index])]
+            status[name] = faults[sensor] or manifest.statuses[int(numbers[index])]
         return Estimate(
             manifest.classes[probability.index(max(probability))],
             answer[at["probability"]].copy(),

@@ -18,7 +18,7 @@ from .ros_settings import Input, default_inputs
 
 # The levels of diagnostic_msgs/DiagnosticStatus.
 OK, WARN, ERROR, STALE = range(4)
-_LEVELS = {"ok": OK, "outvoted": WARN, "unfamiliar": WARN, "missing": STALE, "stale": STALE}
+_LEVELS = {"ok": OK, "outvoted": WARN, "unfamiliar": WARN, "missing": STALE, "stale": STALE, "stuck": ERROR}
 
 
 class Bridge:

@@ -10,6 +10,7 @@ import numpy as np
 from ..basics.stamps import NS_PER_S
 from ..basics.windows import Grid, series_row
 from .sensors import Reading, Sensor
+from .stuck import Trace
 
 
 class Row:
@@ -17,13 +18,15 @@ class Row:
 
     reach_ns: a reading stamped up to this could still change the row.
     outcome: the step through it, once something has needed that.
+    traces: for windows, what each sensor's watch for stuck channels has seen up to here.
     """
 
-    __slots__ = ("outcome", "reach_ns", "readings", "stamp_ns")
+    __slots__ = ("outcome", "reach_ns", "readings", "stamp_ns", "traces")
 
     def __init__(self, stamp_ns: int, reach_ns: int, readings: list[Reading | None]) -> None:
         self.stamp_ns, self.reach_ns, self.readings = stamp_ns, reach_ns, readings
         self.outcome: Any = None
+        self.traces: list[Trace | None] = []
 
 
 class StampedRows:
@@ -94,12 +97,22 @@ class WindowedRows:
         while (end_ns := start_ns + grid.length_ns) <= now_ns:
             readings = [_window(sensor, start_ns, end_ns) for sensor in self.sensors]
             if any(readings):
-                return Row(end_ns, end_ns - 1, readings)
+                return self._watched(Row(end_ns, end_ns - 1, readings), last)
             # However long a silence lasts, it is crossed in one jump.
             start_ns += grid.hop_ns
             next_ns = min(_first_from(sensor.stamps, start_ns, now_ns) for sensor in self.sensors)
             start_ns = max(start_ns, grid.start(int(grid.closed(next_ns))))
         return None
+
+    def _watched(self, row: Row, last: Row | None) -> Row:
+        row.traces = list(last.traces) if last else [None] * len(self.sensors)
+        for index, (sensor, reading) in enumerate(zip(self.sensors, row.readings, strict=True)):
+            if sensor.watch and reading:
+                row.traces[index], gapped = sensor.watch(row.traces[index], row.stamp_ns, reading.values)
+                if gapped:  # A slow sensor's reading may serve in other windows too.
+                    row.readings[index] = own = Reading(reading.values, reading.since_ns)
+                    own.gapped = gapped
+        return row
 
     def standing(self, last: Row, held: list[Reading | None], now_ns: int) -> list[Reading | None]:
         """Return what the answer at `now_ns` rests on: the latest window, less the stale sensors."""

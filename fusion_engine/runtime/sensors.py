@@ -7,10 +7,12 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 
 from ..basics.stamps import NS_PER_S
+from ..basics.stillness import Stillness
 from .clocks import Clock
 from .delays import Delay
 from .manifest import SensorEntry
 from .parsing import Parser
+from .stuck import Trace, Watch
 
 COUNTS = ("used", "late", "repeated", "foreign_clock", "invalid", "overflow")
 _QUEUED_FRAMES, _QUEUED_ROWS, _QUEUED_RAW = 64, 4096, 16384
@@ -24,13 +26,16 @@ class Reading:
 
     since_ns: when the sensor began to give this very value. usable: neither empty nor frozen.
     features: what each costly encoder made of it.
+    trace: of the watch for stuck channels. gapped: the values less those channels, if it found any.
     """
 
-    __slots__ = ("features", "since_ns", "usable", "values")
+    __slots__ = ("features", "gapped", "since_ns", "trace", "usable", "values")
 
     def __init__(self, values: bytes, since_ns: int = 0, usable: bool = True) -> None:
         self.values, self.since_ns, self.usable = values, since_ns, usable
         self.features: dict[str, bytes] | None = None
+        self.trace: Trace | None = None
+        self.gapped: bytes | None = None
 
 
 class Sensor:
@@ -47,6 +52,8 @@ class Sensor:
         self.parser = parser = Parser(entry, windowed)
         self.timeout_ns = round(timeout_s * NS_PER_S)
         self.frozen_ns = math.inf if entry.frozen_after_s is None else entry.frozen_after_s * NS_PER_S
+        stillness = Stillness.of(entry.origin)
+        self.watch = stillness and Watch(stillness)
         usual = _QUEUED_FRAMES if parser.is_image else _QUEUED_RAW if parser.is_raw else _QUEUED_ROWS
         # A window's own readings come on top, so that no choice of queue can starve it.
         self.capacity = (queue_size or usual) + (2 * entry.shape[0] if parser.is_raw else 0)
@@ -95,7 +102,19 @@ class Sensor:
         readings.insert(
             index, Reading(values, since_ns, bool(values) and stamp_ns - since_ns <= self.frozen_ns)
         )
+        if self.watch and not self.windowed:
+            self._watch_from(index, self.watch)
         return "used"
+
+    def _watch_from(self, index: int, watch: Watch) -> None:
+        """Judge a new row, and again any that overtook it."""
+        stamps, readings = self.stamps, self.readings
+        trace = readings[index - 1].trace if index else None
+        for later in range(index, len(readings)):
+            reading = readings[later]
+            if reading.values:
+                trace, reading.gapped = watch(trace, stamps[later], reading.values)
+            reading.trace, reading.features = trace, None
 
     def held(self, at_ns: int, later_ns: int) -> tuple[Reading | None, bool]:
         """Return the reading from up to `at_ns` that stands so much later, if any, and if it is stale."""

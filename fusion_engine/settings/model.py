@@ -185,6 +185,10 @@ class ClassifierSettings(ModelSettings):
     folds: int = Field(
         5, ge=1, description="Cross-fit small vector data in this many folds; 1: hold validation rows out."
     )
+    check_stuck: bool = Field(
+        True,
+        description="Take a channel that is stiller, for longer, than in training for stuck, and for a gap.",
+    )
     coverage: float = Field(0.9, gt=0, lt=1, description="How often a prediction set holds the true class.")
     max_error: float | None = Field(
         None, gt=0, lt=1, description="Abstain enough to keep the error among answers under this rate."

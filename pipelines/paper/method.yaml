@@ -19,6 +19,7 @@ gate: false
 cross_check: false
 sentinels: false
 check_columns: false
+check_stuck: false
 weigh_views: false
 calibrate: false
 folds: 1

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import ClassVar
 
@@ -26,6 +27,7 @@ from fusion_engine.export.ros_package import add_ros_package
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest
+from fusion_engine.runtime.ros import ERROR, Bridge
 
 
 @fe.register
@@ -49,6 +51,8 @@ def test_live_equals_batch_with_missing_invalid_and_strange_rows_at_uneven_times
     random = np.random.default_rng(1)
     views = {name: view[:240].copy() for name, view in features.views.items()}
     for view in views.values():
+        view[100:130, :2] = 0
+        view[170:200] = view[169] + random.normal(0, 1e-4, view[:30].shape)
         view[random.random(240) < 0.2] = np.nan
         view[random.random(240) < 0.05, 1] = np.inf
         view[random.random(240) < 0.05] *= 1000
@@ -60,7 +64,21 @@ def test_live_equals_batch_with_missing_invalid_and_strange_rows_at_uneven_times
     for name in ("label", "abstain", "prediction_set"):
         np.testing.assert_array_equal([getattr(a, name) for a in answers], getattr(batch, name))
     assert [a.status["wheels"] for a in answers] == batch.status["wheels"].tolist()
-    assert {"ok", "missing", "unfamiliar"} <= set(batch.status["wheels"])
+    assert {"ok", "missing", "unfamiliar", "stuck"} <= set(batch.status["wheels"])
+
+
+def test_a_stuck_sensor_is_named_when_its_readings_overtake_each_other_and_in_ros(features):
+    views = {name: view[:30].copy() for name, view in features.views.items()}
+    views["wheels"][10:] = views["wheels"][9]
+    batch, live = features.model.assess(views, stamp=np.arange(30) / 10), LiveFusion(features.folder)
+    for row in range(0, 30, 3):
+        for name, late in product(views, (2, 0, 1)):
+            live.push(name, views[name][row + late], (row + late) / 10)
+        answer = live.estimate((row + 2) / 10)
+        assert answer.status["wheels"] == batch.status["wheels"][row + 2]
+        np.testing.assert_allclose(answer.probability, batch.probability[row + 2], atol=1e-3)
+    wheels = Bridge(live).report(2_900_000_000)["diagnostics"][2]
+    assert (wheels["level"], wheels["values"]["status"]) == (ERROR, "stuck")
 
 
 def test_sensors_that_tick_a_moment_apart_are_fused_as_one_row(features):
@@ -120,7 +138,7 @@ def test_tracing_keeps_what_the_stock_exporter_gets_wrong(function):
 
 def test_timeouts_come_from_the_training_data(features, images):
     timed, timeless = Manifest.read(features.folder).sensors[0], Manifest.read(images.folder).sensors[0]
-    assert (timed.origin["rate_hz"], timed.timeout_s, timed.frozen_after_s) == (pytest.approx(10), 0.5, 0.5)
+    assert (timed.origin["rate_hz"], timed.timeout_s, timed.frozen_after_s) == (pytest.approx(10), 0.5, None)
     assert (timeless.timeout_s, timeless.frozen_after_s) == (1, 1)
 
 

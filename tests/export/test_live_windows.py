@@ -64,14 +64,28 @@ def test_delayed_and_resent_readings_give_the_sorted_run(bags):
     assert sum(counts["repeated"] for counts in live.counts.values()) == len(events[::7])
 
 
-def test_a_frozen_sensor_goes_stale_and_rejoins_and_memory_stays_bounded(bags):
+def test_a_frozen_sensor_is_stuck_and_rejoins_and_memory_stays_bounded(bags):
     live, random, statuses = LiveFusion(bags.folder), np.random.default_rng(0), {}
     for tick in range(50 * 40):
         live.push("imu_acc", np.ones(3) if 100 <= tick < 1800 else random.normal(0, 0.8, 3), tick / 50)
         statuses[tick / 50] = live.estimate(tick / 50).status["imu_acc"]
         assert len(live._sensors[0].stamps) < 200
-    assert [statuses[time] for time in (0.5, 1.5, 3.1, 35)] == ["missing", "ok", "stale", "stale"]
+    assert [statuses[time] for time in (0.5, 1.5, 3.1, 35)] == ["missing", "ok", "stuck", "stuck"]
     assert statuses[38] == "ok"
+
+
+def test_a_stuck_channel_is_a_gap_as_in_batch(bags):
+    events, live = shaking(3), LiveFusion(bags.folder)
+    for _, name, reading in events[100:400]:
+        reading[: 1 if name == "imu_acc" else 3] = 0.25
+    expected, statuses = batch_answers(bags.model, events), set()
+    for stamp_ns, name, reading in events:
+        live.push(name, reading, at(stamp_ns))
+    for end_ns, probability in expected.items():
+        answer = live.estimate(at(end_ns))
+        np.testing.assert_allclose(answer.probability, probability, atol=1e-3)
+        statuses.add(tuple(answer.status.values()))
+    assert ("stuck", "stuck") in statuses
 
 
 def test_a_long_silence_ends_in_dont_know_and_costs_nothing(bags):

@@ -110,6 +110,14 @@ def test_drop_rehearses_a_failure(bags, tmp_path, capsys, monkeypatch):
     assert not {"stale", "missing"} & {*estimates.status_imu_acc[elapsed_s > 6], *estimates.status_imu_gyro}
 
 
+def test_stick_rehearses_a_stuck_sensor(bags, tmp_path):
+    words = ("--stick", "imu_acc@2:5", "--out", tmp_path / "live.csv")
+    assert command("replay", bags.folder, bags.source / "gravel/run0.bag", *words) == 0
+    estimates = pd.read_csv(tmp_path / "live.csv")
+    elapsed_s = (estimates.stamp_ns - 10**18) / 1e9
+    assert (estimates.status_imu_acc == "stuck").tolist() == elapsed_s.between(2.99, 5.01).tolist()
+
+
 def test_delays_and_clock_offsets_are_rehearsed(bags, tmp_path, capsys):
     def replayed(*words):
         bag, out = bags.source / "gravel/run0.bag", tmp_path / "estimates.csv"

@@ -12,7 +12,12 @@ from fusion_engine.evaluation.report.samples import highest
 
 _SEQUENCES, _ROWS, _MOST_VIEWS, _LEGEND = 3, 400, 6, 30
 # Greys, since classes have the colours.
-_TROUBLE = {"missing": "var(--faint)", "unfamiliar": "var(--soft)", "outvoted": "var(--ink)"}
+_TROUBLE = {
+    "missing": "var(--faint)",
+    "unfamiliar": "var(--soft)",
+    "outvoted": "var(--ink)",
+    "stuck": "var(--bad)",
+}
 
 
 def timelines(answers: Answers) -> Section | None:
