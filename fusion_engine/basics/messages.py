@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .categories import category_code
 from .errors import DataError
 from .resizing import resized
 from .stamps import NS_PER_S
@@ -71,10 +72,11 @@ def header_stamp_ns(message: Any) -> int | None:
     return (int(seconds) * NS_PER_S + int(rest)) or None
 
 
-def number(message: Any, field: str) -> float:
+def number(message: Any, field: str, is_category: bool = False) -> float:
     """Return the value at a dotted path, such as `twist.linear.x`, `data.0` or `velocity.left_wheel`.
 
     An entry of an array goes by its number, or by its name where the message has a `name` list.
+    is_category: give the code of a text, or of a number.
     """
     owner = value = message
     try:
@@ -89,7 +91,7 @@ def number(message: Any, field: str) -> float:
         if isinstance(value, bytes):  # rclpy's `byte`, which a bag's reader gives as a signed number.
             value = int.from_bytes(value, "big", signed=True) if len(value) == 1 else np.nan
         has_no_fix = hasattr(owner, "latitude") and getattr(getattr(owner, "status", 0), "status", 0) < 0
-        return np.nan if has_no_fix else float(value)
+        return np.nan if has_no_fix else category_code(value) if is_category else float(value)
     except (IndexError, ValueError):
         return np.nan
     except (AttributeError, TypeError) as error:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fusion_engine.basics.errors import SettingsError
+from fusion_engine.basics.errors import SettingsError, listed
 from fusion_engine.cli import options
 from fusion_engine.cli.app import app
 from fusion_engine.cli.console import note, percent, print_json, print_table, progress_bars, say
@@ -53,6 +53,10 @@ def export(
     for sensor in manifest.sensors:
         raw = manifest.window and sensor.kind == "series"
         reading = ", ".join(sensor.channels or ()) if raw else f"{sensor.kind} {tuple(sensor.shape)}"
+        if levels := sensor.origin.get("levels"):
+            columns = zip(sensor.channels or range(len(levels)), levels, strict=True)
+            known = ((name, listed(filter(None, own or ()), 4)) for name, own in columns)
+            reading = ", ".join(f"{name} ({some})" if some else str(name) for name, some in known)
         timeouts = f"{sensor.timeout_s:.3g}", _number(_still_for_s(sensor))
         rows.append([sensor.name, reading, _columns(sensor.origin), *timeouts])
     print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Still for (s)"], rows)

@@ -11,7 +11,7 @@ from scipy import sparse
 from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.basics.stamps import to_nanoseconds
 from fusion_engine.data.dataset import UNLABELLED, Dataset
-from fusion_engine.data.frames import paired
+from fusion_engine.data.frames import paired, with_codes
 from fusion_engine.data.views import Kind, View, ViewSpec
 
 ChannelsFirst = bool | dict[str, bool] | None
@@ -74,13 +74,14 @@ def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
         return View(spec, sparse.csr_array(values, dtype=np.float32), np.ones(values.shape[0], bool))
     columns = getattr(values, "columns", ())
     channels = tuple(columns) if len(columns) and all(isinstance(c, str) for c in columns) else None
+    values, origin = with_codes(name, values)
     array = _numbers(name, values)
     kind = kind or _kind(name, array)
     spec = ViewSpec(name=name, kind=kind, shape=array.shape[1:], dtype=array.dtype.name, channels=channels)
     flat = array.reshape(len(array), -1)
     present = np.isfinite(flat[:, 0])
     present[~present] = np.isfinite(flat[~present]).any(1)
-    return View(spec, array, present)
+    return View(spec.with_origin(**origin), array, present)
 
 
 def refuse_swapped_axes(name: str, sample: np.ndarray, fix: str) -> None:

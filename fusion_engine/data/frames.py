@@ -1,9 +1,14 @@
-"""Pairs the rows of pandas frames and Series by their indexes, or refuses to."""
+"""Tables in memory: pairs pandas' rows by their indexes, and turns columns of text into codes."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from fusion_engine.basics.categories import coded, plain_text
 from fusion_engine.basics.errors import DataError, listed
+from fusion_engine.data.categories import commonest, holds_text
 
 _BY_POSITION = "if the rows are in the same order already, pass .to_numpy()"
 
@@ -33,6 +38,65 @@ def paired(views: Any, columns: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]
     elif several:
         views = ordered
     return views, {name: given[name] for name in columns}
+
+
+def with_codes(name: str, table: Any) -> tuple[Any, dict[str, Any]]:
+    """Return a frame or array (N, D) with codes in place of its categories, and the view's `origin`.
+
+    Anything without text, dates or pandas' categories is returned as it is.
+    """
+    types = list(table.dtypes) if _is_pandas(table) and table.ndim == 2 else []
+    if types and all(getattr(dtype, "kind", "O") in "biuf" for dtype in set(types)):
+        return table, {}
+    if not types and not hasattr(table, "detach"):
+        table = np.array(table, object) if _has_text(table) else table
+    if not types and (getattr(table, "dtype", None) != np.dtype(object) or table.ndim != 2):
+        return table, {}
+    values, categories = np.empty(table.shape[::-1]), []
+    for place in range(len(values)):
+        column = table.iloc[:, place] if types else table[:, place]
+        title = f'View "{name}", column {column.name if types else place!r}'
+        values[place], names = _column_with_codes(title, column)
+        categories.append(names)
+    return values.T.copy(), {"categories": categories} if categories.count(None) < len(categories) else {}
+
+
+def _has_text(table: Any) -> bool:
+    try:
+        return np.asarray(table).dtype.kind in "OUST"
+    except ValueError:
+        return False
+
+
+def _column_with_codes(title: str, column: Any) -> tuple[np.ndarray, list[str] | None]:
+    """Return a column's numbers; or its codes, with the names of its commonest categories."""
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan), None
+    cells = np.asarray(column.astype(object))
+    try:
+        counts = Counter(cells.tolist())
+    except TypeError as error:
+        raise DataError(f"{title} holds lists or the like. Give one number or text in each cell.") from error
+    if column.dtype.name != "category":
+        numbers = {cell: _as_number(cell) for cell in counts}
+        words = {cell: counts[cell] for cell, number in numbers.items() if number is None}
+        values = np.array([numbers[cell] for cell in cells.tolist()], np.float64)
+        if not words:
+            return values, None
+        if not holds_text(words.values(), np.isfinite(values).sum() + sum(words.values()), values):
+            raise DataError(
+                f"{title} is not an array of numbers: it has {listed(map(repr, words), 3)} among them. Put "
+                'NaN there or, if its cells are categories, give it the dtype "category".'
+            )
+    return coded(cells), commonest(counts)
+
+
+def _as_number(cell: Any) -> float | None:
+    try:
+        return float(cell)
+    except (TypeError, ValueError):
+        text = plain_text(cell)
+        return float(text or "nan") if text in ("", "0", "1") else None
 
 
 def _refuse_unless_keys(indexes: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """Finds a column that names who, or what, was measured, so that a split by rows would flatter a score."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _FEWEST_NAMES, _FEWEST_NUMBERS = 4, 6
 _FEWEST_TO_MEMORISE = 12
 _MOST_ROWS, _MOST_FEATURES, _MOST_TRIED = 1500, 64, 4
 _NEIGHBOURS, _PAIRS = 3, 300
-_LEAST_GAIN = 0.05
+_LEAST_GAIN, _PURE = 0.05, 0.99
 # Not 0, with which the rows may have been shuffled: drawing alike would undo that.
 _SEED = 748_213
 
@@ -22,11 +22,13 @@ def column_of_people(
     features: Mapping[Name, np.ndarray],
     targets: np.ndarray,
     units: np.ndarray | None = None,
+    categories: Container[Name] = (),
 ) -> Name | None:
     """Return a column of many repeated levels whose rows score better when they may see each other.
 
     candidates: columns (N,) of numbers or text; NaN and "" are blank. features: the columns of numbers.
     targets: (N,) classes as numbers, negative for none. units: (N,) rows that a split keeps together anyway.
+    categories: the candidates of text that a model would learn from.
     A number whose neighbouring levels are alike is a quantity, such as a setpoint, and is never returned.
     """
     known = np.flatnonzero(targets >= 0)
@@ -49,9 +51,10 @@ def column_of_people(
             suspects.append((likeness, name, rows, levels[rows], table[rows][:, others]))
     for _, name, rows, levels, points in sorted(suspects, key=lambda suspect: -suspect[0])[:_MOST_TRIED]:
         own = known[rows] if units is None else units[known[rows]]
-        if _flatters(
-            levels, points, targets[known[rows]], own[:, None] == own, candidates[name].dtype.kind in "iuf"
-        ):
+        is_number, classes = candidates[name].dtype.kind in "iuf", targets[known[rows]]
+        # Any good category helps to tell the class. Many that each all but settle it may be people.
+        is_memorised = is_number or (name in categories and _purity(levels, classes) >= _PURE)
+        if _flatters(levels, points, classes, own[:, None] == own, is_number, is_memorised):
             return name
     return None
 
@@ -103,8 +106,18 @@ def _likeness(
     return float((1 - kin / strangers).max())
 
 
+def _purity(levels: np.ndarray, targets: np.ndarray) -> float:
+    """Return the share of rows that have the class of the row before, among neighbours of one level."""
+    return float((np.diff(targets) == 0)[np.diff(levels) == 0].mean())
+
+
 def _flatters(
-    levels: np.ndarray, features: np.ndarray, targets: np.ndarray, together: np.ndarray, is_number: bool
+    levels: np.ndarray,
+    features: np.ndarray,
+    targets: np.ndarray,
+    together: np.ndarray,
+    is_number: bool,
+    is_memorised: bool,
 ) -> bool:
     """Whether nearest neighbours are right more often with the rows of their own level than without."""
     one_hot = (targets[:, None] == np.unique(targets)).astype(np.float64)
@@ -121,7 +134,7 @@ def _flatters(
     within = features - one_hot @ (one_hot.T @ features / one_hot.sum(0)[:, None])
     if features.shape[1] and not (is_number and any(_is_smooth(levels, x) for x in (features, within))):
         trials.append(features)
-    if is_number and len(np.unique(levels)) >= _FEWEST_TO_MEMORISE and not _is_smooth(levels, one_hot):
+    if is_memorised and len(np.unique(levels)) >= _FEWEST_TO_MEMORISE and not _is_smooth(levels, one_hot):
         trials.append(levels[:, None].astype(np.float64))
     for points in trials:
         lengths = np.square(points).sum(1)

@@ -51,6 +51,11 @@ class ViewSpec(Options):
     def is_image(self) -> bool:
         return self.traits.is_image
 
+    @property
+    def categories(self) -> dict[int, list[str]]:
+        """The places along the last axis that hold codes of categories, with the names of the commonest."""
+        return {at: names for at, names in enumerate(self.origin.get("categories", ())) if names is not None}
+
     def columns_named(self, positions: Iterable[int]) -> str:
         """Return some places along the last axis in words, for a message."""
         names = [f'"{self.channels[position]}"' if self.channels else position for position in positions]
@@ -120,9 +125,11 @@ class View:
         return rows if len(rows) <= most else rows[(np.arange(most) * len(rows) / (most + 0.618)).astype(int)]
 
     def cells(self, rows: np.ndarray) -> np.ndarray:
-        """Return these rows of vectors or series as (values, columns), with NaN for every gap."""
+        """Return these rows of vectors or series as (values, columns), with NaN for gaps and categories."""
         values = self.read(rows).reshape(-1, self.spec.shape[-1])
-        return np.where(np.isfinite(values), values, np.nan)
+        values = np.where(np.isfinite(values), values, np.nan)
+        values[:, list(self.spec.categories)] = np.nan
+        return values
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> View:
         """Return a view whose rows pass through `convert` as they are read."""

@@ -19,6 +19,7 @@ from fusion_engine.export import int8 as eight_bits
 from fusion_engine.export.folder import add_runtime, building
 from fusion_engine.export.graphs import encoder_graph, step_graph
 from fusion_engine.export.ros_package import PACKAGE, add_ros_package, check_package_name
+from fusion_engine.model.categories import as_given
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.layout import GraphEntry
@@ -72,9 +73,9 @@ def export_model(
         graphs = {STEP_GRAPH: step} | {view.graph: encoders[view.name] for view in views if view.graph}
         for file, graph in graphs.items():
             (staged / file).write_bytes(graph)
-        sensors = {name: _sensor(fusion.stored[name]) for name in fusion.sources.values()}
+        sensors = {name: _sensor(as_given(fusion.stored[name])) for name in fusion.sources.values()}
         entries = {
-            view.graph: GraphEntry.of_encoder(sensor.dtype, sensor.shape, view.width)
+            view.graph: GraphEntry.of_encoder(sensor.dtype, list(fusion.specs[view.name].shape), view.width)
             for view in views
             if view.graph and (sensor := sensors[view.sensor])
         }
@@ -108,6 +109,8 @@ def _sensor(spec: ViewSpec) -> SensorEntry:
         timeout_s = max(timeout_s, spec.window.length_s)
     # A healthy sensor soon beats its record: wheels that turn steadily give one value for minutes.
     repeat_s = spec.origin.get("longest_repeat_s")
+    if None not in spec.origin.get("levels", [None]):  # A state, such as a gear, may hold for ever.
+        repeat_s = None
     return SensorEntry(
         name=spec.name,
         kind=spec.kind,

@@ -2,14 +2,14 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics import normalized_mutual_info_score
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
-from fusion_engine.data import people, roles
+from fusion_engine.data import categories, people, roles
 from fusion_engine.data.dataset import TEST, Dataset
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.settings.model import ColumnRole, ModelSettings
@@ -27,10 +27,7 @@ def with_group_column(data: Dataset, settings: ModelSettings) -> Dataset:
         raise SettingsError("columns names several for the group. Choose one.", ("columns",))
     if not chosen or data.group is not None:
         return data
-    view, position = data.views[chosen[0][0]], chosen[0][1]
-    values = np.where(
-        view.present, np.concatenate([rows[:, position].copy() for rows in view.pieces()]), np.nan
-    )
+    values = _read(data, chosen, np.arange(len(data)))[chosen[0]]
     # Rows that name nobody may all be one person's.
     return replace(data, group=np.unique(values, return_inverse=True)[1])
 
@@ -66,12 +63,21 @@ def without_leaks(
             [(name, p) for name, found in glances.items() for p in found[kind] if (name, p) not in stated]
             for kind in range(2)
         )
-        leaks = dict(_leaks(data, suspects))
+        texts = [(name, p) for name in names for p in data.views[name].spec.categories]
+        leaks = dict(_text_leaks(data, [column for column in texts if column not in stated]))
         if every <= {*unused, *leaks} and not has_others:
-            leaks = {}
-        elif data.targets is not None and data.group is None:
-            features = sorted(column for column in every - {*unused, *leaks} if column[0] in vectors)
-            _ask_about_people(data, [column for column in ids if column not in leaks], features, settings)
+            column, reason = next(iter(leaks.items()))
+            raise DataError(
+                f"{_title(data, column)} {reason}, and no other column is left to learn from. To use it, "
+                f"give {_advice(data, column, 'feature', settings)}."
+            )
+        found = dict(_leaks(data, suspects))
+        if has_others or not every <= {*unused, *leaks, *found}:
+            leaks |= found
+            ids += [column for column in texts if column[0] in unjudged and column not in stated]
+            features = sorted(c for c in every - {*unused, *leaks, *texts} if c[0] in vectors)
+            if data.targets is not None and data.group is None:
+                _ask_about_people(data, [c for c in ids if c not in found], features, leaks, settings)
     notes = [
         f"{_title(data, column)} {reason}, so it is not used. To use it, give "
         f"{_advice(data, column, 'feature', settings)}."
@@ -90,7 +96,7 @@ def _stated(data: Dataset, settings: ModelSettings) -> dict[Column, ColumnRole]:
         if name not in data.views:
             raise SettingsError(f"columns: {unknown('view', name, data.views)}", ("columns", name))
         spec = data.views[name].spec
-        if spec.kind != "vector":
+        if spec.kind != "vector" and not spec.categories:
             raise SettingsError(f'columns: view "{name}" holds {spec.kind}, not vectors.', ("columns", name))
         stated |= {(name, _position(spec, column)): role for column, role in columns.items()}
     return stated
@@ -99,9 +105,9 @@ def _stated(data: Dataset, settings: ModelSettings) -> dict[Column, ColumnRole]:
 def _position(spec: ViewSpec, column: int | str) -> int:
     if str(column) in (spec.channels or ()):
         return (spec.channels or ()).index(str(column))
-    if str(column).isdecimal() and int(column) < spec.shape[0]:
+    if str(column).isdecimal() and int(column) < spec.shape[-1]:
         return int(column)
-    fix = unknown("column", column, spec.channels) if spec.channels else f"Give 0 to {spec.shape[0] - 1}."
+    fix = unknown("column", column, spec.channels) if spec.channels else f"Give 0 to {spec.shape[-1] - 1}."
     raise SettingsError(
         f'columns: view "{spec.name}" has no column {column!r}. {fix}', ("columns", spec.name)
     )
@@ -134,11 +140,12 @@ def _suspects(view: View, targets: np.ndarray | None) -> tuple[list[int], list[i
 
 
 def _read(data: Dataset, columns: list[Column], rows: np.ndarray) -> dict[Column, np.ndarray]:
-    """Return these rows of each column, with NaN where its view is missing."""
+    """Return these rows of each column, with NaN where its view is missing. A series gives its middle."""
     found: dict[Column, np.ndarray] = {}
     for name in dict.fromkeys(name for name, _ in columns):
         view, positions = data.views[name].take(rows), [p for own, p in columns if own == name]
-        values = np.concatenate([piece[:, positions] for piece in view.pieces()])
+        middle = (slice(None), *(steps // 2 for steps in view.spec.shape[:-1]), positions)
+        values = np.concatenate([piece[middle] for piece in view.pieces()])
         values = np.where(view.present[:, None] & np.isfinite(values), values, np.nan)
         found |= {(name, position): x for position, x in zip(positions, values.T, strict=True)}
     return found
@@ -166,13 +173,43 @@ def _leaks(data: Dataset, suspects: list[Column]) -> Iterator[tuple[Column, str]
             yield by_key[key], "is a copy of the label"
 
 
+def _text_leaks(data: Dataset, suspects: list[Column]) -> Iterator[tuple[Column, str]]:
+    """A reader has seen that its columns are categories, but maybe not the labels or groups beside them."""
+    rows = _rows_for(data, len(suspects))
+    units = [column[rows] for column in (data.group, data.sequence) if column is not None]
+    for (name, position), codes in _read(data, suspects, rows).items():
+        spec = data.views[name].spec
+        heading, names = spec.channels[position] if spec.channels else "", spec.categories[position]
+        if position in spec.origin.get("kept", ()):
+            continue
+        if "mapping" not in spec.origin and (why := categories.why_no_category(heading, names, codes)):
+            yield (name, position), f"holds {why}"
+        elif (
+            data.targets is not None
+            and data.classes is not None
+            and categories.spells_label(heading, names, codes, data.targets[rows], data.classes)
+        ):
+            yield (name, position), "is a copy of the label"
+        elif any(categories.names_units(codes, own) for own in units):
+            yield (name, position), "names the groups or recordings"
+
+
 def _ask_about_people(
-    data: Dataset, suspects: list[Column], features: list[Column], settings: ModelSettings
+    data: Dataset,
+    suspects: list[Column],
+    features: list[Column],
+    unused: Container[Column],
+    settings: ModelSettings,
 ) -> None:
     assert data.targets is not None
     rows = _rows_for(data, _MOST_FEATURES)
-    columns = _read(data, suspects, rows)
-    by_key = {str(column): column for column, x in columns.items() if _may_be_ids(x, data.targets[rows])}
+    columns = {}
+    for (name, position), x in _read(data, suspects, rows).items():
+        if position in data.views[name].spec.categories:
+            columns[name, position] = np.where(np.isnan(x), "", x.astype(str))
+        elif _may_be_ids(x, data.targets[rows]):
+            columns[name, position] = x
+    by_key = {str(column): column for column in columns}
     if not by_key:
         return
     some = _read(data, features[:: len(features) // _MOST_FEATURES + 1], rows)
@@ -181,6 +218,7 @@ def _ask_about_people(
         {str(column): values for column, values in some.items()},
         data.targets[rows],
         None if data.sequence is None else data.sequence[rows],
+        [key for key, column in by_key.items() if column not in unused],
     )
     if found is not None:
         column = by_key[found]

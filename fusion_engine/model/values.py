@@ -46,7 +46,10 @@ def with_sound_values(data: Dataset, names: list[str], find_gaps: bool) -> tuple
                 )
         if find_gaps:
             targets = None if data.targets is None else data.targets[rows[name]]
-            tame = partial(_within, *_sane_range(values, targets, len(rows[name])))
+            low, high = _sane_range(values, targets, len(rows[name]))
+            coded = list(view.spec.categories)
+            low[coded], high[coded] = -np.inf, np.inf
+            tame = partial(_within, low, high)
             given, values = values, tame(values)
             if (wild := np.isnan(values) & ~np.isnan(given)).any():
                 spoilt = True

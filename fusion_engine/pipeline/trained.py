@@ -19,6 +19,7 @@ from fusion_engine.data.splits import assign_test
 from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.estimators.loading import load
+from fusion_engine.model.categories import as_given
 from fusion_engine.model.columns import with_group_column
 from fusion_engine.model.matching import absent_views
 from fusion_engine.pipeline import format_1
@@ -108,7 +109,7 @@ def _known_rows(trained: Trained, progress: Progress) -> tuple[np.ndarray | None
     doubts: list[str] = []
     if trained.is_own_split:
         return np.asarray(data.split != TEST), doubts
-    stored = trained.model.model_.stored
+    stored = {name: as_given(spec) for name, spec in trained.model.model_.stored.items()}
     whole = {
         n: view for n, view in data.views.items() if n in stored and not _lacks_a_column(view, stored[n])
     }

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from ..basics.categories import Indicators, category_code
 from ..basics.errors import DataError, PluginError
 from ..basics.kinds import IMAGE_KINDS, VIEW_KINDS
 from ..basics.messages import MOST_PIXELS
@@ -32,14 +34,15 @@ class Parser:
         self._is_unused = len(origin.get("unused", ())) == entry.shape[-1]
         self._offset = np.array(origin["offset"], np.float64) if origin.get("offset") else None
         self._sentinels = _padded(origin.get("sentinels") or [])
+        self._indicators = Indicators(origin["levels"]) if "levels" in origin else None
 
     def parse(self, reading: Any) -> bytes:
         """Return a copy of a reading; empty for None or all NaN, which mean "nothing"."""
         if reading is None:
             return b""
         try:
-            values = np.asarray(reading)
-        except ValueError as error:
+            values = np.asarray(reading) if self._indicators is None else self._with_codes(reading)
+        except (ValueError, TypeError) as error:
             raise DataError(f"{self._reading} is not an array of numbers: {error}") from error
         if self.is_image:
             return self._frame(values).tobytes()
@@ -53,12 +56,23 @@ class Parser:
             values = np.where(is_sentinel, np.nan, values)
         if self._offset is not None:
             values = values.astype(np.float64) - self._offset
+        if self._indicators is not None and not np.isnan(values).all():
+            values = self._indicators(values)
         if values.dtype is not _FLOAT32:
             values = values.astype(np.float32)
         if self.windowed:
             finite = np.isfinite(values)
             return values.tobytes() if (finite.any() if self._takes_gaps else finite.all()) else b""
         return b"" if math.isnan(values.item(0)) and np.isnan(values).all() else values.tobytes()
+
+    def _with_codes(self, reading: Any) -> np.ndarray:
+        """Return a reading as numbers. A category may be its text or its code, and any cell may be None."""
+        cells, levels = np.array(reading, object, ndmin=1), self.entry.origin["levels"]
+        if cells.shape != self.shape:
+            return np.zeros(cells.shape)
+        pairs = zip(cells.ravel().tolist(), cycle(levels))
+        codes = [cell if own is None else category_code(cell) for cell, own in pairs]
+        return np.array(codes, np.float64).reshape(self.shape)
 
     @property
     def _reading(self) -> str:

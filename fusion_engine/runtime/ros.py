@@ -12,7 +12,7 @@ import numpy as np
 
 from ..basics.assessment import Estimate
 from ..basics.errors import DataError, FusionError
-from ..basics.messages import decode, header_stamp_ns
+from ..basics.messages import decode, header_stamp_ns, number
 from .live import LiveFusion
 from .ros_settings import Input, default_inputs
 
@@ -89,6 +89,9 @@ class Bridge:
             if array.size != prod(shape):
                 raise DataError(f'"{one.fields[0]}" has {array.size} numbers. Give {prod(shape)}.')
             return array.reshape(shape)
+        if len(levels := entry.origin.get("levels", ())) == len(one.fields) > 0:
+            pairs = zip(one.fields, levels, strict=True)
+            return np.array([number(message, field, is_category=own is not None) for field, own in pairs])
         limits = bool(entry.origin.get("range_limits"))
         reading = decode(message, entry.kind, entry.shape, one.fields, range_limits=limits)
         return reading.reshape(shape) if reading.size == prod(shape) else reading
@@ -99,7 +102,7 @@ def _array(message: Any, field: str) -> np.ndarray | None:
         value = attrgetter(field)(message)
     except AttributeError:  # The path may lead into an array, which `decode` follows.
         return None
-    return np.asarray(value) if hasattr(value, "__len__") and not isinstance(value, bytes) else None
+    return np.asarray(value) if hasattr(value, "__len__") and not isinstance(value, bytes | str) else None
 
 
 def _overall(answer: Estimate) -> dict[str, Any]:

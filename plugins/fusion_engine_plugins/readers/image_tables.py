@@ -106,7 +106,9 @@ class ImageTables:
             )
         _refuse_placeholder_labels({} if named else streams)
         plan = replace(self.images, unused_files={**self.images.unused_files, **unused})
-        if measured := {sheet: stream for sheet, stream in streams.items() if stream.features}:
+        if measured := {
+            sheet: stream for sheet, stream in streams.items() if stream.features or stream.categories
+        }:
             plan = self._attached(plan, self._plan_of_numbers(measured), measured)
         alike: dict[frozenset[str], dict[Path, Stream]] = defaultdict(dict)
         for sheet, stream in self._with_named_splits(streams).items():

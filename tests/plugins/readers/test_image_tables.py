@@ -89,7 +89,7 @@ def test_a_table_of_text_gives_labels_groups_and_splits(photos, read, became):
     assert store.split.tolist()[1:] == [TRAIN] * 5 + [TEST] * 6
     assert (became(store, "row"), became(store, "column")) == (
         {"not in the images": ["p99.png"]},
-        {"text": ["remark"]},
+        {"free text; restore with keep or views": ["remark"]},
     )
     assert read(root, size=8, table={"label": "subject"}).classes.tolist() == ["Ann", "Bo"]
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed
+from fusion_engine.data.categories import holds_text
 from fusion_engine_plugins.readers.timed.grid import (
     COMMA_NUMBER,
     NO_VALUE,
@@ -112,11 +113,11 @@ class Cells:
                 odd = {}
             words = [count for text, count in odd.items() if not looks_numeric(text)]
             filled = len(values) - len(failed) + sum(odd.values())
-            # Many different words make codes of it, such as tickets; a few are faults among numbers.
-            if sum(words) > filled / (10 if len(words) >= 10 else 2):
+            values = np.ma.filled(values, np.nan)
+            if holds_text(words, filled, values):
                 texts[name] = cells
                 continue
-            numbers[name] = np.ma.filled(values, np.nan)
+            numbers[name] = values
             for text in list(odd)[:1]:
                 cause = f'{self.where(int(np.argmax(cells == text)), name)}: "{text[:40]}" is no number.'
                 problems[name] = (

@@ -1,13 +1,16 @@
 """Decides, by names and by values, which of a table's columns is the time, a tag or a feature."""
 
 import re
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fusion_engine.basics.categories import BLANKS, plain_text
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.categories import why_no_category
 from fusion_engine.data.roles import NAMED_FOR_TIME, follows_neighbours, is_epoch, tells_order
 from fusion_engine.data.sources import SPLIT_WORDS
 from fusion_engine_plugins.readers.timed.cells import Cells
@@ -57,12 +60,13 @@ _ROLES = {
     "id": ["id", "(sample|row)_?id", "(file|sample)_?name"],
 }
 _ANY_ROLE = re.compile("|".join(form for role in _ROLES for form in _ROLES[role] if role != "sensor"))
+_NAMED_FOR_A_ROLE = f"named like a time, label or id{RESTORE}"
+_CONDITION = re.compile("class|activity|terrain|category")
 # Too short a table to show a counter by its values still names it.
 _COUNTER = re.compile(
     r"unnamed(_\d+)?|index(_level_\d+)?|idx|seq|row|sample|frame|counter"
     r"|(row|frame|sample|line|record)_?(id|no|nr|num|number|idx|index)"
 )
-_NO_TAG = frozenset(("", "nan", "n/a", "#n/a", "null"))
 _WHOLE_FLOAT = re.compile(r"[+\-]?\d+\.\d*(e[+\-]?\d+)?", re.IGNORECASE)
 _FILE_NAME = re.compile(r".*\w\.(?i:jpe?g|png|bmp|tiff?|gif|webp|p[gpbn]m)|.*\w[/\\]\w.*")
 _TIME_OF_DAY, _DATE = re.compile(r"\d:\d\d"), re.compile(r"\d{1,4}([/.\-])\d\d?\1\d{1,4}")
@@ -72,9 +76,12 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
     """Return an open table's readings, with each column in its role or left out."""
     roles = _named_roles(cells, options)
     time = roles.pop("time", None)
-    columns, texts, problems = cells.read(
-        [name for name in cells.names if name not in (time, *roles.values())]
+    rest, stated = (
+        [name for name in cells.names if name not in (time, *roles.values())],
+        options.category_columns,
     )
+    columns, texts, problems = cells.read([name for name in rest if name not in stated])
+    texts |= {name: cells.texts(name) for name in rest if name in stated}
     tags = {role: tidied(cells.texts(name)) for role, name in roles.items()}
     kept = set(options.features)
     if time and options.time is None and _is_a_duration(cells, time, tags):
@@ -82,11 +89,9 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         columns, problems, time = columns | duration, problems | fault, None
         kept |= duration.keys()
     elif time is None and options.time is None and options.rate_hz is None and options.window != "none":
-        time = _clock_by_values(
-            cells, {n: v for n, v in columns.items() if n not in kept}, texts, "label" in roles
-        )
-        columns, texts = ({n: v for n, v in part.items() if n != time} for part in (columns, texts))
-    found = _roles_of_texts(texts, wants_label=time is None and options.label is None)
+        time = _clock_by_values(cells, _without(columns, kept), _without(texts, kept), "label" in roles)
+        columns, texts = _without(columns, {time}), _without(texts, {time})
+    found = _roles_of_texts(_without(texts, kept), wants_label=time is None and options.label is None)
     for role, name in found.items():
         if role not in roles:
             roles[role], tags[role] = name, tidied(texts.pop(name))
@@ -110,12 +115,20 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
             stream, stamps_ns=np.rint(np.arange(cells.rows) * NS_PER_S / options.rate_hz).astype(int)
         )
     said = ", ".join(f'"{name}" is the {role}' for name, role in stream.roles.items())
-    return replace(stream, left_out=_left_out(stream, kept), notes=(f"Of the columns, {said}.",) * bool(said))
+    left_out = _left_out(stream, kept)
+    for name in stream.texts:
+        why = "text" if options.categories == "none" else _why_no_feature(stream, name)
+        left_out |= {name: why} if why and name not in kept else {}
+    return replace(stream, left_out=left_out, notes=(f"Of the columns, {said}.",) * bool(said))
+
+
+def _without(columns: dict[str, np.ndarray], names: Container[str | None]) -> dict[str, np.ndarray]:
+    return {name: values for name, values in columns.items() if name not in names}
 
 
 def tidied(texts: np.ndarray) -> np.ndarray:
     """Return the cells with one object for each distinct text, 1.0 as 1, and "" for every way to be empty."""
-    tidy = {text: "" if text.casefold() in _NO_TAG else _plain(text) for text in set(texts)}
+    tidy = {text: "" if text.casefold() in BLANKS else _plain(text) for text in set(texts)}
     return np.array([tidy[text] for text in texts], dtype=object)
 
 
@@ -308,8 +321,21 @@ def _timed(stream: Stream, cells: Cells, time: str, options: TableOptions) -> St
     return stream.take(~np.ma.getmaskarray(stamps)) if np.ma.is_masked(stamps) else stream
 
 
+def _why_no_feature(stream: Stream, name: str) -> str | None:
+    """Return why a column of text is left out. Beside the label, a class or terrain may be a condition."""
+    heading, cells = stream.origin["headings"][name], stream.texts[name]
+    if stream.stamps_ns is not None and tells_where_or_when(heading):
+        return PLACE
+    if _ANY_ROLE.fullmatch(name) and not ("label" in stream.tags and _CONDITION.match(name)):
+        return _NAMED_FOR_A_ROLE
+    some = dict.fromkeys(cells[:: len(cells) // 1000 + 1].tolist())
+    if why := why_no_category(heading, list(filter(None, map(plain_text, some))), stream.values(name)):
+        return why + RESTORE
+    return None
+
+
 def _left_out(stream: Stream, kept: set[str]) -> dict[str, str]:
-    left_out = dict.fromkeys(stream.texts, "text")
+    left_out = {}
     headings, is_timed = stream.origin["headings"], stream.stamps_ns is not None
     for name, values in stream.columns.items():
         if np.isnan(values).all() and name not in stream.problems:
@@ -321,7 +347,7 @@ def _left_out(stream: Stream, kept: set[str]) -> dict[str, str]:
         elif is_timed and tells_where_or_when(headings[name]):
             left_out[name] = PLACE
         elif _ANY_ROLE.fullmatch(name):
-            left_out[name] = f"named like a time, label or id{RESTORE}"
+            left_out[name] = _NAMED_FOR_A_ROLE
     return left_out | counters(
         stream.columns.keys() - left_out.keys(), stream.columns, kept, headings if is_timed else None
     )

@@ -22,6 +22,17 @@ Groups = dict[str, dict[str, str]]
 
 def group_columns(stream: Stream) -> Groups:
     """Return the stream's views. Neither they nor their channels depend on the order of the columns."""
+    groups, categories = _groups_of_numbers(stream), sorted(stream.categories, key=natural_order)
+    if categories:
+        # A sample's categories are more of its unrelated facts. In a log they tick and fail by themselves.
+        rest = [stem for stem in ("", "other") if stem in groups and stream.stamps_ns is None]
+        stem = next(iter(rest), "texts" if "categories" in groups else "categories")
+        own = groups.get(stem, {})
+        groups[stem] = own | {f"{name}_text" if name in own else name: name for name in categories}
+    return groups
+
+
+def _groups_of_numbers(stream: Stream) -> Groups:
     names = sorted(stream.features, key=natural_order)
     groups = _by_parent(names) if stream.is_topic else _by_stem(names, stream)
     if _is_one_set_of_features(stream, groups):

@@ -59,11 +59,11 @@ class Look:
     def at(cls, stream: Stream) -> "Look":
         stamps, digest = stream.stamps_ns, hashlib.sha256()
         with np.errstate(over="ignore"):
-            for name in sorted(stream.columns):
-                digest.update(stream.columns[name].astype(np.float32).data)
+            for name in sorted([*stream.columns, *stream.categories]):
+                digest.update(stream.values(name).astype(np.float32).data)
         digest.update(b"" if stamps is None else stamps.tobytes())
         return cls(
-            frozenset(stream.features if stamps is not None else _measured(stream)),
+            frozenset((stream.features if stamps is not None else _measured(stream)) or stream.categories),
             frozenset(stream.origin["headings"]),
             frozenset(stream.roles.values()),
             bool(stream.columns),
@@ -71,7 +71,7 @@ class Look:
             None if stamps is None else (int(stamps.min()), int(stamps.max())),
             frozenset(stream.tags.get("label", ())) - {""},
             next((name for name, role in stream.roles.items() if role == "label"), None),
-            digest.digest() if stream.columns else os.urandom(16),
+            digest.digest() if stream.columns or stream.categories else os.urandom(16),
         )
 
 

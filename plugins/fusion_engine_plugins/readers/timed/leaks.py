@@ -32,6 +32,7 @@ class Glimpse:
     labels: np.ndarray | None = None
     units: np.ndarray | None = None
     features: dict[Column, np.ndarray] = field(default_factory=dict)
+    categories: dict[Column, np.ndarray] = field(default_factory=dict)
     candidates: dict[Column, np.ndarray] = field(default_factory=dict)
     described: dict[Column, np.ndarray] = field(default_factory=dict)
     is_logged: bool = False
@@ -77,6 +78,7 @@ def glimpse(recording: Recording, recordings: int) -> Glimpse | None:
                     values = stream.columns[name][stretches]
                     seen.described[f"{stream.source} spread", name], values = values.std(1), values.mean(1)
             seen.described[stream.source, name] = values
+        seen.categories |= {(stream.source, name): stream.values(name)[rows] for name in stream.categories}
         ids = {name: stream.tags["id"] for name, role in stream.roles.items() if role == "id"}
         for name, values in (
             {}.items() if stream.is_topic else {**stream.columns, **stream.texts, **ids}.items()
@@ -98,6 +100,7 @@ class Leaks:
     def __init__(self, glimpses: list[Glimpse], targets: np.ndarray, kept: Collection[str]) -> None:
         self.glimpses, self.targets, self.kept = glimpses, targets, kept
         self.features = self._joined(lambda seen: seen.features)
+        self.categories = self._joined(lambda seen: seen.categories)
 
     def _joined(self, part: Callable[[Glimpse], dict[Column, np.ndarray]]) -> dict[Column, np.ndarray]:
         is_text = {c: values.dtype == object for seen in self.glimpses for c, values in part(seen).items()}
@@ -116,16 +119,17 @@ class Leaks:
     def giveaways(self) -> dict[Column, str]:
         """Return the features that spell the label or number the recordings, unless there are no others."""
         is_logged = any(seen.is_logged for seen in self.glimpses)
+        columns = self.features | self.categories
         suspects = {
             column: values
-            for column, values in self.features.items()
+            for column, values in columns.items()
             if key(column[1]) not in self.kept and not (is_logged and is_axis(column[1]))
         }
         found = {column: ORDER for column in suspects if self._numbers_recordings(column)}
         found |= dict.fromkeys(
             label_copies(suspects, self.targets), f"the label in another spelling{RESTORE}"
         )
-        return found if len(found) < len(self.features) else {}
+        return found if len(found) < len(columns) else {}
 
     def _numbers_recordings(self, column: Column) -> bool:
         pieces = [seen.features[column] for seen in self.glimpses if column in seen.features]
@@ -144,7 +148,9 @@ class Leaks:
             units.append(first + (np.arange(seen.rows) if seen.units is None else seen.units))
             first += seen.rows
         described = {c: v for c, v in self._joined(lambda seen: seen.described).items() if c not in gone}
-        if column := column_of_people(candidates, described, self.targets, np.concatenate(units)):
+        if column := column_of_people(
+            candidates, described, self.targets, np.concatenate(units), self.categories
+        ):
             raise AmbiguousError(
                 f'The column "{column[1]}" has many repeated values, and samples score higher when others '
                 "with the same value are in training. If it names who or what was measured, a test on such "

@@ -48,13 +48,14 @@ class Ledger:
 
     def _column_fates(self, stream: Stream, views: Mapping[str, Readings]) -> dict[str, Fate]:
         fates: dict[str, Fate] = {}
-        for name in stream.features:
+        for name in (*stream.features, *stream.categories):
             if reason := self.dropped.get((stream.source, name), "in no view" if self.is_chosen else None):
                 fates[name] = False, reason
         fates |= {name: (False, reason) for name, reason in stream.left_out.items()}
         fates |= {name: (True, role) for name, role in stream.roles.items()}
         for view, readings in views.items():
-            fates |= {name: (True, f"view {view}") for name in readings.columns if name in stream.columns}
+            given = (name for name in readings.columns if name in stream.columns or name in stream.texts)
+            fates |= dict.fromkeys(given, (True, f"view {view}"))
         if stream.is_topic:
             return {f"{stream.source} {name}": fate for name, fate in fates.items()}
         return fates

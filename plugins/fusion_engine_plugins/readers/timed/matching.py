@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 
@@ -109,7 +109,7 @@ def _matches(
                 continue
             if not (patterns or _is_source(stream, source)) or (source[0] == "/" and not stream.is_topic):
                 continue
-            chosen = _columns(stream, patterns)
+            chosen = _columns(stream, patterns, takes_text=bool(view.categories) or not view.kind)
             absent = [pattern for pattern, names in chosen.items() if not names]
             if len(chosen) - len(absent) >= max(1, least * len(chosen)):
                 columns = tuple(name for pattern, names in chosen.items() for name in names or [pattern])
@@ -119,9 +119,11 @@ def _matches(
     return matches, lacking
 
 
-def _columns(stream: Stream, patterns: tuple[str, ...]) -> dict[str, list[str]]:
-    by_key = {key(name): name for name in stream.columns}
-    usual = sorted(stream.features, key=natural_order) if not patterns or "*" in "".join(patterns) else []
+def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dict[str, list[str]]:
+    by_key, texts = {key(name): name for name in stream.columns}, stream.texts if takes_text else {}
+    usual = []
+    if not patterns or "*" in "".join(patterns):
+        usual = sorted([*stream.features, *(stream.categories if takes_text else ())], key=natural_order)
     chosen = {}
     for pattern in patterns or ("*",):
         if "*" in pattern:
@@ -129,6 +131,8 @@ def _columns(stream: Stream, patterns: tuple[str, ...]) -> dict[str, list[str]]:
             chosen[pattern] = [name for name in usual if fnmatchcase(key(name), form)]
         elif (wanted := key(pattern)) in by_key:
             chosen[pattern] = [by_key[wanted]]
+        elif wanted in texts:
+            chosen[pattern] = [wanted]
         else:
             starting = (name for known, name in by_key.items() if known.startswith(f"{wanted}_"))
             chosen[pattern] = sorted(starting, key=natural_order)
@@ -137,11 +141,18 @@ def _columns(stream: Stream, patterns: tuple[str, ...]) -> dict[str, list[str]]:
 
 def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: ViewMap) -> Readings:
     """Return the values in the view's type, or as float64 while a survey has yet to settle that."""
-    for name in columns:
+    values = np.full((len(columns), len(stream)), np.nan)
+    for column, name, channel in zip(values, columns, chain(view.channels or (), repeat("")), strict=False):
         if name in stream.problems:
             raise stream.problems[name]
-    absent = np.full(len(stream), np.nan)
-    values = np.stack([stream.columns.get(name, absent) for name in columns], axis=1)
+        if name in stream.texts and view.kind and channel not in view.categories:
+            raise DataError(
+                f'{stream.origin["file"]}: the column "{name}" holds text, where numbers are expected. '
+                "Write numbers, or leave its cells empty."
+            )
+        if name in stream.texts or name in stream.columns:
+            column[:] = stream.values(name)
+    values = np.ascontiguousarray(values.T)
     with np.errstate(over="ignore"):
         for place, channel in enumerate(view.channels or ()) if view.sentinels else ():
             column = values[:, place]
@@ -149,7 +160,8 @@ def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: Vi
                 np.isin(column.astype(np.float32), np.array(view.sentinels.get(channel, ()), np.float32))
             ] = np.nan
         values = values.astype(view.dtype, copy=False) if view.kind else values
-    values *= values.dtype.type(view.scale.get(source, 1.0))
+    if source in view.scale:
+        values[:, [name not in stream.texts for name in columns]] *= values.dtype.type(view.scale[source])
     return Readings(stream, source, columns, np.arange(len(values)), values)
 
 

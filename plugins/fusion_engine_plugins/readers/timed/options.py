@@ -32,6 +32,9 @@ class ViewMap(Options):
     sentinels: dict[str, tuple[float, ...]] = Field(
         {}, description="For a channel, the values that stand for no reading; by default found."
     )
+    categories: tuple[str, ...] = Field(
+        (), description="The channels that hold categories; by default found."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -117,9 +120,32 @@ class TableOptions(RecordingOptions):
         None, description='The column that pairs the rows of tables without times, or "none" for their order.'
     )
     sequence: str | None = Field(None, description='The column that parts a file\'s recordings, or "none".')
+    categories: tuple[str, ...] | Literal["none"] = Field(
+        (),
+        description='Columns whose numbers name categories, as text does; or "none" to leave all text out.',
+    )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark; by default found.")
     header: bool | None = Field(None, description="Whether a row names the columns; by default found.")
     encoding: str | None = Field(None, description="Of the text; by default UTF-8, UTF-16 or Windows-1252.")
+
+    @field_validator("categories", mode="before")
+    @classmethod
+    def _one_category_is_a_list(cls, given: Any) -> Any:
+        return given if given == "none" else cls._one_name_is_a_list(given)
+
+    @property
+    def category_columns(self) -> frozenset[str]:
+        """The columns that are known to hold categories, in the form in which names are compared."""
+        named = [] if self.categories == "none" else list(self.categories)
+        for view in (self.views or {}).values():
+            for columns in view.sources.values() if view.categories else ():
+                pairs = zip(columns, view.channels or columns, strict=False)
+                named += [column for column, channel in pairs if channel in view.categories]
+        return frozenset(map(key, named))
+
+    @property
+    def features(self) -> frozenset[str]:
+        return super().features | self.category_columns
 
     @field_validator("encoding")
     @classmethod

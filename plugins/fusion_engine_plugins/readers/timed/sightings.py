@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.categories import plain_text
 from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.categories import MOST_CATEGORIES, commonest
 from fusion_engine.data.roles import find_sentinels, is_customary_sentinel, needs_float64
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import Kind
@@ -28,7 +30,10 @@ class Extent:
 
 @dataclass(frozen=True)
 class Sighting:
-    """What one recording showed of one view. `source` is a key of the mapping, and `sensor` the stream's."""
+    """What one recording showed of one view. `source` is a key of the mapping, and `sensor` the stream's.
+
+    categories: for each column of text, how often its commonest cells came.
+    """
 
     source: str
     sensor: str
@@ -38,6 +43,7 @@ class Sighting:
     form: tuple[Kind, tuple[int, ...]] | None
     origin: dict[str, Any]
     stem: str
+    categories: dict[str, Counter[str]]
     rate_hz: float | None = None
     longest_gap_s: float = 0.0
     longest_repeat_s: float = 0.0
@@ -63,6 +69,7 @@ def sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool, senti
         (stream.frames.kind, stream.frames.shape) if stream.frames else None,
         stream.origin if stream.is_topic else {},
         stem,
+        {name: _commonest_cells(stream.texts[name]) for name in columns if name in stream.texts},
     )
     if not is_timed:
         return seen
@@ -78,8 +85,32 @@ def sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool, senti
     )
 
 
+def _commonest_cells(cells: np.ndarray) -> Counter[str]:
+    return Counter(dict(Counter(cells.tolist()).most_common(2 * MOST_CATEGORIES)))
+
+
+def categories_of(seen: list[Sighting]) -> dict[str, list[str]]:
+    """Return the commonest categories of each channel that is text in any recording."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for one in seen:
+        for column, channel in zip(one.columns, one.channels, strict=True):
+            if column in one.categories:
+                counts[channel].update(one.categories[column])
+    return {channel: commonest(own) for channel, own in counts.items()}
+
+
+def constant_texts(seen: list[Sighting]) -> list[Column]:
+    """Return the columns of text that say the same in every row of every recording, as a unit does."""
+    cells: dict[Column, set[str]] = defaultdict(set)
+    for one in seen:
+        for column in one.columns:
+            cells[one.sensor, column].update(map(plain_text, one.categories.get(column, ("0", "1"))))
+    return [column for column, texts in cells.items() if len(texts) == 1]
+
+
 def _extents(readings: Readings, sentinels: bool) -> dict[str, Extent]:
     table = np.array(readings.values.T, np.float64, order="C")
+    table[[column in readings.stream.texts for column in readings.columns]] = np.nan
     found = find_sentinels(dict(zip(readings.columns, table, strict=True))) if sentinels else {}
     table[np.isinf(table)] = np.nan
     for column, values in zip(readings.columns, table, strict=True) if found else ():

@@ -4,13 +4,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.categories import coded
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.views import Kind
@@ -91,8 +92,23 @@ class Stream:
 
     @property
     def features(self) -> list[str]:
-        """The columns that are in a view unless the user says otherwise."""
+        """The columns of numbers that are in a view unless the user says otherwise."""
         return [name for name in self.columns if name not in self.left_out]
+
+    @property
+    def categories(self) -> list[str]:
+        """The columns of text that are in a view unless the user says otherwise."""
+        return [name for name in self.texts if name not in self.left_out]
+
+    def values(self, name: str) -> np.ndarray:
+        """Return a column as a view holds it: its numbers, or the codes of its categories."""
+        if name in self.texts and name not in self._codes:
+            self._codes[name] = coded(self.texts[name])
+        return self._codes[name] if name in self.texts else self.columns[name]
+
+    @cached_property
+    def _codes(self) -> dict[str, np.ndarray]:
+        return {}
 
     def take(self, rows: np.ndarray) -> "Stream":
         return replace(

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,24 @@ from fusion_engine_plugins.readers.timed.intervals import Span
 from fusion_engine_plugins.readers.timed.leaks import Column, Glimpse, glimpse
 from fusion_engine_plugins.readers.timed.matching import Readings, align, find_readings
 from fusion_engine_plugins.readers.timed.options import RecordingOptions, ViewMap
-from fusion_engine_plugins.readers.timed.sightings import Sighting, reconciled, sentinels_of, sighting
-from fusion_engine_plugins.readers.timed.streams import ORDER, SLOW_HZ, Bundle, Recording, Stream, key, words
+from fusion_engine_plugins.readers.timed.sightings import (
+    Sighting,
+    categories_of,
+    constant_texts,
+    reconciled,
+    sentinels_of,
+    sighting,
+)
+from fusion_engine_plugins.readers.timed.streams import (
+    ORDER,
+    RESTORE,
+    SLOW_HZ,
+    Bundle,
+    Recording,
+    Stream,
+    key,
+    words,
+)
 
 MOST_VALUES_IN_A_ROW = 1 << 22
 _PLAIN_WORDS = ("data", "raw", "image", "compressed", "compresseddepth", "rect")
@@ -113,7 +130,8 @@ class Survey:
             self.clocks |= {name for name, role in stream.roles.items() if role == "time"}
             prefix = f"{stream.source} " if stream.is_topic else ""
             self.offered |= {
-                prefix + name: stream.left_out.get(name, "") for name in {**stream.columns, **stream.left_out}
+                prefix + name: stream.left_out.get(name, "")
+                for name in (*stream.columns, *stream.texts, *stream.left_out)
             }
         if len(bundle.files) == 1 and not bundle.is_bag and len(recording.streams) == 1:
             (file,), (stream,) = bundle.files.values(), recording.streams
@@ -177,10 +195,14 @@ class Survey:
     def _refuse_idle_keeps(self) -> None:
         seen = (one for all_seen in self.sightings.values() for one in all_seen)
         used = {f"_{key(f'{one.sensor} {column}')}_" for one in seen for column in one.columns}
-        for name in () if self.options.views else self.options.keep:
+        named = dict.fromkeys(getattr(self.options, "category_columns", ()), "categories")
+        for name, option in (
+            {} if self.options.views else named | dict.fromkeys(self.options.keep, "keep")
+        ).items():
             if not any(f"_{key(name)}_" in column for column in used):
-                numbers = [column for column, why in self.offered.items() if why != "text"]
-                raise SettingsError(f"keep: {unknown('column of numbers', name, numbers[:50])}", ("keep",))
+                raise SettingsError(
+                    f"{option}: {unknown('column', name, list(self.offered)[:50])}", (option,)
+                )
 
     def _drop_columns(self) -> None:
         """Take `dropped` out of the views, with the columns that were counters in most recordings."""
@@ -191,6 +213,11 @@ class Survey:
             column: ORDER
             for column, count in self.counters.items()
             if 0 < sighted[column] <= count and not self.options.views
+        }
+        self.dropped |= {
+            column: f"the same in every row{RESTORE}"
+            for column in constant_texts([seen for all_seen in self.sightings.values() for seen in all_seen])
+            if column[1] not in self.options.features
         }
         for name, all_seen in list(self.sightings.items()) if self.dropped else ():
             view = (self.options.views or {}).get(name)
@@ -246,6 +273,8 @@ class Survey:
                 "Check time_unit, or set a lower rate_hz for the view."
             )
         sources = {**(given.sources if given else {}), **{one.source: one.columns for one in reversed(seen)}}
+        categories = {channel: list[str]() for channel in (given.categories if given else ())}
+        categories |= categories_of([replace(one, channels=channels or ()) for one in seen])
         mapping = ViewMap(
             sources=dict(sorted(sources.items())) if given is None else sources,
             channels=channels or None,
@@ -255,6 +284,7 @@ class Survey:
             shape=shape,
             dtype=given.dtype if given and given.kind else "float64" if _is_fine(seen) else "float32",
             sentinels=self._sentinels(name, seen, given),
+            categories=tuple(channel for channel in channels or () if channel in categories),
         )
         if given is None and channels and len(sources) > 1:
             self.notes.append(
@@ -270,6 +300,10 @@ class Survey:
         dtype = VIEW_KINDS[kind].dtype or mapping.dtype
         if mapping.sentinels:
             origin["sentinels"] = [list(mapping.sentinels.get(channel, ())) for channel in channels or ()]
+        if categories:
+            origin["categories"] = [categories.get(channel) for channel in channels or ()]
+            named = self.options.features
+            origin["kept"] = sorted({at for one in seen for at, c in enumerate(one.columns) if c in named})
         return ViewSpec(
             name=name,
             kind=kind,

@@ -123,7 +123,7 @@ def test_options_settle_the_text(table, load):
         ({"views": {"v": {"sources": {"*": "acc"}, "channels": ["x"]}}}, "one column for each"),
         ({"views": {"v": {"sources": {"/a": []}, "scale": {"/a": 2}}}}, "must name a table"),
         ({"views": {"v": {"sources": {"*": "acc"}, "rate_hz": 1e9}}}, "steps in a window"),
-        ({"keep": ["acc_w"]}, 'keep: Unknown column of numbers "acc_w"'),
+        ({"keep": ["acc_w"]}, 'keep: Unknown column "acc_w"'),
         ({"time": "tine"}, 'Did you mean "time"'),
         ({"label": "kind"}, 'column or topic "kind"'),
         ({"time": "none", "length_s": 1}, "needs times"),

@@ -88,7 +88,9 @@ def test_a_column_of_codes_is_text_though_most_are_numbers(table, load):
     tickets = [f"PC {n}" if n % 2 and n < 22 else str(7 * n % 24) for n in range(24)]
     data = load(table("a.csv", FRAME.assign(ticket=tickets).to_csv(index=False)))
     assert_whole(data)
-    assert data.info["account"]["column"]["left_out"]["text"]["names"] == ["ticket"]
+    assert data.info["account"]["column"]["left_out"]["ids or free text; restore with keep or views"][
+        "names"
+    ] == ["ticket"]
 
 
 def workbook(path, **sheets):

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fusion_engine.basics.categories import coded
+from fusion_engine.basics.errors import DataError
+from fusion_engine.cli import main
+
+ROWS = 120
+RANDOM = np.random.default_rng(0)
+COLOUR = RANDOM.choice(["red", "green", "blue", "grey"], ROWS)
+LABEL = np.where(np.isin(COLOUR, ["red", "grey"]), "good", "bad")
+SIZES = {"width": RANDOM.normal(size=ROWS).round(3), "height": RANDOM.normal(size=ROWS).round(3)}
+
+
+def left_out(data):
+    reasons = data.info["account"]["column"]["left_out"].items()
+    return {name: reason.partition(";")[0] for reason, entry in reasons for name in entry["names"]}
+
+
+def test_categories_join_the_other_columns_and_leaks_stay_out(table, load):
+    table(
+        "parts.csv",
+        label=LABEL,
+        colour=COLOUR,
+        doors=RANDOM.choice(["2", "4", "5more"], ROWS),
+        category=RANDOM.choice(["a", "b"], ROWS),
+        verdict=np.where(LABEL == "good", "ok", "Reject"),
+        ticket=[f"t{row}" for row in range(ROWS)],
+        operator=RANDOM.choice(["a", "b"], ROWS),
+        unit="mm",
+        **SIZES,
+    )
+    data = load()
+    view = data.views["values"]
+    assert view.spec.channels == ("height", "width", "category", "colour", "doors")
+    assert view.spec.categories == {2: ["a", "b"], 3: sorted(set(COLOUR)), 4: ["2", "4", "5more"]}
+    np.testing.assert_array_equal(view[:, 3], coded(COLOUR))
+    assert left_out(data) == {
+        "verdict": "the label in another spelling",
+        "ticket": "ids or free text",
+        "operator": "people's names",
+        "unit": "the same in every row",
+    }
+    assert "operator" in load(keep="operator").views["values"].spec.channels
+    assert load(categories="none").views["values"].spec.channels == ("height", "width")
+
+
+def test_numbers_may_be_called_categories_and_a_table_may_be_all_text(table, load):
+    source = table("a.csv", label=LABEL, colour=COLOUR, line=RANDOM.choice([10, 70], ROWS))
+    assert load(source, categories="line").views["categories"].spec.categories[1] == ["10", "70"]
+    source = table("b.csv", label=LABEL, colour=COLOUR, finish=RANDOM.choice(["matt", "gloss"], ROWS))
+    assert load(source).views["categories"].shape == (ROWS, 2)
+
+
+def test_a_table_of_categories_pairs_with_one_of_numbers(table, load):
+    ids = np.array([f"p{row}" for row in range(ROWS)])
+    table("sizes.csv", id=ids, label=LABEL, **SIZES)
+    table("looks.csv", id=ids[::-1], colour=COLOUR[::-1], finish=RANDOM.choice(["matt", "gloss"], ROWS))
+    data = load()
+    order = [int(name[1:]) for name in data.ids]
+    np.testing.assert_array_equal(data.views["looks_categories"][:, 0], coded(COLOUR[order]))
+
+
+def test_a_run_reads_any_later_file_by_its_own_categories(table, load, tmp_path):
+    source, run = table("parts.csv", label=LABEL, colour=COLOUR, **SIZES), str(tmp_path / "run")
+    (tmp_path / "p.yaml").write_text("version: 1\nlearner: {name: kernel, steps: 0}\nfolds: 2\n")
+    assert main(["run", str(tmp_path / "p.yaml"), "--data", str(source), "--out", run]) == 0
+    # Too few rows to show categories, and the only column of text, which is otherwise the label.
+    later = table("later.csv", colour=["GREY ", "mauve", "blue", "blue", "Red", "red"], height=0, width=0)
+    assert main(["predict", run, str(later), "--out", str(tmp_path / "answers.csv")]) == 0
+    answers = pd.read_csv(tmp_path / "answers.csv")
+    assert answers.label.drop(1).tolist() == ["good", "bad", "bad", "good", "good"]
+    assert answers.uncertainty.idxmax() == 1
+    views = {"values": load(source).views["values"].spec.origin["mapping"]}
+    with pytest.raises(DataError, match='"width" holds text'):
+        load(table("wrong.csv", colour=COLOUR, height=0, width="wide"), views=views)
+
+
+def test_a_logged_state_is_a_series_and_live_equals_batch(table, folder, tmp_path):
+    gears = {"flat": ["drive", "eco"], "hill": ["low", "Low ", "crawl"], "new": ["sport", "low", ""]}
+    for ground, runs in {"flat": 4, "hill": 4, "new": 1}.items():
+        for run in range(runs):
+            gear = np.repeat(RANDOM.choice(gears[ground], 10), 6)
+            name = f"{'later' if ground == 'new' else 'logs'}/{ground}/{run}.csv"
+            table(name, time=np.arange(60) / 10, gear=gear, speed=RANDOM.normal(size=60).round(3))
+    (tmp_path / "p.yaml").write_text("version: 1\nfolds: 1\ntrain: {epochs: 20}\nfilter: null\n")
+    run, export, batch, live = (str(tmp_path / name) for name in ("run", "export", "batch.csv", "live.csv"))
+    assert main(["run", str(tmp_path / "p.yaml"), "--data", str(folder / "logs"), "--out", run]) == 0
+    assert pd.read_csv(f"{run}/predictions.csv").eval("label == truth").mean() > 0.9
+    assert main(["export", run, export]) == 0
+    later = str(folder / "later" / "new" / "0.csv")
+    assert (
+        main(["predict", run, later, "--out", batch]) == main(["replay", export, later, "--out", live]) == 0
+    )
+    np.testing.assert_allclose(
+        *(pd.read_csv(f).filter(like="probability_") for f in (batch, live)), atol=1e-3
+    )
