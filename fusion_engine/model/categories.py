@@ -32,6 +32,12 @@ def as_given(spec: ViewSpec) -> ViewSpec:
     return spec.model_copy(update={"shape": shape, "channels": channels and tuple(channels), "origin": facts})
 
 
+def indicator_columns(spec: ViewSpec) -> np.ndarray:
+    """Return (C,): which columns of a model's view mark a category."""
+    levels = spec.origin["given"]["levels"] if "given" in spec.origin else [None] * spec.shape[-1]
+    return np.repeat([own is not None for own in levels], [len(own or [0]) for own in levels])
+
+
 def widened_spec(view: View) -> ViewSpec:
     """Return what a view of training rows becomes, with a column for each category that they bear out."""
     spec, levels = view.spec, _levels(view)

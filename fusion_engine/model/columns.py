@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Container, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import normalized_mutual_info_score
@@ -144,7 +145,7 @@ def _read(data: Dataset, columns: list[Column], rows: np.ndarray) -> dict[Column
     found: dict[Column, np.ndarray] = {}
     for name in dict.fromkeys(name for name, _ in columns):
         view, positions = data.views[name].take(rows), [p for own, p in columns if own == name]
-        middle = (slice(None), *(steps // 2 for steps in view.spec.shape[:-1]), positions)
+        middle: Any = (slice(None), *(steps // 2 for steps in view.spec.shape[:-1]), positions)
         values = np.concatenate([piece[middle] for piece in view.pieces()])
         values = np.where(view.present[:, None] & np.isfinite(values), values, np.nan)
         found |= {(name, position): x for position, x in zip(positions, values.T, strict=True)}

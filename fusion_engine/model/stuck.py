@@ -13,6 +13,7 @@ from fusion_engine.basics.stillness import Stillness, motion
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.timeline import in_time_order
 from fusion_engine.data.views import View, ViewSpec
+from fusion_engine.model.categories import indicator_columns
 from fusion_engine.model.matching import in_trained_order, matched
 from fusion_engine.settings.model import ModelSettings
 
@@ -68,7 +69,7 @@ def with_stillness(data: Dataset, settings: ModelSettings) -> Dataset:
     views, specs = dict(data.views), {name: view.spec for name, view in data.views.items()}
     kinds = {view.source or name: view.kind for name, view in settings.views_of(specs).items()}
     for name, spec in ((name, specs[name]) for name in kinds):
-        if (kinds[name] or spec.kind) not in ("vector", "series") or "given" in spec.origin:
+        if (kinds[name] or spec.kind) not in ("vector", "series"):
             continue
         if found := _learned(_Track.of(matched(data, spec.with_origin(gaps=True)), data)):
             # This takes the place of the live runtime's own, cruder watch for a value that repeats.
@@ -90,6 +91,7 @@ def _learned(track: _Track) -> dict[str, Any] | None:
     # A record that lasted a whole sequence was cut short, so nothing says how long is too long.
     watched = (tolerance > 0) & ((endless < record) | (record == 0))
     watched[track.view.spec.origin.get("unused", [])] = False
+    watched[indicator_columns(track.view.spec)] = False  # A state, such as a gear, may hold for ever.
     if not watched.any():
         return None
     # Two values may be alike by chance; three or more, in one window or several rows, hardly.

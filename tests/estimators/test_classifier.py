@@ -100,7 +100,7 @@ def test_cross_validation_and_grid_search():
         (lambda v: {**v, "b": v["b"][1:]}, 'View "b" has 299 rows and "a" has 300'),
         (lambda v: {**v, "b": v["a"]}, r"shape \(6,\).*shape \(5,\)"),
         (lambda v: {"a": v["a"][0]}, "one row per sample"),
-        (lambda v: {"a": [["x"]]}, "not an array of numbers"),
+        (lambda v: {"a": [[["x"]]]}, "not an array of numbers"),
         (lambda v: {"a": np.zeros((2, 2, 2, 2))}, "uint8 colour"),
         (lambda v: [v["a"]], "The list has 1 views"),
         (lambda v: {}, "No view"),

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,7 +89,7 @@ def test_a_logged_state_is_a_series_and_live_equals_batch(table, folder, tmp_pat
     (tmp_path / "p.yaml").write_text("version: 1\nfolds: 1\ntrain: {epochs: 20}\nfilter: null\n")
     run, export, batch, live = (str(tmp_path / name) for name in ("run", "export", "batch.csv", "live.csv"))
     assert main(["run", str(tmp_path / "p.yaml"), "--data", str(folder / "logs"), "--out", run]) == 0
-    assert pd.read_csv(f"{run}/predictions.csv").eval("label == truth").mean() > 0.9
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["accuracy"] > 0.9
     assert main(["export", run, export]) == 0
     later = str(folder / "later" / "new" / "0.csv")
     assert (
