@@ -86,6 +86,13 @@ def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str], coverage_
             f"(the aim is {percent(coverage_aim)}) with {test['set_size']:.2f} classes.\n"
             f"Answered {percent(test['answered'])}, of which {percent(test['answered_error'])} wrong."
         )
+    for kind in (kind for kind in ("class", "group") if f"worst_{kind}" in test):
+        worst = (
+            f"{score.replace('answered_error', 'error among answers')} {percent(of['value'])} ({of['name']})"
+            for score, of in test[f"worst_{kind}"].items()
+            if score != "answered_error" or test["answered"] < 1
+        )
+        say(f"Worst {kind}: {', '.join(worst)}.")
 
 
 def _number(value: float | None) -> str:

@@ -48,6 +48,9 @@ def migrated_tensors(
         moved["trust.cross_check.suspicion"] = torch.full((len(views), 1), 0.05)
         moved["trust.weights.commonness"] = torch.zeros(classes)
         moved["trust.carrying"] = torch.ones(len(views), 1)
+    for name in [name for name in moved if re.fullmatch(r"trust\.calibrations\.\d\.table", name)]:
+        # It had one threshold for the sets, which came before that for answering.
+        moved[name] = moved[name][:, [0, 2] + [1] * classes]
     return moved
 
 

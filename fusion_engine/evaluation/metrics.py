@@ -14,6 +14,8 @@ from fusion_engine.data.dataset import UNLABELLED, Dataset
 
 Scores = dict[str, Any]
 CALIBRATION_BINS = 15
+PROMISES = ("accuracy", "coverage", "answered_error")
+FEWEST_TO_JUDGE = 10
 _LEAST_PROBABILITY = 1e-12
 
 
@@ -99,6 +101,59 @@ def assessment_scores(assessment: Assessment, targets: np.ndarray) -> Scores:
     }
 
 
+def part_scores(assessment: Assessment, targets: np.ndarray, parts: np.ndarray) -> dict[str, np.ndarray]:
+    """Return columns with an entry for each value of `parts` (N,): its `name`, `samples` and scores.
+
+    `answered_error` is NaN for a part without answers.
+    """
+    rows = np.flatnonzero(targets != UNLABELLED)
+    targets, seen = targets[rows], targets[rows] < len(assessment.classes)
+    names, which, samples = np.unique(parts[rows], return_inverse=True, return_counts=True)
+    right, answered = assessment.probability.argmax(1)[rows] == targets, ~assessment.abstain[rows]
+    covered = assessment.prediction_set[rows, np.where(seen, targets, 0)] & seen
+    answers = np.bincount(which, answered)
+    return {
+        "name": names,
+        "samples": samples,
+        "accuracy": np.bincount(which, right) / samples,
+        "coverage": np.bincount(which, covered) / samples,
+        "answered": answers / samples,
+        "answered_error": np.bincount(which, answered & ~right) / np.where(answers, answers, np.nan),
+    }
+
+
+def worst_first(parts: Mapping[str, np.ndarray], score: str) -> np.ndarray:
+    """Rank the `part_scores` that have this score. Those on too few rows count only if all are."""
+    values, rows = -parts[score], parts["samples"]
+    if score == "answered_error":
+        values, rows = parts[score], np.rint(rows * parts["answered"])
+    judged = np.flatnonzero(rows >= (FEWEST_TO_JUDGE if rows.max(initial=0) >= FEWEST_TO_JUDGE else 1))
+    return judged[np.argsort(-values[judged], kind="stable")]
+
+
+def worst_scores(parts: Mapping[str, np.ndarray]) -> Scores:
+    """Return for each promise the `name`, `samples` and `value` of the part that does worst by it."""
+    return {
+        score: {
+            "name": label_text(parts["name"].tolist()[worst]),
+            "samples": int(parts["samples"][worst]),
+            "value": float(parts[score][worst]),
+        }
+        for score in PROMISES
+        for worst in worst_first(parts, score)[:1]
+    }
+
+
+def scores_by_part(assessment: Assessment, targets: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
+    """Return the `part_scores` by "class", and by "group" or else sequence, where there are several."""
+    known = np.where(targets < len(assessment.classes), targets, UNLABELLED)
+    by_class = part_scores(assessment, known, known)
+    found = {"class": by_class | {"name": assessment.classes[by_class["name"]]}}
+    if (groups := assessment.samples.get("group", assessment.samples.get("sequence"))) is not None:
+        found["group"] = part_scores(assessment, targets, groups)
+    return {kind: parts for kind, parts in found.items() if len(parts["name"]) > 1}
+
+
 def sequence_scores(probability: np.ndarray, targets: np.ndarray, sequence: np.ndarray) -> Scores | None:
     """Score one answer per sequence, its mean probability; None if a label changes within a sequence."""
     rows = targets != UNLABELLED
@@ -133,6 +188,7 @@ def classification_scores(
     missing; a view is scored on the rows that it has.
     """
     scores = assessment_scores(assessment, targets)
+    scores |= {f"worst_{kind}": worst_scores(of) for kind, of in scores_by_part(assessment, targets).items()}
     scores["views"] = {
         name: label_scores(targets, predicted) | {"status": status_shares(assessment.status[name])}
         for name, predicted in view_targets.items()

@@ -110,6 +110,12 @@ def _fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> No
         right = trust.weights(voices).weight.argmax(-1) == held.targets
         summary["learners"][names[0]]["accuracy"] = float(right.float().mean())
     summary["validation"] = fit_answers(trust, None if model.filter is None else model.filter.cpu(), held)
+    if model.settings.max_error is not None and not summary["validation"]["answered"]:
+        summary["notes"].append(
+            f"The {len(held.targets):,} held-out rows can't show that any answers err under "
+            f"{100 * model.settings.max_error:g}% of the time, so the model abstains on all such rows. Raise "
+            "max_error, or train on more rows or groups."
+        )
 
 
 def _some(examples: Examples, rows: np.ndarray) -> np.ndarray:

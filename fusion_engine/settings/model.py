@@ -191,5 +191,9 @@ class ClassifierSettings(ModelSettings):
     )
     coverage: float = Field(0.9, gt=0, lt=1, description="How often a prediction set holds the true class.")
     max_error: float | None = Field(
-        None, gt=0, lt=1, description="Abstain enough to keep the error among answers under this rate."
+        None,
+        gt=0,
+        lt=1,
+        description="Abstain enough to keep the error among answers under this rate: with 90% confidence on "
+        "independent rows, and as an estimate on groups.",
     )

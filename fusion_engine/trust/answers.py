@@ -33,13 +33,19 @@ def fit_answers(trust: Trust, filtering: FilterModule | None, held: HeldOut) -> 
         copies = (sequence + len(sequence) * np.arange(len(patterns))[:, None]).ravel()
         tiled = Timeline.of(copies, np.tile(stamp_ns, len(patterns)))
         stages.append(filtering.run(Opinion(stages[0].flatten(0, 1)), tiled).weight.view_as(stages[0]))
+    # Groups of one row each are independent rows.
+    groups = None if held.groups is None or held.groups.bincount().max() < 2 else held.groups.cpu()
     for calibration, weights in zip(trust.calibrations.cpu(), stages, strict=True):
         assert isinstance(calibration, Calibration)
         calibration.patterns.copy_(patterns)
         for row, pattern in enumerate(patterns[1:], 1):
             rows = _showing(pattern, present)
-            calibration.fit(row, Opinion(weights[row, rows]), targets[rows], held.worth, trust.settings)
-    return scores_of(trust.answer(fused, present, len(stages) > 1)["probability"], targets)
+            opinions, units = Opinion(weights[row, rows]), None if groups is None else groups[rows]
+            calibration.fit(row, opinions, targets[rows], units, held.worth, trust.settings.max_error)
+    answer = trust.answer(fused, present, len(stages) > 1)
+    return scores_of(answer["probability"], targets) | {
+        "answered": float((~answer["abstain"]).float().mean())
+    }
 
 
 def scores_of(probability: Tensor, targets: Tensor) -> dict[str, Any]:

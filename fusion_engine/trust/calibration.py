@@ -1,16 +1,13 @@
 """Honest probabilities, prediction sets and abstention, for each pattern of usable views."""
 
-from math import ceil
-
 import torch
 from torch import Tensor, nn
 
 from fusion_engine.opinion import Opinion
-from fusion_engine.settings.model import ClassifierSettings
+from fusion_engine.trust.thresholds import NEVER, least_in_set, least_to_answer, worth_in_groups
 
 # Up to this many views, every pattern is calibrated by itself.
 _ALL_PATTERNS_UP_TO = 6
-_NEVER = 2.0
 
 
 def patterns_of(weakest_first: Tensor) -> Tensor:
@@ -27,7 +24,7 @@ def patterns_of(weakest_first: Tensor) -> Tensor:
 
 
 class Calibration(nn.Module):
-    """For each pattern: a sharpness, the least probability in a set, and the least to answer at.
+    """For each pattern: a sharpness, the least probability to answer at, and each class's least in a set.
 
     Unfitted, it leaves probabilities as they are, rules out no class, and always answers.
     """
@@ -35,24 +32,41 @@ class Calibration(nn.Module):
     patterns: Tensor
     table: Tensor
 
-    def __init__(self, views: int, calibrate: bool, coverage: float) -> None:
+    def __init__(self, views: int, classes: int, calibrate: bool, coverage: float) -> None:
         super().__init__()
         self.calibrate, self.coverage = calibrate, coverage
         self.register_buffer("patterns", patterns_of(torch.arange(views)))
-        self.register_buffer("table", torch.tensor([1.0, 0.0, 0.0]).repeat(len(self.patterns), 1))
+        self.register_buffer("table", torch.eye(1, 2 + classes).repeat(len(self.patterns), 1))
 
     def fit(
-        self, row: int, opinions: Opinion, targets: Tensor, worth: float, settings: ClassifierSettings
+        self,
+        row: int,
+        opinions: Opinion,
+        targets: Tensor,
+        groups: Tensor | None,
+        worth: float,
+        max_error: float | None,
     ) -> None:
-        """Fit a pattern on held-out opinions (N, K) made under it, each `worth` so many independent ones."""
-        scores, count = opinions.log_concentration, worth * len(targets)
-        sharpness = _best_sharpness(scores, targets, count) if self.calibrate and len(targets) else 1.0
+        """Fit a pattern on held-out opinions (N, K) made under it.
+
+        groups: (N,) numbers. worth: how many independent samples a row stands for, groups aside.
+        """
+        if not len(targets):
+            self.table[row] = torch.eye(1, self.table.shape[1])[0]
+            self.table[row, 1] = 0 if max_error is None else NEVER
+            return
+        scores = opinions.log_concentration
+        sharpness = _best_sharpness(scores, targets, worth * len(targets)) if self.calibrate else 1.0
         probability = (scores * sharpness).softmax(-1)
-        true_probability = probability.gather(1, targets.unsqueeze(1)).squeeze(1)
+        confidence, predicted = probability.max(-1)
+        wrong, units = (predicted != targets).numpy(), None if groups is None else groups.numpy()
         self.table[row, 0] = sharpness
-        self.table[row, 1] = _least_in_set(true_probability, worth, settings.coverage)
-        if settings.max_error is not None:
-            self.table[row, 2] = _least_to_answer(probability, targets, worth, settings.max_error)
+        self.table[row, 1] = (
+            0 if max_error is None else least_to_answer(confidence.numpy(), wrong, worth, units, max_error)
+        )
+        worth *= 1 if units is None else worth_in_groups(wrong, units)[-1]
+        in_set = least_in_set(probability.numpy(), targets.numpy(), worth, self.coverage)
+        self.table[row, 2:] = torch.from_numpy(in_set)
 
     def forward(self, opinion: Opinion, usable: Tensor) -> dict[str, Tensor]:
         """Return four of an `Assessment`'s fields, for an opinion (B, K) of views so `usable` (V, B)."""
@@ -61,20 +75,21 @@ class Calibration(nn.Module):
         count = used.sum(-1)
         mismatch = count.unsqueeze(1) + self.patterns.sum(-1) - 2 * used @ self.patterns.T
         least, nearest = mismatch.min(-1)
-        sharpness, in_set, to_answer = self.table[torch.where(least < 0.5, nearest, count.long())].unbind(-1)
-        probability = (opinion.log_concentration * sharpness.unsqueeze(1)).softmax(-1)
+        chosen = self.table[torch.where(least < 0.5, nearest, count.long())]
+        sharpness, to_answer, in_set = chosen.split([1, 1, opinion.classes], -1)
+        probability = (opinion.log_concentration * sharpness).softmax(-1)
         top = probability.amax(-1)
         chance = 1 / opinion.classes
         # The more is gaps, the less the held-out rows say. So the threshold moves towards one under which
         # all classes together can't hold the probability that a set may miss.
-        lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt()
+        lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt().unsqueeze(1)
         in_set = in_set * ((1 - self.coverage) * chance / in_set.clamp_min(1e-12)).clamp_max(1) ** lost
         doubt = torch.where(top > probability.amin(-1), ((1 - top) / (1 - chance)).clamp(0, 1), 1)
         return {
             "probability": probability,
             "uncertainty": doubt if self.calibrate else opinion.uncertainty,
-            "prediction_set": probability >= in_set.minimum(top).unsqueeze(1),
-            "abstain": (top < to_answer) | (count < 0.5),
+            "prediction_set": probability >= in_set.minimum(top.unsqueeze(1)),
+            "abstain": (top < to_answer.squeeze(1)) | (count < 0.5),
         }
 
 
@@ -97,19 +112,3 @@ def _best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:
         if abs(change) < 0.01 * sharpness or not 1e-3 < sharpness < 1e3:
             break
     return sharpness
-
-
-def _least_in_set(true_probability: Tensor, worth: float, coverage: float) -> float:
-    """Return the split-conformal threshold; 0, which keeps every class, if the rows are too few."""
-    spare = len(true_probability) - ceil(coverage * (len(true_probability) + 1 / worth))
-    return float(true_probability.kthvalue(spare + 1).values) if spare >= 0 else 0.0
-
-
-def _least_to_answer(probability: Tensor, targets: Tensor, worth: float, max_error: float) -> float:
-    """Return the lowest confidence above which the error, with one more counted, stays in bounds."""
-    confidence, predicted = probability.max(-1)
-    confidence, order = confidence.sort(descending=True)
-    errors = (predicted != targets)[order].cumsum(0)
-    within = (worth * errors + 1) / (worth * torch.arange(1, len(targets) + 1) + 1) <= max_error
-    within[:-1] &= confidence[:-1] > confidence[1:]  # a threshold can't part equal confidences
-    return float(confidence[within][-1]) if within.any() else _NEVER

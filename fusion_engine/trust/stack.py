@@ -74,7 +74,8 @@ class Trust(nn.Module):
         self.weights = Weights(learners, len(views), classes, settings.rule)
         self.register_buffer("carrying", torch.ones(len(views), 1))
         self.calibrations = nn.ModuleList(
-            Calibration(len(views), settings.calibrate, settings.coverage) for _ in range(1 + filtered)
+            Calibration(len(views), classes, settings.calibrate, settings.coverage)
+            for _ in range(1 + filtered)
         )
 
     def admit(self, filled: Sequence[Filled], present: Tensor) -> Readings:

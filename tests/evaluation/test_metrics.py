@@ -69,6 +69,26 @@ def test_views_filter_and_whole_sequences_are_scored_apart():
     assert metrics.sequence_scores(fused, np.array([0, 1, 1, 1]), sequence) is None
 
 
+def test_the_worst_class_and_group_are_named_and_a_handful_of_rows_is_not():
+    targets, groups = np.arange(43) % 2, np.array(["ann"] * 20 + ["bo"] * 20 + ["cy"] * 3)
+    wrong = np.isin(np.arange(43), [0, 20, 22, 24, 26, 40, 41, 42])
+    probability = np.eye(2)[targets ^ wrong]
+    assessment = replace(
+        assessment_of(probability),
+        prediction_set=(probability > 0) | (groups == "bo")[:, None],
+        abstain=wrong & (groups == "bo"),
+        classes=np.array(["ice", "snow"]),
+        samples={"group": groups},
+    )
+    scores = metrics.classification_scores(assessment, targets, fused=probability, view_targets={})
+    assert scores["worst_group"] == {
+        "accuracy": {"name": "bo", "samples": 20, "value": 0.8},
+        "coverage": {"name": "ann", "samples": 20, "value": 0.95},
+        "answered_error": {"name": "ann", "samples": 20, "value": 0.05},
+    }
+    assert scores["worst_class"]["coverage"] == {"name": "ice", "samples": 22, "value": 19 / 22}
+
+
 def test_nothing_labelled_gives_no_scores():
     targets, _ = metrics.align_targets(np.arange(2), as_dataset({"a": np.zeros((2, 1))}))
     assessment, own = assessment_of(np.eye(2)), {"a": np.arange(2)}

@@ -26,6 +26,7 @@ from fusion_engine.evaluation.report.page import Page, Tile
 from fusion_engine.evaluation.report.samples import corrupted_images, hardest_samples, highest
 from fusion_engine.evaluation.report.shared import against_best_view, learners, training, view_bars
 from fusion_engine.evaluation.report.timeline import timelines
+from fusion_engine.evaluation.report.weakest import weakest_parts
 
 MOST_CLASSES = 100
 _MOST_HINTS = 1000
@@ -51,6 +52,7 @@ def classifier_page(
         trust.reliability(answers),
         trust.uncertainty_when_wrong(answers),
         trust.abstention(answers),
+        *weakest_parts(answers),
         *_confusions(answers),
         *unscored,
         _corruption_table(spoilt),

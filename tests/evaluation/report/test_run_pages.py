@@ -76,6 +76,7 @@ def test_a_classifier_page_gives_the_verdict_and_then_every_section(page):
         "Reliability",
         "Uncertainty of right and wrong answers",
         "Error against abstention",
+        "The worst classes",
         "The commonest errors",
         "Confusion matrix",
         "Training",
