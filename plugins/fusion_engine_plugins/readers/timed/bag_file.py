@@ -17,6 +17,7 @@ from fusion_engine.basics import messages
 from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import CLOCK_GAP_NS
+from fusion_engine.data.sources import reworded
 from fusion_engine.data.views import Kind
 from fusion_engine_plugins.readers.timed.bag_opening import OpenBag, explained, opened, pieces_of
 from fusion_engine_plugins.readers.timed.columns import counters
@@ -295,6 +296,8 @@ def _frames(
                     try:
                         held[number] = messages.decode(bag.decoded(link, raw), kind, shape, (), range_limits)
                     except DataError as error:
-                        raise DataError(f"{topic}, message {number + 1}: {error}") from error
+                        raise reworded(
+                            error, partial("{}, message {}: {}".format, topic, number + 1)
+                        ) from error
             uses[index] -= 1
             yield held[index] if uses[index] else held.pop(index)

@@ -13,7 +13,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.sources import natural_order
+from fusion_engine.data.sources import natural_order, reworded
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -100,7 +100,7 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{path}: {error}") from error
+        raise reworded(error, lambda cause: f"{path}: {cause}") from error
     except Exception as error:  # On a damaged bag, rosbags and its backends raise almost anything.
         raise DataError(f"{path} can't be read: {_cause(path, error)}") from error
 
