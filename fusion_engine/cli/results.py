@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusion_engine.cli.console import percent, print_table, say
+from fusion_engine.evaluation.wording import enough_in_words, points
 
 GENERATED = (
     "The data is GENERATED: these scores show that the pipeline works, and say nothing of real accuracy.\n"
@@ -28,6 +29,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     if clustered:
         say(f"{len(test['sizes'])} clusters, of {min(test['sizes']):,} to {max(test['sizes']):,} samples.")
     _print_learners(metrics.get("learners", {}))
+    _print_contributions(metrics.get("contributions"))
     if test["samples"]:
         titles = (
             {"ca": "CA", "nmi": "NMI", "ari": "ARI"}
@@ -52,6 +54,19 @@ def _print_learners(record: Mapping[str, Any]) -> None:
                 for name, of in record.items()
             ],
         )
+
+
+def _print_contributions(found: Mapping[str, Any] | None) -> None:
+    if found:
+        say()
+        print_table(
+            ["View", "Held-out accuracy", "Adds to the rest, points"],
+            [
+                [name, percent(of["alone"]), points(of["adds"], of["margin"])]
+                for name, of in found["views"].items()
+            ],
+        )
+        say(enough_in_words(found))
 
 
 def _print_corruptions(entries: list[dict[str, Any]], titles: Mapping[str, str]) -> None:

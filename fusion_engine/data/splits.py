@@ -14,8 +14,6 @@ from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, TRAIN, UNASSIGNED, UNLABELLED, VALIDATION, Dataset
 from fusion_engine.data.timeline import in_time_order
 
-_COPIES = "rows are copies of others. No model is scored on a copy of a row that it trained on."
-
 
 @dataclass(frozen=True)
 class Folds:
@@ -37,7 +35,7 @@ def assign_test(
     """Return `data` with its TEST rows marked: the groups listed, else its own, else a stratified share.
 
     Rows that would put a reading on both sides lose their split and their label, so that nothing
-    trains on them or scores them.
+    trains on them or scores them. `info["copies"]` counts the copies that its notes have told of.
     """
     split = np.full(len(data), TRAIN, np.int8) if data.split is None else data.split.astype(np.int8)
     split[split == UNASSIGNED] = TRAIN
@@ -72,19 +70,21 @@ def assign_test(
         notes.append(note)
         if data.targets is not None:
             data = replace(data, targets=np.where(split == UNASSIGNED, UNLABELLED, data.targets))
-    return replace(data, split=split, info={**data.info, "notes": list(filter(None, notes))})
+    info = {**data.info, "notes": list(filter(None, notes)), "copies": sharing.copies}
+    return replace(data, split=split, info=info)
 
 
-def validation_folds(data: Dataset, share: float, folds: int, seed: int) -> Folds:
+def validation_folds(
+    data: Dataset, share: float, folds: int, seed: int, sharing: Sharing | None = None
+) -> Folds:
     """Return `folds` disjoint folds; or one, of the data's own validation rows or else of `share`."""
-    sharing = Sharing.of(data)
+    sharing = sharing or Sharing.of(data)
     own = np.zeros(0, np.int64) if data.split is None else np.flatnonzero(data.split == VALIDATION)
     if len(own) and len(own) + len(beside := sharing.beside(own)) < len(data):
         found = Folds([own], beside=[beside])
     else:
         found = hold_out(data, share if folds == 1 else 1 / folds, folds, seed, "validation", sharing)
-    is_told = any(note.endswith(_COPIES) for note in data.info.get("notes", ()))
-    notes = [None if is_told else _copies_note(sharing), found.note]
+    notes = [None if data.info.get("copies") else _copies_note(sharing), found.note]
     if gap := max(map(len, found.beside or ()), default=0):
         notes.append(f"Up to {gap:,} rows share readings with a validation fold, and don't train its model.")
     return replace(found, note=" ".join(filter(None, notes)) or None)
@@ -119,7 +119,8 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str, s
 
 
 def _copies_note(sharing: Sharing) -> str | None:
-    return f"{sharing.copies:,} {_COPIES}" if sharing.copies else None
+    note = "rows are copies of others. No model is scored on a copy of a row that it trained on."
+    return f"{sharing.copies:,} {note}" if sharing.copies else None
 
 
 def _targets(data: Dataset) -> np.ndarray:

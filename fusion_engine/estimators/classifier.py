@@ -12,7 +12,9 @@ from sklearn.metrics import accuracy_score
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.outputs import OUTPUT_KINDS
+from fusion_engine.data.copies.content import content_of
 from fusion_engine.data.copies.rows import row_digests
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.frames import paired
 from fusion_engine.estimators.base import FusionEstimator, defaults
@@ -79,9 +81,11 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
         data = with_stillness(data, settings) if settings.check_stuck else data
         notes += on_rows + on_cells
         job = self._job(None, progress, checkpoint)
-        model, summary = fit_classifier(settings, data, self.validation, job)
+        content = content_of(given.views)
+        sharing, digests = Sharing.in_content(content, given), row_digests(given, content)
+        model, summary = fit_classifier(settings, data, self.validation, job, sharing)
         assert data.classes is not None
-        self._keep(model, data.classes, {**summary, "notes": notes + summary["notes"]}, row_digests(given))
+        self._keep(model, data.classes, {**summary, "notes": notes + summary["notes"]}, digests)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -11,6 +11,7 @@ from fusion_engine.components import Examples
 from fusion_engine.components.job import Job, seeded
 from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.batches import sample_rows
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.committee import Committee
 from fusion_engine.model.embedding import Embedding
@@ -18,17 +19,19 @@ from fusion_engine.model.features import learner_inputs, read_vectors
 from fusion_engine.model.folds import hold_out
 from fusion_engine.model.learners import resolved, with_learner
 from fusion_engine.model.model import FusionModel
+from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
 from fusion_engine.training.checkpoints import claim
 from fusion_engine.training.ranks import placed
 from fusion_engine.trust.answers import fit_answers
+from fusion_engine.trust.contributions import contributions
 from fusion_engine.trust.fitting import HeldOut, fit_familiarity, fit_weights
 
 _MOST_IMAGES = 2048
 
 
 def fit_classifier(
-    settings: ClassifierSettings, data: Dataset, validation: float, job: Job
+    settings: ClassifierSettings, data: Dataset, validation: float, job: Job, sharing: Sharing | None = None
 ) -> tuple[FusionModel, dict[str, Any]]:
     """Return a model fitted on every row of `data`, and a summary: learners, history, validation, notes."""
     assert data.classes is not None
@@ -43,7 +46,7 @@ def fit_classifier(
     with placed(embedding, job.device):
         embedders, inputs = list(embedding), learner_inputs(embedding, data, job)
         examples = Examples(inputs, data.targets, job, fill=lambda v, rows: embedders[v].fill(rows).rows)
-        holding = hold_out(data, examples, settings.folds, validation)
+        holding = hold_out(data, examples, settings.folds, validation, sharing)
         examples = replace(examples, groups=holding.groups)
         committee = Committee(settings, embedding, examples, holding, classes)
         committee.fit()
@@ -103,6 +106,9 @@ def _fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> No
         for name, carries in zip(model.specs, trust.carrying, strict=True)
         if not carries
     ]
+    # A clusterer's targets are its own guesses, so accuracy on them would say nothing.
+    if len(model.specs) > 1 and not isinstance(model.settings, ClustererSettings):
+        summary["contributions"] = contributions(trust, held, list(model.specs))
     voices = trust.voices(held.opinions, held.readings)[0]
     for name, share in zip(names, trust.weights.shares(voices).tolist(), strict=True):
         summary["learners"][name]["share"] = share

@@ -6,6 +6,7 @@ import numpy as np
 
 from fusion_engine.components import Examples, Fold
 from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
+from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.splits import Folds, validation_folds
 
@@ -36,11 +37,13 @@ class Holding:
         return np.concatenate([fold.held_out for fold in self.folds])
 
 
-def hold_out(data: Dataset, examples: Examples, folds: int, validation: float) -> Holding:
+def hold_out(
+    data: Dataset, examples: Examples, folds: int, validation: float, sharing: Sharing | None = None
+) -> Holding:
     views, targets, seed = examples.views, examples.targets, examples.job.seed
     small = len(data) <= _CROSS_FIT_ROWS and len(data) * bytes_per_row(views) <= RESIDENT_BYTES
     refit = folds > 1 and small and not any(view.spec.is_image for view in views)
-    cut = validation_folds(data, validation, folds if refit else 1, seed)
+    cut = validation_folds(data, validation, folds if refit else 1, seed, sharing)
     units = data.group if data.group is not None else data.sequence
     chosen = [
         Fold(training, _manageable(rows, data, seed))

@@ -35,7 +35,9 @@ def score_pipeline(pipeline: Pipeline, model: Any, data: Dataset, *, progress: P
     if unused := [name for name in data.views if name not in sources(model)]:
         notes.append(f"Not used, since `views` doesn't list them: {', '.join(unused)}.")
     trained = {
-        key: model.summary_[key] for key in ("learners", "validation", "clusters") if key in model.summary_
+        key: model.summary_[key]
+        for key in ("learners", "validation", "contributions", "clusters")
+        if key in model.summary_
     }
     metrics = scored.metrics | trained | {"seed": pipeline.seed, "notes": list(dict.fromkeys(notes))}
     return replace(scored, metrics=metrics)

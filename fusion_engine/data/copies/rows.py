@@ -18,9 +18,9 @@ _MOST_REPEATS = 8
 _MOST_VARIANTS = 3
 
 
-def row_digests(data: Dataset) -> dict[str, np.ndarray]:
+def row_digests(data: Dataset, content: Content | None = None) -> dict[str, np.ndarray]:
     """Return arrays of integers by which these rows can be known again, in any order and any file."""
-    content = content_of(data.views)
+    content = content or content_of(data.views)
     hashes, bits = hashes_and_bits(content, list(data.views))
     bits = _without_states(hashes, bits)
     record = {key: array for key, array in content.items() if key.startswith(("thumbnails/", "ends/"))}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.data.copies.content import content_of
+from fusion_engine.data.copies.content import Content, content_of
 from fusion_engine.data.copies.overlaps import Spans
 from fusion_engine.data.copies.rows import find_copies, sequence_numbers
 from fusion_engine.data.dataset import Dataset
@@ -25,7 +25,10 @@ class Sharing:
 
     @classmethod
     def of(cls, data: Dataset, cache: Path | None = None) -> "Sharing":
-        content = content_of(data.views, cache)
+        return cls.in_content(content_of(data.views, cache), data)
+
+    @classmethod
+    def in_content(cls, content: Content, data: Dataset) -> "Sharing":
         found = tuple(
             Spans(places[:, 0], places[:, 1], view.spec.shape[0])
             for name, view in data.views.items()

@@ -22,6 +22,7 @@ from fusion_engine.evaluation.report.charts import (
     Table,
     percent,
 )
+from fusion_engine.evaluation.report.contributions import view_contributions
 from fusion_engine.evaluation.report.page import Page, Tile
 from fusion_engine.evaluation.report.samples import corrupted_images, hardest_samples, highest
 from fusion_engine.evaluation.report.shared import against_best_view, learners, training, view_bars
@@ -47,6 +48,7 @@ def classifier_page(
     spoilt = [scores for scores in metrics.get("corruptions", []) if scores["samples"]]
     sections = [
         _views(test),
+        *view_contributions(metrics.get("contributions")),
         learners(metrics.get("learners", {})),
         _corruptions(spoilt),
         trust.reliability(answers),
