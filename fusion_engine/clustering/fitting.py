@@ -38,7 +38,7 @@ def fit_clusterer(settings: ClustererSettings, data: Dataset, job: Job) -> tuple
     names, first = _assign(settings, data, job)
     count = int(first.labels.max()) + 1
     taught = replace(data, classes=np.arange(count), targets=first.labels).take(_trusted(first))
-    model, summary = fit_classifier(settings, taught, VALIDATION_SHARE, job)
+    model, summary, _ = fit_classifier(settings, taught, VALIDATION_SHARE, job)
     weights = dict(zip(names, first.view_weights.round(3).tolist(), strict=True))
     notes += [
         f'View "{name}" shows little that the others bear out, so it barely counted in the clustering.'

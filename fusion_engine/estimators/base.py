@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.errors import DataError, FusionWarning
@@ -44,6 +45,7 @@ class FusionEstimator(BaseEstimator):
     channels_first: whether arrays of series are (N, C, T) and not (N, T, C), for all views or by name.
     After `fit`: `classes_`, `settings_` (resolved), `model_`, `summary_` (learners, history, validation,
     notes), and `training_rows_`, the digests by which a classifier knows its training rows again.
+    `memory_` is what it keeps of them for `update`, or None.
     """
 
     task: ClassVar[str]
@@ -133,18 +135,27 @@ class FusionEstimator(BaseEstimator):
 
     def _to_predict(self, views: Any, sequence: Any, stamp: Any) -> Dataset:
         check_is_fitted(self, "model_")
-        names = list(self.model_.stored)
-        if isinstance(views, list | tuple):
-            if len(views) != len(names):
-                raise DataError(
-                    f"The list has {len(views)} views, but the model has {len(names)}: {', '.join(names)}. "
-                    "Put None in the place of a missing one."
-                )
-            views = dict(zip(names, views, strict=True))
+        views = self._by_name(views)
         data = as_dataset(views, sequence=sequence, stamp=stamp, channels_first=self._axes_of(views))
         if not len(data):
             raise DataError("There are no samples to predict.")
         return data
+
+    def _by_name(self, views: Any, may_grow: bool = False) -> Any:
+        """Return a list of views under the model's names. It may skip those that an update dropped."""
+        if not isinstance(views, list | tuple):
+            return views
+        model, names = self.model_, list(self.model_.stored)
+        gone = {view.source for view in model.dropped.values()} - set(model.sources.values())
+        if len(views) == len(names) - len(gone):
+            names = [name for name in names if name not in gone]
+        names += [f"view{index}" for index in range(len(names), len(views)) if may_grow]
+        if len(views) != len(set(names)):
+            raise DataError(
+                f"The list has {len(views)} views, but the model has {len(names)}: {', '.join(names)}. "
+                "Put None in the place of a missing one."
+            )
+        return dict(zip(names, views, strict=True))
 
     def _axes_of(self, views: Any) -> ChannelsFirst:
         """Return the order that `fit` took, stated for every view: the model's shapes are the check now."""
@@ -161,7 +172,9 @@ class FusionEstimator(BaseEstimator):
         classes: np.ndarray,
         summary: Mapping[str, Any],
         training_rows: dict[str, np.ndarray] | None = None,
+        memory: dict[str, Tensor] | None = None,
     ) -> None:
+        self.memory_ = memory
         self.training_rows_, self.channels_first_ = training_rows, self.channels_first
         self.model_: FusionModel = model.eval()
         self.classes_: np.ndarray = classes

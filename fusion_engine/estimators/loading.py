@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, NonNegativeInt, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
@@ -21,12 +22,14 @@ from fusion_engine.estimators.migration import migrated, migrated_tensors
 from fusion_engine.estimators.saving import (
     DESCRIPTION,
     FORMAT_VERSION,
+    MEMORY,
     TRAINING_ROWS,
     WEIGHTS,
     checksum,
     components_in,
     probe_features,
 )
+from fusion_engine.model.adapter import Adapter, Lineage
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.learners import build_learner
 from fusion_engine.model.model import FusionModel
@@ -42,6 +45,11 @@ class _Plugin(BaseModel):
     version: str | None
 
 
+class _Adapter(BaseModel):
+    anchors: NonNegativeInt
+    lineage: Lineage
+
+
 class _Description(BaseModel):
     """What loading needs of model.json. `parameters` are numbers, so they can't name a component."""
 
@@ -51,11 +59,14 @@ class _Description(BaseModel):
     class_dtype: Annotated[str, AfterValidator(lambda name: np.dtype(name).str)]
     views: dict[str, ViewSpec]
     learners: list[str]
+    adapter: _Adapter | None = None
+    dropped: dict[str, dict[str, Any]] = {}
     filtered: bool
     settings: dict[str, Any]
     parameters: dict[str, bool | int | float]
     channels_first: bool | dict[str, bool] | None
     weights_sha256: str | None
+    memory_sha256: str | None = None
     plugins: list[_Plugin]
     probes: dict[str, list[float]] = {}
     summary: dict[str, Any]
@@ -75,8 +86,11 @@ def load(
     for plugin in saved.plugins:
         _require(plugin, folder)
     estimator = getattr(fusion_engine, _ESTIMATORS[saved.task])()
-    _supply(modules or {}, saved.settings)
-    settings = estimator.settings_class.parse(saved.settings)
+    # The learners were built with the views that an update has dropped since.
+    views = saved.dropped | (saved.settings.get("views") or {})
+    every = {**saved.settings, "views": views} if saved.dropped else saved.settings
+    _supply(modules or {}, every)
+    settings = estimator.settings_class.parse(every)
     if not allow_code:
         _refuse_code(settings, folder)
     # The device that it was trained on says nothing of this machine.
@@ -93,17 +107,42 @@ def load(
     digests = {name.removeprefix(TRAINING_ROWS): tensors.pop(name).numpy().copy() for name in names}
     _restore(estimator.model_, tensors, saved, folder)
     estimator.training_rows_, estimator.channels_first_ = digests or None, saved.channels_first
-    estimator.summary_ = saved.summary
+    estimator.summary_, estimator.memory_ = saved.summary, None
+    # Only an update needs the memory, and says so if there is none.
+    with suppress(DataError):
+        estimator.memory_ = saved.memory_sha256 and _read_tensors(folder / MEMORY, saved.memory_sha256)
     return estimator
 
 
 def _unfitted(settings: Any, saved: _Description, folder: Path) -> FusionModel:
-    embedding, classes = Embedding(settings, saved.views), len(saved.classes)
-    named = {learner.name: learner for learner in settings.learners}
-    if not saved.learners or set(saved.learners) - named.keys():
-        raise DataError(f'"{folder / DESCRIPTION}" is damaged: see learners. Restore it, or train again.')
-    learners = {name: build_learner(named[name], settings, embedding, classes) for name in saved.learners}
-    return FusionModel(settings, embedding, learners, classes, saved.filtered)
+    named, classes = {learner.name: learner for learner in settings.learners}, len(saved.classes)
+    views, lineage = settings.views_of(saved.views), saved.adapter and saved.adapter.lineage
+    faults = {
+        "learners": not saved.learners or set(saved.learners) - named.keys(),
+        "adapter": lineage
+        and (lineage.views.keys() - views.keys() or set(lineage.classes) - {*range(classes)}),
+    }
+    for key in filter(faults.get, faults):
+        raise DataError(f'"{folder / DESCRIPTION}" is damaged: see {key}. Restore it, or train again.')
+
+    def of_views(names: list[str]) -> tuple[Any, Embedding]:
+        own = (
+            settings
+            if names == list(views)
+            else settings.model_copy(update={"views": {n: views[n] for n in names}})
+        )
+        return own, Embedding(own, saved.views)
+
+    now = then = of_views([name for name in views if name not in saved.dropped])
+    if lineage and list(lineage.views) != now[1].names:
+        then = of_views(list(lineage.views))
+    known = len(lineage.classes) if lineage else classes
+    learners = {name: build_learner(named[name], *then, known) for name in saved.learners}
+    widths = {embedder.spec.name: embedder.width for embedder in now[1]}
+    adapter = saved.adapter and Adapter(saved.adapter.lineage, widths, classes, saved.adapter.anchors)
+    model = FusionModel(*now, learners, classes, saved.filtered, adapter)
+    model.dropped = {name: views[name] for name in saved.dropped}
+    return model
 
 
 def _read_description(folder: Path) -> _Description:

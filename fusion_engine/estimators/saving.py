@@ -22,10 +22,12 @@ from fusion_engine.model.model import FusionModel
 
 FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, PIPELINE = "model.json", "model.safetensors", "pipeline.yaml"
+MEMORY = "memory.safetensors"
 # Starts the names of the tensors that are no weights, but digests of the training rows.
 TRAINING_ROWS = "training_rows/"
 # What a run wrote about the model that is being replaced.
-_OUTDATED = ("metrics.json", "predictions.csv", "report.html")
+_OUTDATED = ("metrics.json", "predictions.csv", "report.html", MEMORY)
+Tensors = dict[str, torch.Tensor]
 
 
 def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
@@ -34,6 +36,7 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         raise FusionError(f'"{folder}" is taken. Choose another folder, or pass overwrite=True.')
     model = estimator.model_
     settings = model.settings.model_dump(mode="json")
+    adapter, dropped = model.adapter, model.dropped
     parameters = estimator.get_params(deep=False)
     description = {
         "format_version": FORMAT_VERSION,
@@ -43,6 +46,8 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         "class_dtype": estimator.classes_.dtype.str,
         "views": {name: spec.model_dump(mode="json") for name, spec in model.stored.items()},
         "learners": model.learner_names,
+        "adapter": adapter and {"anchors": adapter.anchors, "lineage": adapter.lineage.model_dump()},
+        "dropped": {name: view.model_dump(mode="json") for name, view in dropped.items()},
         "filtered": model.filter is not None,
         "settings": settings,
         "parameters": {
@@ -50,7 +55,7 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         },
         "channels_first": estimator.channels_first_,
         "plugins": _plugins(
-            [model.settings, [x for x in model.settings.learners if x.name in model.learner_names]]
+            [model.settings, dropped, [x for x in model.settings.learners if x.name in model.learner_names]]
         ),
         "probes": probe_features(model),
         "summary": estimator.summary_,
@@ -58,7 +63,7 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
     digests = {TRAINING_ROWS + name: torch.tensor(x) for name, x in (estimator.training_rows_ or {}).items()}
     tensors = {name: x.contiguous().clone() for name, x in (model.state_dict() | digests).items()}
     with writing("The model", folder):
-        _write(folder, description, tensors)
+        _write(folder, description, tensors, estimator.memory_)
 
 
 def checksum(path: Path) -> str:
@@ -66,21 +71,25 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _write(folder: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+def _write(folder: Path, description: dict[str, Any], tensors: Tensors, memory: Tensors | None) -> None:
     """Write all aside first, so that a failure leaves any earlier model as it was."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         staged = Path(scratch)
-        save_file(tensors, staged / WEIGHTS)
+        files = {WEIGHTS: tensors} | ({MEMORY: memory} if memory else {})
+        for name, content in files.items():
+            save_file(content, staged / name)
         YAML().dump({"version": 1, "task": description["task"], **description["settings"]}, staged / PIPELINE)
         description = {**description, "weights_sha256": checksum(staged / WEIGHTS)}
+        description["memory_sha256"] = checksum(staged / MEMORY) if memory else None
         text = json.dumps(description, indent=2, ensure_ascii=False, default=str)
         (staged / DESCRIPTION).write_text(text, encoding="utf-8")
-        # safetensors makes its file private, whatever the umask.
-        (staged / WEIGHTS).chmod((staged / DESCRIPTION).stat().st_mode)
+        # safetensors makes its files private, whatever the umask.
+        for name in files:
+            (staged / name).chmod((staged / DESCRIPTION).stat().st_mode)
         for name in (DESCRIPTION, *_OUTDATED) if (folder / DESCRIPTION).exists() else ():
             (folder / name).unlink(missing_ok=True)
-        for name in (WEIGHTS, PIPELINE, DESCRIPTION):
+        for name in (*files, PIPELINE, DESCRIPTION):
             (staged / name).replace(folder / name)
 
 

@@ -51,7 +51,7 @@ def _trials(model: FusionModel) -> Iterator[tuple[Component, Callable[[], Trial]
     named = {learner.name: learner for learner in settings.learners}
     for name, module in zip(model.learner_names, model.learners, strict=True):
         if module is not model.network:
-            yield named[name], partial(_learner, module, [embedder.width for embedder in model.embedding])
+            yield named[name], partial(_learner, module, list(model.lineage.views.values()))
     if model.network is not None:
         yield settings.head, partial(_head, settings.head, classes)
         for spec, encoder, head in model.network.branches:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.components import Examples
 from fusion_engine.components.job import Job, seeded
 from fusion_engine.components.outputs import OUTPUT_KINDS
@@ -16,24 +16,34 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.committee import Committee
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.features import learner_inputs, read_vectors
-from fusion_engine.model.folds import hold_out
+from fusion_engine.model.folds import hold_out, times_of
 from fusion_engine.model.learners import resolved, with_learner
-from fusion_engine.model.model import FusionModel
+from fusion_engine.model.memory import Memory
+from fusion_engine.model.model import ADAPTER, FusionModel
+from fusion_engine.model.remembering import memory_of_fit, with_other_rows
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
 from fusion_engine.training.checkpoints import claim
 from fusion_engine.training.ranks import placed
 from fusion_engine.trust.answers import fit_answers
 from fusion_engine.trust.contributions import contributions
-from fusion_engine.trust.fitting import HeldOut, fit_familiarity, fit_weights
+from fusion_engine.trust.fitting import HeldOut, Vectors, fit_familiarity, fit_weights
 
 _MOST_IMAGES = 2048
 
 
 def fit_classifier(
-    settings: ClassifierSettings, data: Dataset, validation: float, job: Job, sharing: Sharing | None = None
-) -> tuple[FusionModel, dict[str, Any]]:
-    """Return a model fitted on every row of `data`, and a summary: learners, history, validation, notes."""
+    settings: ClassifierSettings,
+    data: Dataset,
+    validation: float,
+    job: Job,
+    sharing: Sharing | None = None,
+    weights: np.ndarray | None = None,
+) -> tuple[FusionModel, dict[str, Any], dict[str, Tensor] | None]:
+    """Return a model fitted on every row of `data`, a summary, and any packed `Memory`.
+
+    The summary has learners, history, validation and notes. weights: (N,) how much each row counts.
+    """
     assert data.classes is not None
     assert data.targets is not None
     embedding, classes = Embedding.fitted(settings, data, job), len(data.classes)
@@ -41,13 +51,12 @@ def fit_classifier(
     if job.checkpoint:
         some = np.arange(0, len(data), len(data) // 64 + 1)
         chosen = settings.model_dump(mode="json", exclude={"device"})
-        readings = [view.read(some) for view in data.views.values()]
+        readings = [view.read(some) for view in data.views.values()] + ([] if weights is None else [weights])
         claim(job.checkpoint, [chosen, validation, job.seed], [data.targets, data.present, *readings])
     with placed(embedding, job.device):
-        embedders, inputs = list(embedding), learner_inputs(embedding, data, job)
-        examples = Examples(inputs, data.targets, job, fill=lambda v, rows: embedders[v].fill(rows).rows)
+        examples = examples_of(embedding, data, job)
         holding = hold_out(data, examples, settings.folds, validation, sharing)
-        examples = replace(examples, groups=holding.groups)
+        examples = replace(examples, weights=weights, groups=holding.groups)
         committee = Committee(settings, embedding, examples, holding, classes)
         committee.fit()
     learners = {name: member.module for name, member in committee.members.items()}
@@ -66,36 +75,54 @@ def fit_classifier(
         summary["notes"].append(
             "No row could be held out, so nothing is calibrated, and sets hold every class."
         )
-        return model.cpu(), summary
     with placed(model, job.device), seeded(job.seed, job.device), torch.no_grad():
-        _fit_trust(model, _held_out(model, committee, data), summary)
-    return model, summary
-
-
-def _held_out(model: FusionModel, committee: Committee, data: Dataset) -> HeldOut:
-    """Fit the gates, and return the held-out rows as they let them through."""
-    examples, holding, rows = committee.examples, committee.holding, committee.holding.rows
-    if model.settings.gate or model.settings.cross_check:
-        samples = (examples.take(_some(examples, part)) for part in holding.folds[0])
-        training, held_out = (read_vectors(model.embedding, model.network, sample) for sample in samples)
-        fit_familiarity(
-            model.trust, training, held_out, [s.kind in OUTPUT_KINDS for s in model.specs.values()]
+        if holding.folds:
+            if settings.gate or settings.cross_check:
+                samples = (examples.take(_some(examples, part)) for part in holding.folds[0])
+                fit_gates(model, *(read_vectors(embedding, model.network, sample) for sample in samples))
+            held, vectors = held_out_rows(model, committee, data)
+            fit_trust(model, held, summary)
+        if not settings.memory_mb:
+            return model.cpu(), summary, None
+        memory: Memory = (
+            memory_of_fit(model, data, examples, holding, held, vectors)
+            if holding.folds
+            else with_other_rows(None, model, data, examples, np.arange(len(data)))
         )
-    return HeldOut(
+        return model.cpu(), summary, memory.packed(settings.memory_mb)
+
+
+def examples_of(embedding: Embedding, data: Dataset, job: Job) -> Examples:
+    assert data.targets is not None
+    embedders, inputs = list(embedding), learner_inputs(embedding, data, job)
+    return Examples(inputs, data.targets, job, fill=lambda v, rows: embedders[v].fill(rows).rows)
+
+
+def fit_gates(model: FusionModel, training: Vectors, held_out: Vectors) -> None:
+    """Fit what is learned from vectors alone. A fit and an update both come here, and then to `fit_trust`."""
+    fit_familiarity(model.trust, training, held_out, [s.kind in OUTPUT_KINDS for s in model.specs.values()])
+
+
+def held_out_rows(model: FusionModel, committee: Committee, data: Dataset) -> tuple[HeldOut, Vectors]:
+    """Return the held-out rows as the gates let them through, and their vectors from before that."""
+    examples, holding, rows = committee.examples, committee.holding, committee.holding.rows
+    vectors = read_vectors(model.embedding, model.network, examples.take(rows))
+    held = HeldOut(
         [member.held_out for member in committee.members.values()],
-        model.trust.admit(*read_vectors(model.embedding, model.network, examples.take(rows))),
+        model.trust.admit(*vectors),
         torch.from_numpy(examples.targets[rows]).to(examples.job.device),
         min(1, (holding.episodes or len(data)) / len(rows)),
         # Which classes a few of the groups hold is an accident, and may leave some out altogether.
         holding.groups is None or len(rows) > 0.95 * len(data),
         None if holding.groups is None else torch.from_numpy(holding.groups[rows]).to(examples.job.device),
-        _times(data, rows),
+        times_of(data, rows),
     )
+    return held, vectors
 
 
-def _fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> None:
+def fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> None:
     """Fit the weights, filter and calibration, and add what they found to the summary."""
-    trust, names = model.trust, model.learner_names
+    trust, names = model.trust, model.learner_names + [ADAPTER] * (model.adapter is not None)
     if names == [NETWORK] and trust.fuse(held.opinions, held.readings).fused.uncertainty.min() > 0.9:
         summary["notes"].append("Every sample ended with uncertainty near 1. Lower train.divergence_weight.")
     if model.settings.weigh_views:
@@ -129,11 +156,3 @@ def _some(examples: Examples, rows: np.ndarray) -> np.ndarray:
     if any(view.spec.is_image for view in examples.views):
         return rows[:: -(-len(rows) // _MOST_IMAGES)]
     return sample_rows(examples.views, rows, examples.job.seed)
-
-
-def _times(data: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    if data.sequence is None:
-        return None
-    # Without stamps, the rows of a sequence are a second apart.
-    in_turn = data.sequence.argsort(kind="stable").argsort() * NS_PER_S
-    return data.sequence[rows], (in_turn if data.stamp_ns is None else data.stamp_ns)[rows]

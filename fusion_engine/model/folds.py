@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.components import Examples, Fold
 from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
 from fusion_engine.data.copies.sharing import Sharing
@@ -46,7 +47,7 @@ def hold_out(
     cut = validation_folds(data, validation, folds if refit else 1, seed, sharing)
     units = data.group if data.group is not None else data.sequence
     chosen = [
-        Fold(training, _manageable(rows, data, seed))
+        Fold(training, manageable(rows, data, seed))
         for training, held_out in _enough(_usable(cut, len(data)), units)
         if len(rows := held_out[np.isin(targets[held_out], targets[training])])
     ]
@@ -70,7 +71,7 @@ def _enough(folds: list[Fold], units: np.ndarray | None) -> list[Fold]:
     return folds
 
 
-def _manageable(rows: np.ndarray, data: Dataset, seed: int) -> np.ndarray:
+def manageable(rows: np.ndarray, data: Dataset, seed: int) -> np.ndarray:
     """Return `rows`, or a sample of them; from sequences, stretches that the filter can run along."""
     assert data.classes is not None
     most = max(2000, min(_MOST_ROWS, _MOST_CELLS // len(data.classes)))
@@ -84,3 +85,12 @@ def _manageable(rows: np.ndarray, data: Dataset, seed: int) -> np.ndarray:
         np.random.default_rng(seed).choice(len(rows) // stretch, most // stretch, replace=False) * stretch
     )
     return np.sort(rows[(starts[:, None] + np.arange(stretch)).ravel()])
+
+
+def times_of(data: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return these rows' sequences and stamps, if they have any."""
+    if data.sequence is None:
+        return None
+    # Without stamps, the rows of a sequence are a second apart.
+    in_turn = data.sequence.argsort(kind="stable").argsort() * NS_PER_S
+    return data.sequence[rows], (in_turn if data.stamp_ns is None else data.stamp_ns)[rows]

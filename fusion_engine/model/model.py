@@ -4,11 +4,15 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from fusion_engine.components import EncoderModule, FilterModule, LearnerModule
+from fusion_engine.components import FilterModule, LearnerModule, Opinions
+from fusion_engine.model.adapter import Adapter, Lineage
 from fusion_engine.model.embedding import Embedding
-from fusion_engine.settings.model import NETWORK, ClassifierSettings
+from fusion_engine.settings.model import NETWORK, ClassifierSettings, ViewSettings
 from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.trust.stack import Fusion, Trust
+
+# What stands for the adapter among the learners of a summary.
+ADAPTER = "update"
 
 
 class FusionModel(nn.Module):
@@ -16,6 +20,7 @@ class FusionModel(nn.Module):
 
     It takes its embedding and learners as they are, and starts with its trust and any filter unfitted.
     specs: the model's views by name. sources: the stored view that each reads. stored: those views.
+    adapter: what updates taught it. dropped: the views that they took from it, and its learners still have.
     """
 
     def __init__(
@@ -25,6 +30,7 @@ class FusionModel(nn.Module):
         learners: Mapping[str, LearnerModule],
         classes: int,
         filtered: bool,
+        adapter: Adapter | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.classes, self.stored = settings, classes, embedding.stored
@@ -32,10 +38,13 @@ class FusionModel(nn.Module):
         self.sources = {embedder.spec.name: embedder.stored.name for embedder in embedding}
         self.embedding, self.learner_names = embedding, list(learners)
         self.learners = nn.ModuleList(learners.values())
-        self.rows_at_once = min(learner.rows_at_once for learner in learners.values())
+        self.adapter = adapter
+        self.dropped: dict[str, ViewSettings] = {}
+        speakers = [*learners.values(), *([] if adapter is None else [adapter])]
+        self.rows_at_once = min(speaker.rows_at_once for speaker in speakers)
         chosen = settings.filter if filtered else None
         views = {embedder.spec.name: (embedder.width, embedder.marked) for embedder in embedding}
-        self.trust = Trust(settings, views, len(learners), classes, filtered=chosen is not None)
+        self.trust = Trust(settings, views, len(speakers), classes, filtered=chosen is not None)
         self.filter: FilterModule | None = chosen.build(classes) if chosen else None
         self.eval()
 
@@ -44,16 +53,40 @@ class FusionModel(nn.Module):
         found = self.learners[self.learner_names.index(NETWORK)] if NETWORK in self.learner_names else None
         return found if isinstance(found, EvidenceNetwork) else None
 
+    @property
+    def lineage(self) -> Lineage:
+        """The views and classes that the learners were trained on."""
+        if self.adapter is not None:
+            return self.adapter.lineage
+        return Lineage(
+            views={e.spec.name: e.width for e in self.embedding}, classes=list(range(self.classes))
+        )
+
     def embed(self, name: str, rows: Tensor) -> Tensor:
         """Return the vectors (B, D) that stand for a view's stored rows in `fuse`."""
-        trained: EncoderModule | None = None if self.network is None else self.network.encoders[name]
-        return self.embedding[name](rows, trained)
+        embedder = self.embedding[name]
+        return embedder(
+            rows, self.network.encoders[name] if self.network and embedder.needs_network else None
+        )
 
     def fuse(self, vectors: list[Tensor], present: Tensor) -> Fusion:
         """Fuse each view's vectors (B, D), where `present` (V, B) is true or 1."""
         readings = self.trust.admit(self.embedding.fill(vectors), present.to(vectors[0].dtype))
-        return self.trust.fuse([learner(readings.vectors) for learner in self.learners], readings)
+        return self.trust.fuse(self.opinions(readings.vectors), readings)
+
+    def opinions(self, vectors: list[Tensor]) -> list[Opinions]:
+        """Return what each learner makes of the vectors that the gates let through, and then any adapter."""
+        opinions = [learner(self.for_learners(vectors)) for learner in self.learners]
+        return opinions if self.adapter is None else self.adapter(opinions, vectors)
+
+    def for_learners(self, vectors: list[Tensor]) -> list[Tensor]:
+        return vectors if self.adapter is None else self.adapter.for_learners(vectors)
 
     def features(self, vectors: list[Tensor]) -> list[Tensor]:
         """Return what the network's heads make of filled vectors or, without a network, those themselves."""
-        return vectors if self.network is None else self.network.features(vectors)
+        if self.network is None:
+            return vectors
+        made = dict(
+            zip(self.network.encoders.names, self.network.features(self.for_learners(vectors)), strict=True)
+        )
+        return [made.get(name, own) for name, own in zip(self.specs, vectors, strict=True)]

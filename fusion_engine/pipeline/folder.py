@@ -17,6 +17,7 @@ RUNS = Path("runs")
 # The last appears last, so a folder that has it is whole.
 RUN_FILES = (
     "model.safetensors",
+    "memory.safetensors",
     "model.json",
     "pipeline.yaml",
     "predictions.csv",

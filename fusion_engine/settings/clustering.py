@@ -19,6 +19,8 @@ class ClustererSettings(ClassifierSettings):
 
     # A learner that can reproduce the graph's first assignments exactly would not refine them.
     default_learner: ClassVar[str] = NETWORK
+    # No option here, since a clusterer has no labels to be updated with.
+    memory_mb: ClassVar[float] = 0  # type: ignore[misc]
 
     clusters: int | None = Field(None, ge=2, description="How many clusters; by default the engine chooses.")
     max_clusters: int = Field(100, ge=2, description="The most clusters that the engine may choose.")

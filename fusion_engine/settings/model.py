@@ -197,3 +197,8 @@ class ClassifierSettings(ModelSettings):
         description="Abstain enough to keep the error among answers under this rate: with 90% confidence on "
         "independent rows, and as an estimate on groups.",
     )
+    memory_mb: float = Field(
+        32,
+        ge=0,
+        description="Room for the feature vectors that `update` needs of training rows; 0 keeps none.",
+    )

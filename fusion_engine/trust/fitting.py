@@ -26,6 +26,7 @@ class HeldOut:
     typical: whether the classes are as common among these rows as among all training rows.
     groups: (N,) numbers, where whole groups were held out.
     times: each row's sequence and stamp in nanoseconds, if there is a filter to fit.
+    stressed: the numbers of rows that the weights must suit, each as often as it should count.
     """
 
     opinions: list[Opinions]
@@ -35,6 +36,7 @@ class HeldOut:
     typical: bool = True
     groups: Tensor | None = None
     times: tuple[np.ndarray, np.ndarray] | None = None
+    stressed: Tensor | None = None
 
 
 @torch.no_grad()
@@ -58,6 +60,10 @@ def fit_weights(trust: Trust, held: HeldOut) -> None:
     """Fit how far each opinion counts: in the cross-check, and then in the fusion."""
     opinions, readings, targets, check = held.opinions, held.readings, held.targets, trust.cross_check
     views, some = torch.stack([each.views.weight for each in opinions]), weighing_rows(opinions)
+    if held.stressed is not None:
+        some = torch.cat(
+            [some[~torch.isin(some, held.stressed)], held.stressed[:: len(held.stressed) // len(some) + 1]]
+        )
     check.fit_honesty(views[:, :, some], readings.trust[:, some], targets[some])
     pooled = check.pooled(opinions)
 

@@ -1,5 +1,6 @@
 """Finds a model's training rows in any data, from the record that `row_digests` made of them."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,7 +11,13 @@ from scipy.stats import binom
 from fusion_engine.data.copies import hashing
 from fusion_engine.data.copies.content import content_of, series_batches
 from fusion_engine.data.copies.overlaps import Spans, holders
-from fusion_engine.data.copies.rows import hashes_and_bits, label_hashes, originals, sequence_numbers
+from fusion_engine.data.copies.rows import (
+    hashes_and_bits,
+    label_hashes,
+    originals,
+    row_digests,
+    sequence_numbers,
+)
 from fusion_engine.data.copies.sharing import window_ns
 from fusion_engine.data.copies.surprise import enough_bits
 from fusion_engine.data.dataset import Dataset
@@ -21,8 +28,36 @@ Record = Mapping[str, np.ndarray]
 _MOST_PIECES, _CHANGE_BITS = 16, 24
 
 
+def updates_record(number: int, data: Dataset) -> dict[str, np.ndarray]:
+    """Return what joins a record for the rows of the numbered update; 0 for old rows that one was given."""
+    return {f"update {number}:{key}": array for key, array in row_digests(data).items()}
+
+
 def trained_rows(record: Record, data: Dataset) -> np.ndarray:
     """Return (N,) true for the rows of `data` that were trained on, or share readings with one that was."""
+    return np.any([_recognised(part, data) for part in _parts(record).values()], axis=0)
+
+
+def fitted_rows(record: Record, data: Dataset) -> np.ndarray:
+    """As `trained_rows`, for the first fit alone."""
+    return _recognised(_parts(record)[None], data)
+
+
+def updated_rows(record: Record, data: Dataset) -> np.ndarray:
+    """As `trained_rows`, for the new rows of any update."""
+    found = [_recognised(part, data) for number, part in _parts(record).items() if number]
+    return np.any([np.zeros(len(data), bool), *found], axis=0)
+
+
+def _parts(record: Record) -> dict[int | None, dict[str, np.ndarray]]:
+    parts: dict[int | None, dict[str, np.ndarray]] = {None: {}}
+    for key, array in record.items():
+        found = re.fullmatch(r"update (\d+):(.*)", key, re.DOTALL)
+        parts.setdefault(int(found[1]) if found else None, {})[found[2] if found else key] = array
+    return parts
+
+
+def _recognised(record: Record, data: Dataset) -> np.ndarray:
     views = {
         name: _in_order(view, record.get(f"columns/{name}"))
         for name, view in data.views.items()
