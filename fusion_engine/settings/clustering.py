@@ -19,7 +19,8 @@ class ClustererSettings(ClassifierSettings):
 
     # A learner that can reproduce the graph's first assignments exactly would not refine them.
     default_learner: ClassVar[str] = NETWORK
-    # No option here, since a clusterer has no labels to be updated with.
+    # These are no options here: a clusterer is neither updated nor watched for stuck sensors.
+    check_stuck: ClassVar[bool] = False  # type: ignore[misc]
     memory_mb: ClassVar[float] = 0  # type: ignore[misc]
 
     clusters: int | None = Field(None, ge=2, description="How many clusters; by default the engine chooses.")
