@@ -39,7 +39,7 @@ def _image(form: str, dtype: str, shape: tuple[int, ...], values: tuple[float, f
 
 VIEW_KINDS: dict[str, ViewKind] = {
     "vector": ViewKind("(D,) floats", "mlp", (6,), has_gaps=True, is_measured=True),
-    "series": ViewKind("(T, C) floats", "conv1d", (16, 3), has_gaps=True, is_measured=True),
+    "series": ViewKind("(T, C) floats", "signal", (16, 3), has_gaps=True, is_measured=True),
     "colour": _image("(H, W, 3) uint8 RGB", "uint8", (32, 32, 3), (127, 127)),
     "grey": _image("(H, W) uint8", "uint8", (32, 32), (127, 127)),
     "depth": _image("(H, W) uint16 millimetres", "uint16", (32, 32), (1500, 2000)),

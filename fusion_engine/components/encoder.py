@@ -18,13 +18,18 @@ class EncoderModule(nn.Module):
     them. Images arrive cropped, and so smaller than `view.shape`.
 
     frozen: true if nothing in it trains. Its features are then computed once, and cached.
+    families: if the features are of several sorts, each of about unit spread: their names and widths, in order.
     """
 
     width: int
     frozen: bool = False
+    families: dict[str, int] | None = None
 
     def adapt(self, rows: Tensor, targets: Tensor) -> None:
-        """Learn statistics, such as a mean, from a sample of the training rows and their classes."""
+        """Learn statistics, such as a mean, from a sample of the training rows and their classes.
+
+        A frozen module serves every fold, so its `targets` are all 0. A frozen one for images isn't asked.
+        """
 
     def prepare(self, rows: Tensor) -> Tensor:
         """Do the first part of the work, where nothing trains. Training does it once, not each epoch."""

@@ -42,6 +42,8 @@ class Embedder(nn.Module):
         self.marked = self.is_costly and self.filling is not None
         self.width = module.width if module is not None and self.is_costly else spec.shape[0]
         features = ViewSpec(name=name, kind="vector", shape=(self.width,))
+        if self.backbone is not None and self.backbone.families:
+            features = features.with_origin(families=self.backbone.families)
         self.learnable = spec if self.backbone is None else features
 
     @property
@@ -59,6 +61,21 @@ class Embedder(nn.Module):
             return encoder(encoder.prepare(rows))
         rows, left, _ = self.filling(rows)
         return torch.cat([encoder(encoder.prepare(rows)), left.unsqueeze(1)], 1)
+
+    def adapt(self, data: Dataset) -> None:
+        """Fit the filling and any frozen encoder to a sample of these training rows."""
+        if self.backbone is not None:
+            self.backbone.load_pretrained()
+        view = matched(data, self.stored)
+        chosen = sample_rows([view], np.flatnonzero(view.present), 0)
+        if self.spec.is_image or not len(chosen):
+            return
+        rows = torch.from_numpy(view.read(chosen)).float()
+        if self.filling is not None:
+            self.filling.fit(rows, None if data.targets is None else torch.from_numpy(data.targets[chosen]))
+        if self.backbone is not None:
+            rows = rows if self.filling is None else self.filling(rows).rows
+            self.backbone.adapt(rows, torch.zeros(len(rows), dtype=torch.int64))
 
     def fill(self, inputs: Tensor) -> Filled:
         """Return vectors, or rows that wait for the network, without their gaps or mark."""
@@ -94,13 +111,7 @@ class Embedding(PerView[Embedder]):
         with seeded(0, job.device):
             embedding = cls(settings, stored)
             for embedder in embedding:
-                view = matched(data, embedder.stored)
-                rows = sample_rows([view], np.flatnonzero(view.present), 0)
-                if embedder.filling is not None and len(rows):
-                    targets = None if data.targets is None else torch.from_numpy(data.targets[rows])
-                    embedder.filling.fit(torch.from_numpy(view.read(rows)).float(), targets)
-                if embedder.backbone is not None:
-                    embedder.backbone.load_pretrained()
+                embedder.adapt(data)
         return embedding.eval()
 
     def fill(self, vectors: list[Tensor]) -> list[Filled]:

@@ -13,8 +13,8 @@ from fusion_engine.data.splits import Folds, validation_folds
 
 # Past this many rows, those held out are not missed, and each learner is fitted once.
 _CROSS_FIT_ROWS = 20_000
-# Folds are fitted until this many rows, and this many sequences or groups, have been held out.
-_ENOUGH_ROWS, _ENOUGH_UNITS = 600, 40
+# Folds of independent rows are fitted until this many have been held out.
+_ENOUGH_ROWS = 600
 # Calibration gains nothing from more rows than this, and its memory grows with rows times classes.
 _MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
 
@@ -63,10 +63,9 @@ def _usable(cut: Folds, rows: int) -> list[Fold]:
 
 
 def _enough(folds: list[Fold], units: np.ndarray | None) -> list[Fold]:
-    """Return the first folds that hold out enough between them. Rows of one recording say much the same."""
-    for count in range(1, len(folds)):
-        rows = np.concatenate([fold.held_out for fold in folds[:count]])
-        if len(rows) >= _ENOUGH_ROWS and (units is None or len(np.unique(units[rows])) >= _ENOUGH_UNITS):
+    """Return the first folds that hold out enough. Groups differ more than rows, so each gets its turn."""
+    for count in range(1, len(folds) if units is None else 0):
+        if sum(len(fold.held_out) for fold in folds[:count]) >= _ENOUGH_ROWS:
             return folds[:count]
     return folds
 

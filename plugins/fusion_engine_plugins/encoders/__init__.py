@@ -5,8 +5,9 @@ from fusion_engine_plugins.encoders.conv1d import Conv1d
 from fusion_engine_plugins.encoders.identity import Identity
 from fusion_engine_plugins.encoders.mlp import Mlp
 from fusion_engine_plugins.encoders.own_module import OwnModule
+from fusion_engine_plugins.encoders.series.encoder import Signal
 
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return [Identity, Mlp, Conv1d, OwnModule]
+    return [Identity, Mlp, Signal, Conv1d, OwnModule]

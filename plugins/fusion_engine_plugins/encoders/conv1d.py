@@ -1,4 +1,4 @@
-"""The default encoder of windows of raw readings."""
+"""A small trained encoder of windows of raw readings."""
 
 from itertools import pairwise
 from typing import ClassVar

@@ -12,7 +12,7 @@ from fusion_engine_plugins.learners.kernel.ridge import held_out_scores
 from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE
 
 # Under this ridge, float32 no longer solves thousands of rows.
-_LEAST_RIDGE = 0.01
+LEAST_RIDGE = 0.01
 # A tuning step sees so many rows. A view's own kernel has less to learn than the joint one.
 _JOINT_ROWS, _VIEW_ROWS = 400, 160
 # The kernels of so many rows stay in a CPU's cache.
@@ -61,6 +61,24 @@ def likeness(distances: Tensor, narrowness: Tensor) -> Tensor:
     return (distances * narrowness).add_(1).reciprocal_()
 
 
+def held_out_loss(
+    grams: Tensor,
+    ridge: Tensor,
+    sharpness: Tensor,
+    sample: Sample,
+    rows: Tensor,
+    targets: Tensor,
+    shares: Tensor,
+) -> Tensor:
+    """Return the summed cross-entropy that kernels (G, N, N) over some `rows` give to each held-out group."""
+    weights, groups = sample.weights[rows], None if sample.groups is None else sample.groups[rows]
+    noise = ridge[:, None] / weights.clamp_min(1e-6)
+    logits = ((held_out_scores(grams, targets[rows], noise, groups) + shares) * sharpness[:, None, None]).mT
+    truth = sample.targets[rows].expand(len(grams), -1)
+    surprise = cross_entropy(logits, truth, reduction="none", label_smoothing=1 / (len(rows) + 2))
+    return (surprise * weights).mean(1).sum()
+
+
 class Kernels(nn.Module):
     """View v has the kernel k(narrowness_v d_v) of its squared distances. The joint one is
 
@@ -88,11 +106,16 @@ class Kernels(nn.Module):
 
     @property
     def ridge(self) -> Tensor:
-        return 0.04 * self.logs[3].exp() + _LEAST_RIDGE
+        return 0.04 * self.logs[3].exp() + LEAST_RIDGE
 
     @property
     def sharpness(self) -> Tensor:
         return 8 * self.logs[4].exp()
+
+    def start_from(self, relevance: Tensor) -> None:
+        """Take each view's relevance (V,) as the starting value, and their sum as every view's narrowness."""
+        self.logs[0, :-1], self.logs[1, :-1] = relevance.sum().log(), (relevance * len(relevance)).log()
+        self.logs[2, :-1] = (relevance / relevance.mean()).log() - 1
 
     def own(self, view: int, distances: Tensor, points: Points, others: Points) -> Tensor:
         """Return a view's kernel (N, M), which is 0 for a missing reading."""
@@ -127,15 +150,11 @@ class Kernels(nn.Module):
         views = len(points.views)
 
         def loss(voices: range, rows: Tensor) -> Tensor:
-            some, weights = points[rows][:], sample.weights[rows]
+            some = points[rows][:]
             grams = torch.stack([self.between(voice, some, some) for voice in voices])
-            noise = self.ridge[voices, None] / weights.clamp_min(1e-6)
-            groups = None if sample.groups is None else sample.groups[rows]
-            scores = held_out_scores(grams, targets[rows], noise, groups) + shares
-            logits = (scores * self.sharpness[voices, None, None]).mT
-            truth = sample.targets[rows].expand(len(voices), -1)
-            surprise = cross_entropy(logits, truth, reduction="none", label_smoothing=1 / (len(rows) + 2))
-            return (surprise * weights).mean(1).sum()
+            return held_out_loss(
+                grams, self.ridge[voices], self.sharpness[voices], sample, rows, targets, shares
+            )
 
         optimiser = torch.optim.Adam([self.logs.requires_grad_()], lr=0.35, betas=(0.7, 0.9), eps=1e-4)
         for _ in range(steps):

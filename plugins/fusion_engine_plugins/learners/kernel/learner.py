@@ -9,12 +9,22 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from fusion_engine.components import Examples, Fold, Learner, LearnerModule, Opinions, PerView, ViewSpec
+from fusion_engine.components import (
+    Examples,
+    Fold,
+    Learner,
+    LearnerModule,
+    Opinions,
+    PerView,
+    Sample,
+    ViewSpec,
+)
 from fusion_engine.components.ridge import exact_ridge
 from fusion_engine.opinion import Opinion
+from fusion_engine_plugins.learners.kernel.families import family_weights
 from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points, likeness
 from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge
-from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE, Space
+from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE, FamilySpace, Space
 
 _EXACT_ROWS, _ANCHORS_BEYOND = 4096, 1024
 _SCALING_ROWS = 4096
@@ -33,8 +43,13 @@ class Kernel(Learner):
     steps: int = Field(10, ge=0, description="Steps that tune the kernels' widths, weights and ridges.")
 
     def build(self, views: Sequence[ViewSpec], classes: int) -> LearnerModule:
-        spaces = PerView({view.name: Space(view.shape[0]) for view in views})
-        return KernelModule(self, classes, spaces, Kernels(len(views)))
+        spaces: dict[str, Space | FamilySpace] = {
+            view.name: FamilySpace(view.origin["families"])
+            if "families" in view.origin
+            else Space(*view.shape)
+            for view in views
+        }
+        return KernelModule(self, classes, PerView(spaces), Kernels(len(views)))
 
     def suits(self, examples: Examples) -> bool:
         return len(examples) <= _SUITED_ROWS
@@ -56,7 +71,9 @@ class KernelModule(LearnerModule):
     added: Tensor
     crossed: Tensor
 
-    def __init__(self, options: Kernel, classes: int, spaces: PerView[Space], kernels: Kernels) -> None:
+    def __init__(
+        self, options: Kernel, classes: int, spaces: PerView[Space | FamilySpace], kernels: Kernels
+    ) -> None:
         super().__init__()
         self.options, self.classes, self.spaces, self.kernels = options, classes, spaces, kernels
         for name in ("squares", "shares", "own", "added", "crossed"):
@@ -77,11 +94,11 @@ class KernelModule(LearnerModule):
             some = (present & never_out if labelled else present).nonzero().squeeze(1)
             some = some[torch.randperm(len(some))[:_SCALING_ROWS]]
             space.adapt(rows[some], sample.targets[some] if labelled else None)
-        points = Points.of(
-            [space(x) for space, x in zip(self.spaces, sample.vectors, strict=True)], sample.present
-        )
         targets = one_hot(sample.targets, self.classes).float()
         shares = sample.weights @ targets / sample.weights.sum()
+        if any(isinstance(space, FamilySpace) for space in self.spaces):
+            self._weigh_families(sample, targets - shares, shares)
+        points = self._points(sample)
         self.kernels.tune(points, sample, targets - shares, shares, self.options.steps)
         anchors, coefficients = self._solve(points, targets - shares, sample.weights, left_out)
         for space, view in zip(self.spaces, anchors.views, strict=True):
@@ -116,6 +133,24 @@ class KernelModule(LearnerModule):
 
         # Only the joint opinion knows how common a class is, or fusing would count that once for each view.
         return Opinions(Opinion.from_scores(alike @ self.own), joint)
+
+    def _points(self, sample: Sample) -> Points:
+        return Points.of(
+            [space(x) for space, x in zip(self.spaces, sample.vectors, strict=True)], sample.present
+        )
+
+    def _weigh_families(self, sample: Sample, targets: Tensor, shares: Tensor) -> None:
+        families = [
+            space.families if isinstance(space, FamilySpace) else {"": len(space.centre)}
+            for space in self.spaces
+        ]
+        weights = family_weights(
+            self._points(sample), families, sample, targets, shares, 2 * self.options.steps
+        )
+        for space, own in zip(self.spaces, weights, strict=True):
+            if isinstance(space, FamilySpace):
+                space.share_out(own / own.sum())
+        self.kernels.start_from(torch.stack([own.sum() for own in weights]))
 
     def _solve(
         self, points: Points, targets: Tensor, weights: Tensor, left_out: Tensor

@@ -57,3 +57,35 @@ class Space(nn.Module):
     def _directions(self, rows: Tensor) -> Tensor:
         white = self.whitener(rooted(rows, self.compressed))
         return white * (white.square().sum(1, keepdim=True) + self.softness).rsqrt()
+
+
+class FamilySpace(nn.Module):
+    """Scales features that an encoder has standardised, so that each family has its share of a distance."""
+
+    centre: Tensor
+    gain: Tensor
+    anchors: Tensor
+
+    def __init__(self, families: dict[str, int]) -> None:
+        super().__init__()
+        self.families, self.widths = families, list(families.values())
+        self.register_buffer("centre", torch.zeros(sum(self.widths)))
+        self.register_buffer("gain", torch.ones(sum(self.widths)))
+        self.register_buffer("anchors", torch.empty(0))
+
+    def adapt(self, rows: Tensor, targets: Tensor | None) -> None:
+        """Give every family the usual mean square."""
+        if len(rows) < 2:
+            return
+        variance, mean = torch.var_mean(rows, 0, correction=0)
+        self.centre.copy_(mean)
+        for gain, own in zip(self.gain.split(self.widths), variance.split(self.widths), strict=True):
+            gain.fill_((USUAL_SQUARE / own.sum().clamp_min(1e-4)).sqrt())
+
+    def share_out(self, shares: Tensor) -> None:
+        """Give the families these shares (F,) of the usual mean square."""
+        for gain, share in zip(self.gain.split(self.widths), shares, strict=True):
+            gain *= share.sqrt()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.centre) * self.gain

@@ -1,0 +1,1 @@
+"""The default encoder of series: one file for each family of features."""
