@@ -58,8 +58,10 @@ class Committee:
 
     def fit(self) -> None:
         choosing, folds = self.settings.learner == "auto", self.holding.folds
-        for learner in candidates(self.settings, self.embedding):
-            reason = self._objection(learner) if choosing and self.members else None
+        learners = candidates(self.settings, self.embedding)
+        first = next((learner for learner in learners if learner.suits(self.examples)), learners[0])
+        for learner in learners:
+            reason = self._objection(learner) if choosing and learner is not first else None
             self.record[learner.name] = {"accuracy": None, "share": None, "left_out": reason}
             if reason is None:
                 self.members[learner.name] = self._cross_fitted(learner, folds)
@@ -71,12 +73,12 @@ class Committee:
                     member.module.fit(self.examples)
 
     def _objection(self, learner: Learner) -> str | None:
+        if not learner.suits(self.examples):
+            return "it doesn't suit data of this size and sort"
         if not self.holding.folds:
             return "there were no held-out rows to choose on"
         if self.holding.episodes:
             return "the held-out rows lie inside the training groups, which would flatter it"
-        if not learner.suits(self.examples):
-            return "it doesn't suit data of this size"
         if (sketch := learner.sketch()) is None:
             return None
         fold = self.holding.folds[0]

@@ -10,6 +10,8 @@ from fusion_engine.settings.model import NETWORK, ModelSettings
 from fusion_engine.training.loop import train
 from fusion_engine.training.network import Branch, EvidenceNetwork
 
+_FEW_ROWS = 20_000
+
 
 class Network(Learner):
     """KPHD-Net, trained by gradient. Only it trains encoders; `head`, `divergence` and `train` set it."""
@@ -20,6 +22,10 @@ class Network(Learner):
         settings = ModelSettings()
         branches = [Branch(view, settings.encoder_for(view.kind), settings.head) for view in views]
         return NetworkModule(branches, classes, settings)
+
+    def suits(self, examples: Examples) -> bool:
+        """On an encoder's families of features, a kernel is better and quicker, unless the rows are many."""
+        return len(examples) > _FEW_ROWS or not all("families" in view.spec.origin for view in examples.views)
 
 
 class NetworkModule(EvidenceNetwork, LearnerModule):

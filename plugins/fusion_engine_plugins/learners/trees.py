@@ -1,14 +1,15 @@
 """The learner of randomised trees."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from itertools import pairwise
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from fusion_engine.components import Examples, Learner, LearnerModule, Opinions, Sample, ViewSpec
+from fusion_engine.components import Examples, Fold, Learner, LearnerModule, Opinions, Sample, ViewSpec
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.forests import Forest, Forests
 
@@ -19,6 +20,8 @@ _SUITED_CELLS = 250_000
 # No class is ruled out by getting no vote: this much probability is spread over all of them.
 _DOUBT = 0.05
 _FEWEST_COLUMNS, _MOST_COLUMNS = 4, 128
+# Past this many columns, a small first forest on so many rows picks those that the others may ask about.
+_NARROW, _SCOUTED_ROWS = 256, 2000
 
 
 class Trees(Learner):
@@ -33,6 +36,11 @@ class Trees(Learner):
     )
     columns: float = Field(
         0.5, gt=0, le=1, description="The share of the columns that a split chooses from; 128 at most."
+    )
+    shortlist: int = Field(
+        64,
+        ge=1,
+        description="Of more than 256 columns, how many a forest keeps: those that a first one used most.",
     )
     max_rows: int = Field(20_000, ge=2, description="The most rows to learn from; past it, a sample.")
 
@@ -67,32 +75,58 @@ class TreesModule(LearnerModule):
         wanted = [(used, few) for used in alone] if views > 1 else []
         wanted += [(np.ones(views, bool), self.options.count)]
         wanted += [(used, few) for used in ~alone] if views > 2 else []
-        self.forests.hold([self.grow(sample, used, count) for used, count in wanted], self.classes)
+        use = self._use_of_columns(sample)
+        self.forests.hold([self.grow(sample, used, count, use) for used, count in wanted], self.classes)
         counts = sample.targets.cpu().bincount(sample.weights.cpu(), self.classes) + 1
         self.shares.copy_(counts / counts.sum())
 
-    def grow(self, sample: Sample, used: np.ndarray, count: int) -> Forest:
-        """Return a forest over the views that are `used` (V,), from the rows that have all of them."""
-        from sklearn.ensemble import ExtraTreesClassifier
+    def cross_fit(self, examples: Examples, folds: Sequence[Fold]) -> list[LearnerModule]:
+        """Where all rows are fitted afterwards, smaller forests tell well enough what those will be worth."""
+        options, fewer = self.options, 2 if len(folds) > 1 else 1
+        counts = {name: -(-getattr(options, name) // fewer) for name in ("count", "partial_count")}
+        lighter = TreesModule(options.model_copy(update=counts), self.widths, self.classes)
+        return LearnerModule.cross_fit(lighter.to(self.shares.device), examples, folds)
 
+    def grow(self, sample: Sample, used: np.ndarray, count: int, use: np.ndarray | None = None) -> Forest:
+        """Return a forest over the views that are `used` (V,), from the rows that have all of them.
+
+        use: (D,) how much a first forest used each column of all views.
+        """
         columns = np.flatnonzero(np.repeat(used, self.widths))
+        if use is not None and len(columns) > _NARROW:
+            columns = np.sort(columns[np.argsort(-use[columns], kind="stable")[: self.options.shortlist]])
         rows = sample.present[used].all(0) & (sample.weights > 0)
         if not (count and rows.any()):
             return Forest([], columns, columns[:0])
+        forest = self._fitted(sample, rows.nonzero().squeeze(1), columns, count)
+        return Forest(forest.estimators_, columns, forest.classes_)
+
+    def _use_of_columns(self, sample: Sample) -> np.ndarray | None:
+        if sum(self.widths) <= _NARROW:
+            return None
+        rows = (sample.weights > 0).nonzero().squeeze(1)
+        rows = rows[torch.randperm(len(rows))[:_SCOUTED_ROWS]]
+        count = max(4, self.options.count // 4)
+        return self._fitted(sample, rows, np.arange(sum(self.widths)), count).feature_importances_
+
+    def _fitted(self, sample: Sample, rows: Tensor, columns: np.ndarray, count: int) -> Any:
+        from sklearn.ensemble import ExtraTreesClassifier
+
+        choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
         forest = ExtraTreesClassifier(
             count,
             criterion="entropy",
             max_depth=_DEEPEST,
-            min_samples_leaf=1 + int(rows.sum()) // _MOST_LEAVES,
-            max_features=min(
-                len(columns), _MOST_COLUMNS, max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
-            ),
+            min_samples_leaf=1 + len(rows) // _MOST_LEAVES,
+            max_features=min(len(columns), _MOST_COLUMNS, choice),
             n_jobs=torch.get_num_threads(),
             random_state=int(torch.randint(2**31, ())),
         )
-        values = torch.cat([view[rows] for view, use in zip(sample.vectors, used, strict=True) if use], 1)
-        forest.fit(*(x.cpu().numpy() for x in (values, sample.targets[rows], sample.weights[rows])))
-        return Forest(forest.estimators_, columns, forest.classes_)
+        starts = np.cumsum([0, *self.widths])
+        own = (columns[(start <= columns) & (columns < end)] - start for start, end in pairwise(starts))
+        values = torch.cat([view[:, some][rows] for view, some in zip(sample.vectors, own, strict=True)], 1)
+        values = values.mT.contiguous().mT  # A split reads one column of many rows.
+        return forest.fit(*(x.cpu().numpy() for x in (values, sample.targets[rows], sample.weights[rows])))
 
     def forward(self, vectors: list[Tensor]) -> Opinions:
         views, votes = len(vectors), self.forests(torch.cat(vectors, 1))
