@@ -18,7 +18,7 @@ class EncoderModule(nn.Module):
     them. Images arrive cropped, and so smaller than `view.shape`.
 
     frozen: true if nothing in it trains. Its features are then computed once, and cached.
-    families: if the features are of several sorts, each of about unit spread: their names and widths, in order.
+    families: for standardised features of several sorts, the name and width of each sort, in order.
     """
 
     width: int

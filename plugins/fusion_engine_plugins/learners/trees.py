@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fusion_engine.components import Examples, Fold, Learner, LearnerModule, Opinions, Sample, ViewSpec
+from fusion_engine.components import Examples, Learner, LearnerModule, Opinions, Sample, ViewSpec
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.forests import Forest, Forests
 
@@ -79,13 +79,6 @@ class TreesModule(LearnerModule):
         self.forests.hold([self.grow(sample, used, count, use) for used, count in wanted], self.classes)
         counts = sample.targets.cpu().bincount(sample.weights.cpu(), self.classes) + 1
         self.shares.copy_(counts / counts.sum())
-
-    def cross_fit(self, examples: Examples, folds: Sequence[Fold]) -> list[LearnerModule]:
-        """Where all rows are fitted afterwards, smaller forests tell well enough what those will be worth."""
-        options, fewer = self.options, 2 if len(folds) > 1 else 1
-        counts = {name: -(-getattr(options, name) // fewer) for name in ("count", "partial_count")}
-        lighter = TreesModule(options.model_copy(update=counts), self.widths, self.classes)
-        return LearnerModule.cross_fit(lighter.to(self.shares.device), examples, folds)
 
     def grow(self, sample: Sample, used: np.ndarray, count: int, use: np.ndarray | None = None) -> Forest:
         """Return a forest over the views that are `used` (V,), from the rows that have all of them.

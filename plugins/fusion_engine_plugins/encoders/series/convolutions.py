@@ -18,7 +18,7 @@ FEWEST_STEPS = 16
 class Convolutions(nn.Module):
     """Gives (B, width): for each kernel, the share of the window in which its response exceeds a threshold.
 
-    A kernel has nine taps, three of 2 and six of -1, spread by a dilation, over a few lines with random signs.
+    A kernel has nine dilated taps, three of 2 and six of -1, over a few lines with random signs.
     Its threshold is a random quantile of its response to one training window.
     taps: (D, P, 9) the padded steps that each of D dilations reads at each of P places.
     """

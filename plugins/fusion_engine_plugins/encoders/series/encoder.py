@@ -24,7 +24,7 @@ _LINEAR_DEVIATIONS = 3
 
 
 class Signal(Encoder):
-    """Statistics, spectra, relations, stretches and patterns of raw readings. Nothing in it needs a gradient."""
+    """Statistics, spectra, relations, stretches and patterns of raw readings. It needs no gradient."""
 
     name: ClassVar[str] = "signal"
     patterns: int = Field(504, ge=0, description="About how many dilated convolutions to match.")

@@ -36,7 +36,7 @@ def triples_of(view: ViewSpec) -> list[int]:
 
 
 class LineMaker(nn.Module):
-    """Gives the C channels and, for each triple, its length and its parts along and across a steady direction.
+    """Gives the channels, then each triple's length, and its parts along and across a steady direction.
 
     That direction is the first triple's mean over the window. For an accelerometer it is the vertical.
     """
