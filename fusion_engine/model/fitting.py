@@ -55,7 +55,7 @@ def fit_classifier(
         claim(job.checkpoint, [chosen, validation, job.seed], [data.targets, data.present, *readings])
     with placed(embedding, job.device):
         examples = examples_of(embedding, data, job)
-        holding = hold_out(data, examples, settings.folds, validation, sharing)
+        holding = hold_out(data, examples, settings, validation, sharing)
         examples = replace(examples, weights=weights, groups=holding.groups)
         committee = Committee(settings, embedding, examples, holding, classes)
         committee.fit()

@@ -10,6 +10,7 @@ from fusion_engine.data.batches import RESIDENT_BYTES, bytes_per_row
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.splits import Folds, validation_folds
+from fusion_engine.settings.model import ClassifierSettings
 
 # Past this many rows, those held out are not missed, and each learner is fitted once.
 _CROSS_FIT_ROWS = 20_000
@@ -39,16 +40,23 @@ class Holding:
 
 
 def hold_out(
-    data: Dataset, examples: Examples, folds: int, validation: float, sharing: Sharing | None = None
+    data: Dataset,
+    examples: Examples,
+    settings: ClassifierSettings,
+    validation: float,
+    sharing: Sharing | None = None,
 ) -> Holding:
-    views, targets, seed = examples.views, examples.targets, examples.job.seed
+    views, targets, seed, folds = examples.views, examples.targets, examples.job.seed, settings.folds
     small = len(data) <= _CROSS_FIT_ROWS and len(data) * bytes_per_row(views) <= RESIDENT_BYTES
     refit = folds > 1 and small and not any(view.spec.is_image for view in views)
     cut = validation_folds(data, validation, folds if refit else 1, seed, sharing)
     units = data.group if data.group is not None else data.sequence
+    usable = _usable(cut, len(data))
+    # Groups differ more than rows do, and a bound on the error tightens with every row.
+    wanted = usable if units is not None or settings.max_error else _enough(usable)
     chosen = [
         Fold(training, manageable(rows, data, seed))
-        for training, held_out in _enough(_usable(cut, len(data)), units)
+        for training, held_out in wanted
         if len(rows := held_out[np.isin(targets[held_out], targets[training])])
     ]
     groups = None if units is None or cut.episodes else np.unique_inverse(units)[1]
@@ -62,9 +70,9 @@ def _usable(cut: Folds, rows: int) -> list[Fold]:
     return [fold for fold in folds if all(map(len, fold))]
 
 
-def _enough(folds: list[Fold], units: np.ndarray | None) -> list[Fold]:
-    """Return the first folds that hold out enough. Groups differ more than rows, so each gets its turn."""
-    for count in range(1, len(folds) if units is None else 0):
+def _enough(folds: list[Fold]) -> list[Fold]:
+    """Return the first folds that hold out enough rows between them."""
+    for count in range(1, len(folds)):
         if sum(len(fold.held_out) for fold in folds[:count]) >= _ENOUGH_ROWS:
             return folds[:count]
     return folds

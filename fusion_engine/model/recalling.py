@@ -77,7 +77,7 @@ def _from_folds(model: FusionModel, data: Dataset, validation: float, job: Job) 
     kept = [next(x for x in settings.learners if x.name == name) for name in model.learner_names]
     with placed(model, job.device):
         examples = examples_of(model.embedding, data, job)
-        holding = hold_out(data, examples, settings.folds, validation)
+        holding = hold_out(data, examples, settings, validation)
         if not holding.folds:
             return with_other_rows(None, model, data, examples, np.arange(len(data)))
         committee = Committee(

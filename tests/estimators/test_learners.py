@@ -125,9 +125,10 @@ def test_a_wrong_learner_is_explained(learner, message):
 
 def test_only_the_network_takes_a_view_whose_encoder_trains():
     series, labels = np.random.default_rng(0).normal(size=(40, 12, 2)), np.arange(40) % 2
-    assert list(fe.FusionClassifier(folds=1).fit([series], labels).summary_["learners"]) == ["network"]
+    trained = {"encoders": {"series": "conv1d"}, "folds": 1}
+    assert list(fe.FusionClassifier(**trained).fit([series], labels).summary_["learners"]) == ["network"]
     with pytest.raises(SettingsError, match='"trees" takes vectors, and view "view0" holds series'):
-        fe.FusionClassifier(learner=["network", "trees"]).fit([series], labels)
+        fe.FusionClassifier(learner=["network", "trees"], **trained).fit([series], labels)
 
 
 def test_auto_takes_trees_where_a_few_columns_matter_among_many():
