@@ -79,7 +79,7 @@ def healthy_rows() -> Rows:
 
 
 def fault_rows() -> Rows:
-    for title, windows in (("hapt", Windows.load("hapt")), ("robot (generated)", robot())):
+    for title, windows in (("robot (generated)", robot()), ("hapt", Windows.load("hapt"))):
         train, test = next(windows.folds())
         model = train.fit()
         for name in test.views:

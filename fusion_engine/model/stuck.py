@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fusion_engine.basics.kinds import VIEW_KINDS
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.stillness import Stillness, motion
 from fusion_engine.data.dataset import Dataset
@@ -19,7 +20,7 @@ from fusion_engine.settings.model import ModelSettings
 
 # Still is this share of the least that a channel commonly moves, when it moves at all. A looser measure
 # would take a long rest, at the sensor's own noise, for a fault.
-_STILL_SHARE, _COMMON = 0.25, 0.01
+_STILL_SHARE, _COMMON, _FEW_CHANNELS = 0.25, 0.01, 32
 # A healthy sensor soon beats its record, so it is stuck only at this many times that.
 _RECORDS = 2
 _CELLS_AT_ONCE, _SAMPLED_PIECES = 1 << 18, 16
@@ -69,7 +70,7 @@ def with_stillness(data: Dataset, settings: ModelSettings) -> Dataset:
     views, specs = dict(data.views), {name: view.spec for name, view in data.views.items()}
     kinds = {view.source or name: view.kind for name, view in settings.views_of(specs).items()}
     for name, spec in ((name, specs[name]) for name in kinds):
-        if (kinds[name] or spec.kind) not in ("vector", "series"):
+        if not VIEW_KINDS[kinds[name] or spec.kind].is_measured:
             continue
         if found := _learned(_Track.of(matched(data, spec.with_origin(gaps=True)), data)):
             # This takes the place of the live runtime's own, cruder watch for a value that repeats.
@@ -110,7 +111,9 @@ def _tolerance(track: _Track) -> np.ndarray:
     sampled = pieces[:: -(-len(pieces) // _SAMPLED_PIECES)]
     moves = np.concatenate([motion(track.read(piece), unknown, track.firsts[piece])[0] for piece in sampled])
     moving = moves > 0
-    ranks = (_COMMON * moving.sum(0, keepdims=True)).astype(int)
+    # Among very many channels, some would otherwise be still twice running by chance.
+    common = _COMMON / max(1, len(unknown) / _FEW_CHANNELS) ** 0.5
+    ranks = (common * moving.sum(0, keepdims=True)).astype(int)
     least = np.take_along_axis(np.sort(np.where(moving, moves, np.inf), 0), ranks, 0)[0]
     return np.where(np.isfinite(least), _STILL_SHARE * least, -1)
 

@@ -1,6 +1,7 @@
 """Stuck channels in batch, against a plain loop, and through the estimator."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fusion_engine as fe
@@ -130,3 +131,11 @@ def test_stuck_channels_are_gaps_and_a_stuck_view_is_unplugged(tmp_path):
     np.testing.assert_allclose(result.probability, model.predict_proba(gapped, **ALONG), atol=1e-5)
     unchecked = fe.FusionClassifier(learner="kernel", check_stuck=False).fit(*blobs(ROWS), **ALONG)
     assert "stuck" not in unchecked.assess(views, **ALONG).status["a"]
+
+
+def test_a_category_may_hold_for_ever_beside_a_number_that_may_not():
+    table = pd.DataFrame({"speed": noise(), "gear": np.where(noise(seed=1) > 0, "low", "high")})
+    model = fe.FusionClassifier(learner="kernel", random_state=0).fit({"a": table}, table.speed > 0, **ALONG)
+    table = table.assign(gear="low", speed=np.where(np.arange(ROWS) < 350, table.speed, 0))
+    found = model.assess({"a": table}, **ALONG).status["a"] == "stuck"
+    assert np.flatnonzero(found).tolist() == list(range(352, ROWS))

@@ -17,7 +17,7 @@ _TITLES = {"accuracy": "Accuracy", "coverage": "Coverage", "answered": "Answered
 
 
 def weakest_parts(answers: Answers) -> list[Section]:
-    abstains = answers.assessment.abstain.any()
+    abstains = bool(answers.assessment.abstain.any())
     scores = list(_TITLES)[: None if abstains else 2]
     sections = []
     for kind, parts in scores_by_part(answers.assessment, answers.truth).items():
@@ -38,5 +38,6 @@ def weakest_parts(answers: Answers) -> list[Section]:
         if len(ranked[0]) < len(names):
             caption += f" Those of under {FEWEST_TO_JUDGE} samples are left out."
         table = Table(["", "Samples", *(_TITLES[score] for score in scores)], rows, chosen=0)
-        sections.append(Section(f"The worst {'classes' if kind == 'class' else 'groups'}", caption, [table]))
+        title = "The worst classes" if kind == "class" else "The worst groups"
+        sections.append(Section(title, caption, [table], wide=abstains))
     return sections
