@@ -2,6 +2,7 @@
 
 from fusion_engine.components import Component, hookimpl
 from fusion_engine_plugins.readers.ade20k import Ade20k
+from fusion_engine_plugins.readers.file_table import FileTable
 from fusion_engine_plugins.readers.image_folder import ImageFolder
 from fusion_engine_plugins.readers.matlab.reader import Mat
 from fusion_engine_plugins.readers.npz import Npz
@@ -13,4 +14,4 @@ from fusion_engine_plugins.readers.zarr_group import ZarrGroup
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return [Mat, Npz, ZarrGroup, ImageFolder, ScanNet, NyuDepth, SunRgbd, Ade20k]
+    return [Mat, Npz, ZarrGroup, ImageFolder, FileTable, ScanNet, NyuDepth, SunRgbd, Ade20k]

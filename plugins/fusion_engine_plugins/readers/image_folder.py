@@ -20,10 +20,11 @@ from fusion_engine.components import SAMPLE, DataError, Plan, Tally, Window, fil
 from fusion_engine.data.importing.joining import failing_plan, join_plans, with_failures
 from fusion_engine.data.importing.keys import as_key
 from fusion_engine_plugins.readers import image_kinds, pictures
+from fusion_engine_plugins.readers.image_options import ImageOptions
 from fusion_engine_plugins.readers.image_paths import FIELDS, Sample, columns_of, guess_pairs, samples_of
 from fusion_engine_plugins.readers.image_tables import ImageTables, is_table
-from fusion_engine_plugins.readers.pictures import ImageKind, PictureReader
-from fusion_engine_plugins.readers.tones import Background, DepthUnit, Tones
+from fusion_engine_plugins.readers.pictures import ImageKind
+from fusion_engine_plugins.readers.tones import Tones
 
 _UNMATCHED = "not matched by the pattern and its views"
 # Beside images, these are samples too, and passing over them would thin their classes.
@@ -43,7 +44,7 @@ class _Folder:
     unused: dict[Path, str]
 
 
-class ImageFolder(PictureReader):
+class ImageFolder(ImageOptions):
     """Images in a folder per class, perhaps under train and test, or unlabelled in one folder."""
 
     name: ClassVar[str] = "image_folder"
@@ -55,18 +56,6 @@ class ImageFolder(PictureReader):
     )
     views: dict[str, str] = Field(
         {}, description="A view's name for each text that `view` matches; others are left out."
-    )
-    kinds: dict[str, ImageKind] = Field({}, description="A view's kind; by default what its files hold.")
-    background: Background = Field(
-        "auto",
-        description='What shows through transparent pixels. "auto" is white, or black or grey for an image '
-        'that white would hide; "none" drops the transparency.',
-    )
-    grey_range: dict[str, tuple[float, float]] = Field(
-        {}, description="For a view of 16-bit or floating-point grey, the values that are black and white."
-    )
-    depth_unit: DepthUnit | None = Field(
-        None, description="Of floating-point depth; by default metres, unless only millimetres fit."
     )
     side_by_side: bool | None = Field(
         None, description="Each file has RGB on the left and HHA on the right. By default the seam tells."
@@ -87,13 +76,6 @@ class ImageFolder(PictureReader):
         for group in set(groups) - set(FIELDS):
             raise ValueError(unknown("group", group, FIELDS))
         return pattern
-
-    @field_validator("grey_range")
-    @classmethod
-    def _check_ranges(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
-        if any(low >= high for low, high in ranges.values()):
-            raise ValueError("Give the lower value first, as in {image: [-20, 100]}.")
-        return ranges
 
     @classmethod
     def recognises(cls, path: Path) -> float:
@@ -119,7 +101,7 @@ class ImageFolder(PictureReader):
         # All sources are read alike, or a training folder and a test folder would differ by their ranges.
         settled, notes = self._settled({view: found for view, found in files.items() if found}, folders[0])
         plan = join_plans({folder.path: settled._plan_folder(folder) for folder in folders})
-        found = settled.model_dump(mode="json", include={"kinds", "side_by_side", "grey_range", "depth_unit"})
+        found = {**settled.found_options(), "side_by_side": settled.side_by_side}
         settings = {"pattern": folders[0].pattern, "views": folders[0].views, **found}
         plan = replace(plan, notes=(*plan.notes, *notes), settings=settings)
         return plan if self.table == "none" else self._with_tables(plan, folders, paths, self.table)
@@ -161,44 +143,21 @@ class ImageFolder(PictureReader):
 
     def _settled(self, files: dict[str, list[Path]], first: _Folder) -> tuple["ImageFolder", list[str]]:
         """Return this reader with every option that the images decide, and notes on those."""
-        for view in self.grey_range if self.side_by_side is None else ():
-            if view not in files:
-                raise DataError(f"grey_range: {unknown('view', view, files)}")
-        kinds, ranges, unit, notes = dict(self.kinds), dict(self.grey_range), self.depth_unit, []
-        for view, found in files.items():
-            is_stated = view in kinds or view in ranges
-            kind = kinds.get(view) or image_kinds.usual_kind(found)
-            name = f"{view} {first.path.name} {os.path.relpath(found[0], first.path)}"
-            if (
-                view not in kinds
-                and kind == "depth"
-                and (view in ranges or not image_kinds.is_depth(found, name))
-            ):
-                kind, is_stated = "grey", True
-            kinds[view] = kind
-            if kind == "depth":
-                unit = unit or ("mm" if image_kinds.holds_millimetres(found) else None)
-            elif is_stated and view not in ranges and (ends := image_kinds.grey_range(found)):
-                ranges[view] = ends
-                notes.append(
-                    f'View "{view}" is stored in 256 levels from {ends[0]:.6g} to {ends[1]:.6g}. The option '
-                    "grey_range gives other ends, and kinds can make it depth."
-                )
+        reader, notes = self.settled(files, first.path, self.side_by_side is not None)
         halves = self.side_by_side
         if halves is None:
             seams = map(image_kinds.has_seam, image_kinds.probes(files.get("image", [])))
-            halves = kinds == {"image": "colour"} and fmean(seams) > 0.7
+            halves = reader.kinds == {"image": "colour"} and fmean(seams) > 0.7
         if halves and len(files) > 1:
             raise DataError("side_by_side takes one file per sample. Remove `view` from the pattern.")
         if halves:
             notes.append("Each file was cut into rgb and hha. To keep it whole, set side_by_side to false.")
-        found_options = {"kinds": kinds, "grey_range": ranges, "depth_unit": unit, "side_by_side": halves}
-        return self.model_copy(update=found_options), notes
+        return reader.model_copy(update={"side_by_side": halves}), notes
 
     def _plan_folder(self, folder: _Folder) -> Plan:
         met = dict.fromkeys(view for sample in folder.samples for view in sample.files)
         kinds = {view: self.kinds[view] for view in (*folder.views.values(), *met) if view in met}
-        tones = {view: Tones(self.background, self.grey_range.get(view), self.depth_unit) for view in kinds}
+        tones = {view: self.tones(view) for view in kinds}
         stored: dict[str, ImageKind] = {"rgb": "colour", "hha": "colour"} if self.side_by_side else kinds
         specs = [self.image_spec(view, kind) for view, kind in stored.items()]
         read = (

@@ -20,6 +20,7 @@ from fusion_engine_plugins.readers.timed.options import TableOptions
 from fusion_engine_plugins.readers.timed.places import tells_where_or_when
 from fusion_engine_plugins.readers.timed.streams import (
     ANY_TABLE,
+    FILES,
     ORDER,
     PLACE,
     RESTORE,
@@ -75,6 +76,8 @@ _TIME_OF_DAY, _DATE = re.compile(r"\d:\d\d"), re.compile(r"\d{1,4}([/.\-])\d\d?\
 def read_stream(cells: Cells, options: TableOptions) -> Stream:
     """Return an open table's readings, with each column in its role or left out."""
     roles = _named_roles(cells, options)
+    files = {FILES + view: name for name, view in options.file_views.items() if name in cells.names}
+    roles = {role: name for role, name in roles.items() if name not in files.values()} | files
     time = roles.pop("time", None)
     rest, stated = (
         [name for name in cells.names if name not in (time, *roles.values())],
@@ -95,6 +98,10 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
     for role, name in found.items():
         if role not in roles:
             roles[role], tags[role] = name, tidied(texts.pop(name))
+    for names in [tags[role] for role in files if "id" not in tags and len({*tags[role], ""}) > cells.rows][
+        :1
+    ]:
+        tags["id"] = names
     stream = Stream(
         ANY_TABLE,
         None,

@@ -18,7 +18,7 @@ from fusion_engine_plugins.readers.timed.layout import SPLITS
 from fusion_engine_plugins.readers.timed.ledger import Ledger
 from fusion_engine_plugins.readers.timed.matching import Readings, align, find_readings
 from fusion_engine_plugins.readers.timed.options import RecordingOptions, ViewMap
-from fusion_engine_plugins.readers.timed.streams import UNUSED_TOPIC, Recording, key
+from fusion_engine_plugins.readers.timed.streams import FILES, UNUSED_TOPIC, Recording, key
 
 _VALUES_AT_ONCE = 1 << 23
 
@@ -46,12 +46,13 @@ class Cutter:
         found, notes = find_readings(recording, view_maps(self.specs), least)
         notes = [*recording.notes, *notes]
         ledger.enter(recording, found)
-        if not found and options.views is None:
+        has_views = bool(found or options.file_views)
+        if not has_views and options.views is None:
             # Every column is left out for a reason of its own, as in a file of positions.
             ledger.rows[False, UNUSED_TOPIC] += sum(s.origin.get("paired", len(s)) for s in recording.streams)
-        elif not found:
+        elif not has_views:
             raise DataError(f"{recording.name} has no readings of any view. {' '.join(notes[:2])}")
-        elif self.specs[0].window is None:
+        elif options.file_views or self.specs[0].window is None:
             ledger.rows[True, "samples"] += sum(s.origin.get("paired", len(s)) for s in recording.streams)
             yield self._lines(recording, found, notes)
         else:
@@ -138,6 +139,7 @@ class Cutter:
         usable = np.any if self.options.gaps else np.all
         present = {name: usable(np.isfinite(values), axis=1) for name, values in views.items()}
         tags = {role: values[order] for role, values in self._joined_tags(recording).items()}
+        views |= {role.removeprefix(FILES): names for role, names in tags.items() if role.startswith(FILES)}
         labels = None if recording.label else tags.get("label")
         if stamps is not None:
             stamps = stamps[order]

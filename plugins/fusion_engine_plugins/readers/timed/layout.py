@@ -19,6 +19,7 @@ from fusion_engine.data.sources import SPLIT_WORDS, natural_order
 from fusion_engine_plugins.readers.timed.streams import (
     ANY_TABLE,
     CALENDAR_NS,
+    FILES,
     Bundle,
     Stream,
     key,
@@ -62,8 +63,9 @@ class Look:
             for name in sorted([*stream.columns, *stream.categories]):
                 digest.update(stream.values(name).astype(np.float32).data)
         digest.update(b"" if stamps is None else stamps.tobytes())
+        named = [*stream.categories, *(name for name, role in stream.roles.items() if role.startswith(FILES))]
         return cls(
-            frozenset((stream.features if stamps is not None else _measured(stream)) or stream.categories),
+            frozenset((stream.features if stamps is not None else _measured(stream)) or named),
             frozenset(stream.origin["headings"]),
             frozenset(stream.roles.values()),
             bool(stream.columns),

@@ -1,6 +1,7 @@
 """The options of the readers of tables and bags."""
 
 import codecs
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -104,6 +105,11 @@ class RecordingOptions(Options):
         """The columns and fields that the user named as features, in the form in which names are compared."""
         named = [name for view in (self.views or {}).values() for n in view.sources.values() for name in n]
         return frozenset(key(name) for name in (*self.keep, *named) if "*" not in name)
+
+    @property
+    def file_views(self) -> Mapping[str, str]:
+        """The columns that name files, to their views. A row gives such a view as the text of its cell."""
+        return {}
 
     @property
     def is_pinned(self) -> bool:

@@ -81,7 +81,7 @@ class Source:
         specs = survey.specs(window)
         cutter = Cutter(specs, self.options, self.labelling)
         settings: dict[str, Any] = {
-            "views": {spec.name: spec.origin["mapping"] for spec in specs},
+            "views": {spec.name: spec.origin["mapping"] for spec in specs} or None,
             "window": window.model_dump(mode="json") if window else "none",
         }
         if len(survey.clocks) == 1 and isinstance(self.options, TableOptions):

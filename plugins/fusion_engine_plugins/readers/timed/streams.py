@@ -26,6 +26,8 @@ SLOW_HZ = 2.5
 RESTORE = "; restore with keep or views"
 ORDER = f"a clock or a counter{RESTORE}"
 UNUSED_TOPIC = "its topic or table is in no view"
+# The role of a column that names files, before the name of their view.
+FILES = "view "
 PLACE = f"tells where or when{RESTORE}"
 
 

@@ -87,7 +87,7 @@ class Survey:
         for name, readings in found.items():
             seen = sighting(readings, views[name], stems.get(name, ""), recording.is_timed, options.sentinels)
             self.sightings[name].append(seen)
-        if not (found or recording.is_timed or options.views) and any(
+        if not (found or recording.is_timed or options.views or options.file_views) and any(
             "label" in s.tags for s in recording.streams
         ):
             self._unpaired.append(recording.name)
@@ -139,7 +139,7 @@ class Survey:
 
     def window(self, given: Window | None) -> Window | None:
         """Return the window, with its hop filled in, or None where each line is a sample."""
-        chosen = given or self.options.window
+        chosen = "none" if self.options.file_views else given or self.options.window
         rates = [seen.rate_hz for all_seen in self.sightings.values() for seen in all_seen if seen.rate_hz]
         if isinstance(chosen, Window):
             if not self.is_timed:
@@ -171,7 +171,7 @@ class Survey:
         given = self.options.views or {}
         self._drop_columns()
         lacking = [name for name in given if name not in self.sightings]
-        if not self.sightings or (lacking and not self.options.is_pinned):
+        if not (self.sightings or self.options.file_views) or (lacking and not self.options.is_pinned):
             wanted = "".join(f' for view "{name}" ({_wanted(given[name])})' for name in lacking[:1])
             offered = [
                 f"{name} ({why.partition(';')[0]})" if why else name for name, why in self.offered.items()

@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import glob
 import gzip
 import io
 import lzma
@@ -13,6 +14,7 @@ from typing import Any
 from fusion_engine.basics.errors import DataError
 
 MOST_BYTES = 4 * 10**9
+_BYTES_IN_A_LOOK, _ROWS_IN_A_LOOK = 1 << 16, 20
 # Sheet "Walk" of book.xlsx goes by the path book.xlsx/Walk.sheet, so a workbook is laid out like a folder.
 SHEET = ".sheet"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -71,6 +73,19 @@ def read_text(path: Path, encoding: str | None, most_bytes: int | None = None) -
     if "\0" in text or (content.endswith(b"\0") and not text):
         raise DataError(f"{path} is not text: it holds zero bytes. Save it as CSV, or set encoding.")
     return text.rpartition("\n")[0] if len(content) == most_bytes else text
+
+
+def first_text(path: Path) -> str:
+    """Return the start of any table as text, for a quick look."""
+    if ending(path) not in PARQUET:
+        return read_text(path, None, _BYTES_IN_A_LOOK)
+    import duckdb
+
+    try:
+        with duckdb.connect() as database:
+            return str(database.read_parquet(glob.escape(str(path))).limit(_ROWS_IN_A_LOOK).fetchnumpy())
+    except duckdb.Error as error:
+        raise DataError(f"{path} can't be read as a table: {error}") from error
 
 
 def _limited(pieces: Any, path: Path) -> bytes:
