@@ -10,6 +10,8 @@ _HOMES = {
     "FusionClusterer": "estimators.clusterer",
     "FusionError": "basics.errors",
     "Opinion": "opinion",
+    "PointCloud": "basics.clouds",
+    "Sound": "basics.sound",
     "check_component": "components.contracts",
     "create": "components",
     "export_model": "export",

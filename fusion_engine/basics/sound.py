@@ -56,6 +56,13 @@ class Sound:
         return samples[:, None]
 
 
+def too_long(view: str, length_s: float) -> str:
+    return (
+        f'A sound of "{view}" is longer than the {length_s:.3g} s that its encoder takes. Cut it into clips, '
+        "or train with the encoder log_mel, which takes any length."
+    )
+
+
 def steps_at(count: int, rate_hz: int, new_rate_hz: int) -> int:
     """Return how many samples `count` of them become at another rate."""
     return -(-count * new_rate_hz // rate_hz)

@@ -19,11 +19,13 @@ class EncoderModule(nn.Module):
 
     frozen: true if nothing in it trains. Its features are then computed once, and cached.
     families: for standardised features of several sorts, the name and width of each sort, in order.
+    any_length: true if it takes sounds that are shorter or longer than the view's rows.
     """
 
     width: int
     frozen: bool = False
     families: dict[str, int] | None = None
+    any_length: bool = False
 
     def adapt(self, rows: Tensor, targets: Tensor) -> None:
         """Learn statistics, such as a mean, from a sample of the training rows and their classes.

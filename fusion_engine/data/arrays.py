@@ -12,6 +12,7 @@ from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.basics.stamps import to_nanoseconds
 from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.data.frames import paired, with_codes
+from fusion_engine.data.sensor_lists import cloud_view, listed_view, names_a_cloud
 from fusion_engine.data.views import Kind, View, ViewSpec
 
 ChannelsFirst = bool | dict[str, bool] | None
@@ -66,9 +67,14 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
-    """Return an array, frame, tensor or sparse matrix as a view. A row of only gaps is missing."""
+    """Return an array, frame, tensor, sparse matrix, or list of sounds or clouds as a view.
+
+    A row of only gaps is missing.
+    """
     if isinstance(values, View):
         return replace(values, spec=values.spec.model_copy(update={"name": name}))
+    if (sensed := listed_view(name, values)) is not None:
+        return sensed
     if sparse.issparse(values):
         spec = ViewSpec(name=name, kind=kind or "vector", shape=values.shape[1:])
         return View(spec, sparse.csr_array(values, dtype=np.float32), np.ones(values.shape[0], bool))
@@ -121,11 +127,13 @@ def _likeness(values: np.ndarray, axis: int, lag: int) -> float:
 
 
 def _oriented(view: View, channels_first: ChannelsFirst) -> View:
-    """Return a series from an array with its steps first."""
+    """Return a series from an array with its steps first, or the clouds that its name says it holds."""
     name, values = view.spec.name, view.source
     stated = channels_first.get(name) if isinstance(channels_first, dict) else channels_first
     if view.spec.kind != "series" or not isinstance(values, np.ndarray):
         return view
+    if stated is None and names_a_cloud(name, view.spec.shape):
+        return cloud_view(name, values)
     if stated is None:
         fix = f'Pass channels_first={{"{name}": True}} to have them swapped, or False if they are right.'
         refuse_swapped_axes(name, values, fix)
@@ -201,7 +209,7 @@ def _kind(name: str, array: np.ndarray) -> Kind:
             return "colour"
     raise DataError(
         f'View "{name}" is {array.dtype} with shape {array.shape}. Give vectors (N, D), series (N, T, C), '
-        "uint8 colour (N, H, W, 3), uint8 grey (N, H, W) or uint16 depth (N, H, W)."
+        "uint8 colour (N, H, W, 3), uint8 grey (N, H, W), uint16 depth (N, H, W), or a list of PointCloud."
     )
 
 

@@ -44,6 +44,15 @@ def read_sound(file: Path, first: int = 0, count: int = -1) -> Sound:
         return Sound(opened.read(count, dtype="float32"), opened.samplerate)
 
 
+def read_blocks(file: Path, size: int, numbers: Iterable[int]) -> Iterator[Sound]:
+    """Give the file's blocks of `size` samples that have these numbers."""
+    with _opened(file) as opened:
+        for number in numbers:
+            if opened.tell() != number * size:
+                opened.seek(number * size)
+            yield Sound(opened.read(size, dtype="float32"), opened.samplerate)
+
+
 def sound_spec(name: str, extents: Iterable[Extent], rate_hz: int | None = None) -> ViewSpec:
     """Return the view whose rows hold the longest of these sounds.
 

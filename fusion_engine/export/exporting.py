@@ -75,7 +75,7 @@ def export_model(
             (staged / file).write_bytes(graph)
         sensors = {name: _sensor(as_given(fusion.stored[name])) for name in fusion.sources.values()}
         entries = {
-            view.graph: GraphEntry.of_encoder(sensor.dtype, list(fusion.specs[view.name].shape), view.width)
+            view.graph: GraphEntry.of_encoder(sensor.dtype, _row_shape(fusion, view.name), view.width)
             for view in views
             if view.graph and (sensor := sensors[view.sensor])
         }
@@ -99,6 +99,11 @@ def export_model(
     return manifest
 
 
+def _row_shape(model: FusionModel, name: str) -> list[int]:
+    length, *others = model.specs[name].shape
+    return [-1 if model.embedding[name].takes_any_length else length, *others]
+
+
 def _sensor(spec: ViewSpec) -> SensorEntry:
     """A sensor is stale after three periods, or after more than its longest gap in training, up to ten."""
     timeout_s = _TIMEOUT_WITHOUT_RATE_S
@@ -107,6 +112,8 @@ def _sensor(spec: ViewSpec) -> SensorEntry:
         timeout_s = max(3 / rate_hz, gap_s, _LEAST_TIMEOUT_S)
     if spec.window:  # Whatever a window uses in batch, it must use live.
         timeout_s = max(timeout_s, spec.window.length_s)
+    elif spec.kind == "audio":  # A clip is stamped at its start.
+        timeout_s += spec.shape[0] / spec.origin["sample_rate_hz"]
     # A healthy sensor soon beats its record: wheels that turn steadily give one value for minutes.
     repeat_s = spec.origin.get("longest_repeat_s")
     if None not in spec.origin.get("levels", [None]):  # A state, such as a gear, may hold for ever.

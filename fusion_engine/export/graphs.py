@@ -65,9 +65,10 @@ class Step(nn.Module):
 def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
     """Return the graph from a stored row to its vector, the vector's width, and the difference from torch."""
     module = Traced(partial(model.embed, name), model)
-    probes = [(row,) for row in made_up_rows(model.specs[name])]
+    any_length = model.embedding[name].takes_any_length
+    probes = [(row,) for row in made_up_rows(model.specs[name], any_length)]
     try:
-        graph = trace(module, probes[0], ["row"], ["vector"])
+        graph = trace(module, probes[0], ["row"], ["vector"], any_length)
         difference = largest_difference(graph, module, probes)
     except TracingError as error:
         raise refusal(model.embedding[name].encoder, error, name) from error

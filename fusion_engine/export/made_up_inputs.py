@@ -8,7 +8,7 @@ from fusion_engine.data.views import ViewSpec
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime.layout import TensorEntry, view_field
 
-_STEPS = 32
+_STEPS, _LONG_CLIP = 32, 48_000
 
 
 def readings_entry(model: FusionModel, widths: list[int]) -> TensorEntry:
@@ -17,9 +17,13 @@ def readings_entry(model: FusionModel, widths: list[int]) -> TensorEntry:
     return TensorEntry.packed({**views, "present": len(views), "dt_s": 1, "observed": 1})
 
 
-def made_up_rows(spec: ViewSpec) -> list[Tensor]:
-    """Return a few stored rows, each (1, *shape). Images are blotchy, and depth has holes."""
+def made_up_rows(spec: ViewSpec, any_length: bool = False) -> list[Tensor]:
+    """Return a few stored rows, each (1, *shape). Images are blotchy, depth has holes, and clips swell."""
     random = torch.Generator().manual_seed(0)
+    if any_length:
+        lengths = (max(spec.shape[0], _LONG_CLIP), _LONG_CLIP + 1234, 7)
+        clips = [0.1 * torch.randn(1, length, 1, generator=random) for length in lengths]
+        return [clip * torch.linspace(-1, 2, clip.shape[1]).sin().relu().unsqueeze(1) for clip in clips]
     if not spec.is_image:
         rows = torch.randn(4, 1, *spec.shape, generator=random)
         if not spec.origin.get("gaps"):

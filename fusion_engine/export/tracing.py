@@ -33,11 +33,22 @@ class Traced(nn.Module):
         return self.function(*inputs)
 
 
-def trace(module: nn.Module, example: Sequence[Tensor], inputs: list[str], outputs: list[str]) -> bytes:
-    """Return the module's graph for inputs shaped like `example`."""
+def trace(
+    module: nn.Module,
+    example: Sequence[Tensor],
+    inputs: list[str],
+    outputs: list[str],
+    any_length: bool = False,
+) -> bytes:
+    """Return the module's graph for inputs shaped like `example`, or with `any_length` along axis 1."""
+    shapes = torch.export.ShapesCollection()
+    if any_length:
+        shapes[example[0]] = {1: torch.export.Dim.DYNAMIC}
     try:
         with quiet(), torch.no_grad():
-            program = torch.export.export(module.eval(), tuple(example), strict=False)
+            program = torch.export.export(
+                module.eval(), tuple(example), dynamic_shapes=shapes if any_length else None, strict=False
+            )
             _match_clamp_bounds(program.graph)
             exported = torch.onnx.export(
                 program,

@@ -47,6 +47,10 @@ class Embedder(nn.Module):
         self.learnable = spec if self.backbone is None else features
 
     @property
+    def takes_any_length(self) -> bool:
+        return self.backbone is not None and self.backbone.any_length
+
+    @property
     def needs_network(self) -> bool:
         return len(self.learnable.shape) > 1
 

@@ -14,6 +14,7 @@ from fusion_engine.components.job import Job
 from fusion_engine.data.batches import Batches, batch_size_for
 from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.sensor_lists import with_length_of
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.model.embedding import Embedder, Embedding
 from fusion_engine.model.feature_table import FeatureTable
@@ -36,6 +37,7 @@ def learner_inputs(embedding: Embedding, data: Dataset, job: Job) -> list[View]:
             inputs.append(View(wanted, nothing, np.zeros(len(data), bool)))
             continue
         view = matched(data, embedder.stored)
+        view = view if embedder.takes_any_length else with_length_of(view, embedder.stored)
         inputs.append(view if embedder.backbone is None else _frozen_features(embedder, view, wanted, job))
     return inputs
 

@@ -10,6 +10,7 @@ import numpy as np
 from fusion_engine.basics.categories import is_number
 from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.sensor_lists import as_trained
 from fusion_engine.data.sentinels import without_sentinels
 from fusion_engine.data.views import View, ViewSpec
 from fusion_engine.model.categories import as_given, widened
@@ -57,7 +58,10 @@ def in_trained_order(view: View, trained: ViewSpec) -> View:
     if "given" in trained.origin and "given" not in view.spec.origin:
         narrow = as_given(trained)
         return widened(_corrected(in_trained_order(view, narrow), narrow.origin), trained)
+    view = as_trained(view, trained)
     given = view.spec
+    if given.kind == trained.kind == "audio":
+        return view
     if given.kind != trained.kind if trained.is_image else given.shape != trained.shape:
         raise DataError(
             f'View "{trained.name}" has {given.kind} rows of shape {given.shape}, but the model was trained '

@@ -81,7 +81,7 @@ def stored_recordings(data: Dataset, manifest: Manifest) -> Iterator[Recording]:
                 f'View "{entry.name}" was not cut into the model\'s windows ({trained.window}, '
                 f"shape {trained.shape}). Replay the recording itself."
             )
-        if spec.channels and trained.channels:
+        if (spec.channels and trained.channels) or trained.kind in ("audio", "points"):
             data = replace(
                 data, views={**data.views, entry.name: in_trained_order(data.views[entry.name], trained)}
             )

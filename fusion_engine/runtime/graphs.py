@@ -13,6 +13,7 @@ import onnxruntime
 
 from ..basics.errors import DataError
 from ..basics.kinds import VIEW_KINDS
+from ..basics.sound import Sound
 from .layout import GraphEntry
 from .manifest import STEP_GRAPH, Manifest, ViewEntry
 from .sensors import Reading
@@ -51,6 +52,7 @@ class Graphs:
             for name, checksum in manifest.checksums.items()
         }
         self._sessions, self._entries = sessions, manifest.graphs
+        self._origins = {entry.name: entry.origin for entry in manifest.sensors}
         self._is_heavy = [VIEW_KINDS[entry.kind].is_heavy for entry in manifest.sensors]
         self.start = np.array(manifest.start["values"], manifest.start["dtype"])
         self._step = _BoundStep(sessions[STEP_GRAPH], manifest.graphs[STEP_GRAPH])
@@ -105,7 +107,11 @@ class Graphs:
             reading.features = {}
         if view.name not in reading.features:
             began, entry = time.perf_counter(), self._entries[str(view.graph)].inputs["row"]
-            row = np.frombuffer(reading.gapped or reading.values, entry.dtype).reshape(entry.shape)
+            if isinstance(reading.values, Sound):
+                steps = None if entry.shape[1] < 0 else entry.shape[1]
+                row = reading.values.row(self._origins[view.sensor]["sample_rate_hz"], steps)[None]
+            else:
+                row = np.frombuffer(reading.gapped or reading.values, entry.dtype).reshape(entry.shape)
             reading.features[view.name] = self._sessions[str(view.graph)].run(None, {"row": row})[0].tobytes()
             runs, seconds = self.encoded[view.name]
             self.encoded[view.name] = runs + 1, seconds + time.perf_counter() - began

@@ -32,7 +32,8 @@ class LiveFusion:
     timeout_s: the silence after which a sensor is stale, for all or by name. By default as in training.
     max_delay_s: the longest wait for a reading. A steady lag beyond it is taken for a clock's offset.
     queue_size: readings kept for each sensor between estimates. Past it, the oldest are dropped.
-    whole_rows: for a model trained on windows, take whole windows in place of raw readings.
+    whole_rows: for a model trained on windows, take whole windows in place of raw readings. For one
+        trained on clips of sound, take each push for a clip by itself.
     encoder_budget_s: the most time that an estimate spends on frames of rows that it only passes through.
 
     A stamp is in seconds, or a numpy `datetime64` or `timedelta64`. Any thread may call any method.
@@ -60,11 +61,15 @@ class LiveFusion:
         self.window = None if whole_rows else manifest.window
         self.classes = np.array(manifest.classes)
         timeouts_s, delay_ns = _timeouts(manifest, timeout_s), round(max_delay_s * NS_PER_S)
+        in_blocks = not (whole_rows or manifest.filtered)
         self._sensors = sensors = [
-            Sensor(entry, self.window is not None, timeouts_s[entry.name], delay_ns, queue_size)
+            Sensor(entry, self.window is not None, timeouts_s[entry.name], delay_ns, queue_size, in_blocks)
             for entry in manifest.sensors
         ]
         by_name = {sensor.name: sensor for sensor in sensors}
+        for view in manifest.views:
+            if view.graph and manifest.graphs[view.graph].inputs["row"].shape[1] > 0 and not self.window:
+                by_name[view.sensor].parser.has_fixed_length = True
         self._by_name = {**{view.name: by_name[view.sensor] for view in manifest.views}, **by_name}
         self._views = [(view.name, sensors.index(by_name[view.sensor])) for view in manifest.views]
         self._graphs = Graphs(Path(folder), manifest, int(threads))
@@ -77,6 +82,7 @@ class LiveFusion:
     def push(self, sensor: str, reading: Any, stamp: Any, arrival: Any = None) -> None:
         """Queue a copy of one raw reading where the model was trained on windows, otherwise of one row.
 
+        Sound comes in blocks of any size, each stamped at its first sample, and a cloud as its points.
         None, or all NaN, says that the sensor has nothing. No network runs here.
         arrival: when it came, by the clock of the estimates. By default, since the last estimate.
         """
@@ -84,11 +90,16 @@ class LiveFusion:
         if found is None:
             raise DataError(unknown("sensor", sensor, self._by_name))
         stamp_ns = stamp_in_ns(stamp)
-        pushed = stamp_ns, found.parser.parse(reading), None if arrival is None else stamp_in_ns(arrival)
+        values, arrived_ns = found.parser.parse(reading), None if arrival is None else stamp_in_ns(arrival)
         with self._intake.lock:
-            if len(found.inbox) == found.capacity:
-                found.counts["overflow"] += 1
-            found.inbox.append(pushed)
+            if found.microphone and values:
+                for block_ns, block in found.microphone.readings(values, stamp_ns):
+                    found.counts["overflow"] += len(found.inbox) == found.capacity
+                    found.inbox.append((block_ns, block, arrived_ns))  # type: ignore[arg-type]
+            else:
+                if len(found.inbox) == found.capacity:
+                    found.counts["overflow"] += 1
+                found.inbox.append((stamp_ns, values, arrived_ns))
             if stamp_ns != found.pushed_ns:
                 found.pushed_ns, found.pushed_s = stamp_ns, monotonic()
 

@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 
 from ..basics.categories import Indicators, category_code
+from ..basics.clouds import PointCloud
 from ..basics.errors import DataError, PluginError
 from ..basics.kinds import IMAGE_KINDS, VIEW_KINDS
 from ..basics.messages import MOST_PIXELS
 from ..basics.resizing import resized
+from ..basics.sound import Sound, too_long
 from .manifest import SensorEntry
 
 _FLOAT32 = np.dtype(np.float32)
 
 
 class Parser:
-    """Turns one sensor's readings into bytes.
+    """Turns one sensor's readings into bytes, or into `Sound`s.
 
     is_raw: a reading is one step of a series, not a whole row. shape: that of a reading.
+    has_fixed_length: an encoder takes no longer sound than a row, so one is refused.
     """
 
     def __init__(self, entry: SensorEntry, windowed: bool) -> None:
@@ -34,12 +37,19 @@ class Parser:
         self._is_unused = len(origin.get("unused", ())) == entry.shape[-1]
         self._offset = np.array(origin["offset"], np.float64) if origin.get("offset") else None
         self._sentinels = _padded(origin.get("sentinels") or [])
+        self.has_fixed_length = False
+        self._sensed = {"audio": self._sound, "points": self._cloud}.get(entry.kind)
         self._indicators = Indicators(origin["levels"]) if "levels" in origin else None
 
-    def parse(self, reading: Any) -> bytes:
-        """Return a copy of a reading; empty for None or all NaN, which mean "nothing"."""
+    def parse(self, reading: Any) -> Any:
+        """Return a copy of a reading, as bytes or a `Sound`; empty for None or all NaN: "nothing"."""
         if reading is None:
             return b""
+        if self._sensed:
+            try:
+                return self._sensed(reading)
+            except DataError as error:
+                raise DataError(f"{self._reading}: {error}") from error
         try:
             values = np.asarray(reading) if self._indicators is None else self._with_codes(reading)
         except (ValueError, TypeError) as error:
@@ -64,6 +74,28 @@ class Parser:
             finite = np.isfinite(values)
             return values.tobytes() if (finite.any() if self._takes_gaps else finite.all()) else b""
         return b"" if math.isnan(values.item(0)) and np.isnan(values).all() else values.tobytes()
+
+    def _sound(self, reading: Any) -> Sound | bytes:
+        """A bare array is at the rate of training."""
+        is_bare = not isinstance(reading, Sound)
+        sound = (
+            Sound(reading, self.entry.origin["sample_rate_hz"])
+            if is_bare
+            else Sound(reading.samples, reading.rate_hz)
+        )
+        length_s = self.entry.shape[0] / self.entry.origin["sample_rate_hz"]
+        if self.has_fixed_length and sound.length_s > length_s + 1e-3:
+            raise DataError(too_long(self.entry.name, length_s))
+        is_blank = is_bare and not sound.samples.any() and not np.isfinite(reading).any()
+        return b"" if is_blank or not len(sound.samples) else sound
+
+    def _cloud(self, reading: Any) -> bytes:
+        """A store's row, which describes a cloud already, will do too."""
+        if getattr(reading, "shape", None) == self.shape and not getattr(reading.dtype, "names", None):
+            row = np.asarray(reading, np.float32)
+        else:
+            row = (reading if isinstance(reading, PointCloud) else PointCloud(reading)).row(self.shape[0])
+        return b"" if np.isnan(row).all() else row.tobytes()
 
     def _with_codes(self, reading: Any) -> np.ndarray:
         """Return a reading as numbers. A category may be its text or its code, and any cell may be None."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..basics.sound_blocks import sound_window
 from ..basics.stamps import NS_PER_S
 from ..basics.windows import Grid, series_row
 from .sensors import Reading, Sensor
@@ -128,6 +129,11 @@ def _first_from(stamps: list[int], start_ns: int, otherwise: int) -> int:
 
 def _window(sensor: Sensor, start_ns: int, end_ns: int) -> Reading | None:
     first, past = bisect_left(sensor.stamps, start_ns), bisect_left(sensor.stamps, end_ns)
+    if sensor.microphone:
+        first = max(first - 1, 0)
+        blocks = zip(sensor.stamps[first:past], (r.values for r in sensor.readings[first:past]), strict=True)
+        sound = sound_window(blocks, start_ns, end_ns)
+        return sound and Reading(sound)
     if first == past or not sensor.readings[past - 1].usable:
         return None
     if not sensor.parser.is_raw:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections import deque
+from typing import Any
 
 from ..basics.stamps import NS_PER_S
 from ..basics.stillness import Stillness
 from .clocks import Clock
 from .delays import Delay
 from .manifest import SensorEntry
+from .microphones import Microphone
 from .parsing import Parser
 from .stuck import Trace, Watch
 
@@ -22,7 +24,7 @@ Pushed = tuple[int, bytes, int | None]
 
 
 class Reading:
-    """A reading's bytes, which are empty where the sensor said that it has nothing.
+    """A reading's `Sound` or bytes, which are empty where the sensor said that it has nothing.
 
     since_ns: when the sensor began to give this very value. usable: neither empty nor frozen.
     features: what each costly encoder made of it.
@@ -31,7 +33,7 @@ class Reading:
 
     __slots__ = ("features", "gapped", "since_ns", "trace", "usable", "values")
 
-    def __init__(self, values: bytes, since_ns: int = 0, usable: bool = True) -> None:
+    def __init__(self, values: Any, since_ns: int = 0, usable: bool = True) -> None:
         self.values, self.since_ns, self.usable = values, since_ns, usable
         self.features: dict[str, bytes] | None = None
         self.trace: Trace | None = None
@@ -42,11 +44,18 @@ class Sensor:
     """Pushing threads append to `inbox`. The estimating thread sorts that into `stamps` and `readings`.
 
     pushed_ns, pushed_s: the last stamp pushed, and `time.monotonic()` when it was first pushed.
+    in_blocks: sound that follows on from the last is joined to it, even without windows.
     unjudged: the oldest and newest stamps that forecasts took, for the next estimate to judge the clock by.
     """
 
     def __init__(
-        self, entry: SensorEntry, windowed: bool, timeout_s: float, delay_ns: int, queue_size: int | None
+        self,
+        entry: SensorEntry,
+        windowed: bool,
+        timeout_s: float,
+        delay_ns: int,
+        queue_size: int | None,
+        in_blocks: bool = False,
     ) -> None:
         self.entry, self.name, self.windowed = entry, entry.name, windowed
         self.parser = parser = Parser(entry, windowed)
@@ -57,6 +66,10 @@ class Sensor:
         usual = _QUEUED_FRAMES if parser.is_image else _QUEUED_RAW if parser.is_raw else _QUEUED_ROWS
         # A window's own readings come on top, so that no choice of queue can starve it.
         self.capacity = (queue_size or usual) + (2 * entry.shape[0] if parser.is_raw else 0)
+        self.microphone = None
+        if entry.kind == "audio" and (windowed or in_blocks):
+            self.microphone = Microphone(entry.shape[0] / entry.origin["sample_rate_hz"], windowed)
+            self.capacity += 2 * entry.shape[0] * windowed
         self.inbox: deque[Pushed] = deque(maxlen=self.capacity)
         self.clock = Clock(delay_ns, self.capacity)
         self.delay = Delay(entry.origin.get("rate_hz"), self.timeout_ns, delay_ns, not windowed)
@@ -64,6 +77,8 @@ class Sensor:
 
     def reset(self) -> None:
         self.inbox.clear()
+        if self.microphone:
+            self.microphone.reset()
         self.counts = dict.fromkeys(COUNTS, 0)
         self.pushed_ns: int | None = None
         self.pushed_s = 0.0

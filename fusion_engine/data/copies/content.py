@@ -24,7 +24,7 @@ from fusion_engine.data.views import View
 Content = dict[str, np.ndarray]
 
 _CELLS_AT_ONCE, _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 20, 1 << 23, 4096
-_LEAST_STEPS, _LEAST_FLAT_STEPS = 4, 16
+_LEAST_STEPS, _LEAST_FLAT_STEPS, _SOUND_LEVELS = 4, 16, 8
 _WORTH_KEEPING_BYTES = 32 << 20
 _last_store: dict[str, Content] = {}
 
@@ -118,10 +118,10 @@ def _read_view(view: View, sample: np.ndarray) -> Content:
 
 def _ends(view: View, sample: np.ndarray) -> Ends | None:
     """A vector is taken for a window only if some in the sample overlap."""
-    is_series = view.spec.kind == "series"
+    is_series = len(view.spec.shape) > 1
     if view.spec.is_image or view.spec.shape[0] < (_LEAST_STEPS if is_series else _LEAST_FLAT_STEPS):
         return None
-    ends = Ends(windows := _as_series(sample))
+    ends = Ends(windows := _as_series(sample), _SOUND_LEVELS * (view.spec.kind == "audio"))
     return ends if is_series or _holds_any(windows, ends.of(windows)[:, 0], ends.steps) else None
 
 

@@ -40,9 +40,11 @@ class Ends:
     """Hashes the first and last few steps of windows. Of two that overlap, each holds an end of the other.
 
     sample: (S, T, C) windows, which show how many `steps` are too many to match by chance.
+    levels: the different values that an end needs. Quiet sound dithers between a few, in patterns that recur.
     """
 
-    def __init__(self, sample: np.ndarray) -> None:
+    def __init__(self, sample: np.ndarray, levels: int = 0) -> None:
+        self._levels = levels
         for steps in _END_STEPS:
             self.steps = min(steps, sample.shape[1] // 2)
             cells = changes(sample[:, : self.steps], (1,))
@@ -56,6 +58,9 @@ class Ends:
         found = []
         for end in (windows[:, : self.steps], windows[:, -self.steps :]):
             bits = self._frequencies.bits(changes(end, (1,)), np.ones(len(end), bool))
+            if self._levels:
+                levels = 1 + np.count_nonzero(np.diff(np.sort(end[..., 0])), axis=1)
+                bits[levels < min(self._levels, self.steps)] = 0
             found.append(_stretches(end, self.steps)[:, 0] * (bits >= _SURE_BITS))
         return np.stack(found, axis=1)
 

@@ -13,6 +13,7 @@ from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.sensor_lists import cloud_view
 from fusion_engine.data.store.building import StoreBuilder, workshop
 from fusion_engine.data.store.chunks import StoredRows, sharding_of
 from fusion_engine.data.store.layout import is_store, read_columns, read_manifest
@@ -63,8 +64,7 @@ def write_store(
     for name, kind in (kinds or {}).items():
         if name not in data.views:
             raise DataError(f"kinds: {unknown('view', name, data.views)}")
-        view = data.views[name]
-        data = replace(data, views={**data.views, name: replace(view, spec=_with_kind(view.spec, kind))})
+        data = replace(data, views={**data.views, name: _with_kind(data.views[name], kind)})
     if not len(data):
         raise DataError("There are no rows to write. Give at least one sample.")
     plan = plan_of(data)
@@ -106,7 +106,12 @@ def _all_rows(data: Dataset) -> Rows:
     )
 
 
-def _with_kind(spec: ViewSpec, kind: Kind) -> ViewSpec:
+def _with_kind(view: View, kind: Kind) -> View:
+    spec = view.spec
+    if kind == "points" != spec.kind:
+        return cloud_view(spec.name, (view[row] for row in range(len(view))))
+    if kind == "audio" != spec.kind:
+        raise DataError(f'View "{spec.name}" has no rate. Give each clip as Sound(samples, rate_hz).')
     changed = ViewSpec.parse({**spec.model_dump(), "kind": kind})
     axes, dtype = len(changed.traits.sample_shape), changed.traits.dtype
     if len(spec.shape) != axes or dtype not in (None, spec.dtype):
@@ -114,8 +119,6 @@ def _with_kind(spec: ViewSpec, kind: Kind) -> ViewSpec:
             f'View "{spec.name}" has {spec.dtype} rows of shape {spec.shape}, but a row of kind "{kind}" '
             f"is {dtype or 'numbers'} with {axes} axes. Convert the array, or choose another kind."
         )
-    return (
-        changed
-        if dtype or spec.dtype.startswith("float")
-        else changed.model_copy(update={"dtype": "float32"})
-    )
+    if not (dtype or spec.dtype.startswith("float")):
+        changed = changed.model_copy(update={"dtype": "float32"})
+    return replace(view, spec=changed)

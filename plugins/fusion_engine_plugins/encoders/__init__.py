@@ -1,8 +1,9 @@
-"""The built-in encoders of vectors and series, and the one that wraps a user's module."""
+"""The built-in encoders of vectors, series and sound, and the one that wraps a user's module."""
 
 from fusion_engine.components import Component, hookimpl
 from fusion_engine_plugins.encoders.conv1d import Conv1d
 from fusion_engine_plugins.encoders.identity import Identity
+from fusion_engine_plugins.encoders.log_mel import LogMel
 from fusion_engine_plugins.encoders.mlp import Mlp
 from fusion_engine_plugins.encoders.own_module import OwnModule
 from fusion_engine_plugins.encoders.series.encoder import Signal
@@ -10,4 +11,4 @@ from fusion_engine_plugins.encoders.series.encoder import Signal
 
 @hookimpl
 def fusion_components() -> list[type[Component]]:
-    return [Identity, Mlp, Signal, Conv1d, OwnModule]
+    return [Identity, Mlp, Signal, Conv1d, LogMel, OwnModule]

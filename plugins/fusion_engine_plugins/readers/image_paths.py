@@ -31,7 +31,7 @@ class Sample:
 
 
 def samples_of(
-    images: dict[str, Path], pattern: str | None, views: dict[str, str]
+    images: dict[str, Path], pattern: str | None, views: dict[str, str], usual: str = "image"
 ) -> tuple[list[Sample], list[str]]:
     """Return the samples in natural order, and the names of files that belong to none."""
     search = re.compile(pattern or "").search
@@ -40,10 +40,10 @@ def samples_of(
     for name, file in images.items():
         match = search(name)
         found = {group: text for group, text in match.groupdict().items() if text} if match else {}
-        if not match or (views and found.get("view", "image") not in views):
+        if not match or (views and found.get("view", usual) not in views):
             unmatched.append(name)
             continue
-        key, view = name, found.get("view", "image")
+        key, view = name, found.get("view", usual)
         if "view" in found:
             key = (name[: match.start("view")] + name[match.end("view") :]).removesuffix(file.suffix)
         sample = samples.setdefault(key, Sample(name, found, [part for part in key.split("/")[:-1] if part]))

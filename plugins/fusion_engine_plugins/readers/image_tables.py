@@ -1,4 +1,4 @@
-"""Tables whose rows name images: they add views of numbers, or only labels, groups and splits."""
+"""Tables whose rows name images or sounds: they add views of numbers, or only labels, groups and splits."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,6 +16,7 @@ from fusion_engine.data.dataset import TRAIN, UNASSIGNED
 from fusion_engine.data.importing.joining import failing_plan, with_failures
 from fusion_engine.data.importing.keys import KeyIndex, as_key
 from fusion_engine.data.importing.pairing import attach
+from fusion_engine.data.sound_files import SOUND_SUFFIXES
 from fusion_engine.data.sources import is_empty, scored_split, splits_in
 from fusion_engine_plugins.readers.pictures import SUFFIXES
 from fusion_engine_plugins.readers.timed.cells import open_cells
@@ -38,7 +39,9 @@ from fusion_engine_plugins.readers.timed.table_text import (
 _FEW_TABLES = 16
 _BYTES_IN_A_LOOK, _KEYS_IN_A_LOOK = 1 << 14, 200
 # Any counter would match images that are named by numbers, so such a column must say that it names them.
-_NAMES_IMAGES = re.compile(r"(\w*_)?(id|image|img|photo|picture|file|frame|name)(_\w*)?|image_?id")
+_NAMES_IMAGES = re.compile(
+    r"(\w*_)?(id|image|img|photo|picture|file|frame|f?name|clip|audio|sound)(_\w*)?|image_?id"
+)
 
 
 def is_table(file: Path) -> bool:
@@ -52,7 +55,10 @@ class _KeyedTableReader(TableReader):
 
 
 class ImageTables:
-    """Pairs tables with the samples of `images`, whose ids `path_of` turns into paths below `root`."""
+    """Pairs tables with the samples of `images`, whose ids `path_of` turns into paths below `root`.
+
+    noun: what a file holds, for messages.
+    """
 
     def __init__(
         self,
@@ -61,9 +67,10 @@ class ImageTables:
         path_of: Callable[[str], str],
         options: Mapping[str, Any],
         is_recorded: bool,
+        noun: str = "image",
     ) -> None:
         self.images, self.root, self.path_of, self.is_recorded = images, root, path_of, is_recorded
-        self.options = dict(options)
+        self.options, self.noun = dict(options), noun
 
     @cached_property
     def _index(self) -> KeyIndex:
@@ -83,7 +90,9 @@ class ImageTables:
         except DataError as error:
             if named:
                 raise
-            raise AmbiguousError(str(error), {"to import the images alone": {"table": "none"}}) from error
+            raise AmbiguousError(
+                str(error), {f"to import the {self.noun}s alone": {"table": "none"}}
+            ) from error
 
     def _paired(self, named: Sequence[Path], found: Sequence[Path]) -> Plan:
         streams: dict[Path, Stream] = {}
@@ -98,10 +107,10 @@ class ImageTables:
                     raise
                 if not isinstance(error, NoDataError) and ending(file) not in PLAIN:
                     failing.append(failing_plan(file, error))
-            unused[file] = "its rows name no image"
+            unused[file] = f"its rows name no {self.noun}"
         for file in set(named) - set(map(on_disk, streams)):
             raise DataError(
-                f"{file} can't be paired with the images, since no column holds their paths, such as "
+                f"{file} can't be paired with the {self.noun}s, since no column holds their paths, such as "
                 f'"{self.images.parts[-1].name}". Add one.'
             )
         _refuse_placeholder_labels({} if named else streams)
@@ -113,7 +122,7 @@ class ImageTables:
         alike: dict[frozenset[str], dict[Path, Stream]] = defaultdict(dict)
         for sheet, stream in self._with_named_splits(streams).items():
             if sheet not in measured and stream.tags.keys() == {"id"} and sheet not in named:
-                unused[on_disk(sheet)] = "names images, but says nothing of them that is read"
+                unused[on_disk(sheet)] = f"names {self.noun}s, but says nothing of them that is read"
             elif sheet not in measured:
                 alike[frozenset(stream.tags)][sheet] = stream
         for tables in alike.values():
@@ -125,7 +134,9 @@ class ImageTables:
         )
 
     def _attached(self, images: Plan, table: Plan, sheets: Mapping[Path, Stream]) -> Plan:
-        return attach(images, table, "the images", listed(sheet.name for sheet in sheets), self.path_of)
+        return attach(
+            images, table, f"the {self.noun}s", listed(sheet.name for sheet in sheets), self.path_of
+        )
 
     def _may_name_images(self, file: Path, tables: int) -> bool:
         if is_empty(file) or (tables <= _FEW_TABLES and ending(file) not in PLAIN):
@@ -154,7 +165,7 @@ class ImageTables:
         # Names of images that aren't here are a key too, and pairing says that they don't match.
         scores = {
             name: (
-                any(Path(str(cell)).suffix.lower() in SUFFIXES for cell in cells[:5]),
+                any(Path(str(cell)).suffix.lower() in SUFFIXES | SOUND_SUFFIXES for cell in cells[:5]),
                 self._matches(cells.tolist()),
             )
             for name, cells in columns.items()

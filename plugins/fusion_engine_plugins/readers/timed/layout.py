@@ -300,11 +300,10 @@ def _named_apart(bundles: list[Bundle], root: Path) -> list[Bundle]:
     ]
 
 
-def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], root: Path, pattern: str) -> list[Bundle]:
+def path_pattern(pattern: str, endings: Collection[str]) -> str:
+    """Return the option `files` as a regular expression for a path without its ending."""
     regex, used = "", set()
-    stem = re.sub(
-        rf"({'|'.join(map(re.escape, (*TABLES, '.bag', '.mcap', '.db3', '.*')))})(\.gz)?$", "", pattern
-    )
+    stem = re.sub(rf"({'|'.join(map(re.escape, (*endings, '.*')))})(\.gz)?$", "", pattern)
     for place, piece in enumerate(re.split(r"\{(\w*)\}", stem)):
         if place % 2 == 0:
             regex += re.escape(piece).replace(r"\*", "[^/]*")
@@ -313,6 +312,11 @@ def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], root: Path, 
         else:
             regex += f"(?P={piece})" if piece in used else f"(?P<{piece}>[^/]+?)"
             used.add(piece)
+    return regex
+
+
+def _by_pattern(paths: dict[Path, PurePosixPath], bags: list[Path], root: Path, pattern: str) -> list[Bundle]:
+    regex = path_pattern(pattern, (*TABLES, ".bag", ".mcap", ".db3"))
     bundles: dict[tuple[str, bool], Bundle] = {}
     for file, path in paths.items():
         # The whole path is searched, so that the folder that was given may itself be the label.
