@@ -25,6 +25,8 @@ def answer_columns(answers: Assessment) -> dict[str, np.ndarray | Coded]:
     columns["probability"] = probability.max(1)
     for name in ("uncertainty", "conflict"):
         columns[name] = np.atleast_1d(getattr(answers, name)).astype(np.float32)
+    if answers.novelty is not None:
+        columns["novelty"] = np.atleast_1d(answers.novelty).astype(np.float32)
     columns["prediction_set"] = _sets(np.atleast_2d(answers.prediction_set), answers.classes)
     columns["abstain"] = np.atleast_1d(answers.abstain)
     columns |= {f"status_{name}": _plain_or_coded(status) for name, status in answers.status.items()}

@@ -25,6 +25,7 @@ class Assessment:
     abstain: (N,) true where the label should not be acted on.
     prediction_set: (N, K) true for the classes that can't be ruled out at the model's coverage.
     status: view name to (N,) text, one of `STATUSES`.
+    novelty: (N,) from 0 to 1, the share of held-out known samples that look more ordinary than this one.
     evidence: view name to (N, K) its own evidence, before it is trusted or weighed; 0 where it has no say.
     unfiltered: (N, K) the probabilities before the filter, if one ran.
     samples: what the data says of each sample (N,), such as its `row`, `sequence` and `true_label`.
@@ -38,6 +39,7 @@ class Assessment:
     prediction_set: np.ndarray
     status: dict[str, Any]
     classes: np.ndarray
+    novelty: Any = field(default=None, kw_only=True)
     evidence: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
     unfiltered: np.ndarray | None = field(default=None, kw_only=True)
     samples: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)

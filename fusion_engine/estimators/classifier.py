@@ -46,6 +46,7 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
     filter: Any = _DEFAULT["filter"]
     weigh_views: bool = _DEFAULT["weigh_views"]
     calibrate: bool = _DEFAULT["calibrate"]
+    novelty: bool = _DEFAULT["novelty"]
     folds: int = _DEFAULT["folds"]
     check_stuck: bool = _DEFAULT["check_stuck"]
     coverage: float = _DEFAULT["coverage"]

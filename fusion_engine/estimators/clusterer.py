@@ -45,6 +45,7 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
     filter: Any = _DEFAULT["filter"]
     weigh_views: bool = _DEFAULT["weigh_views"]
     calibrate: bool = _DEFAULT["calibrate"]
+    novelty: bool = _DEFAULT["novelty"]
     folds: int = _DEFAULT["folds"]
     coverage: float = _DEFAULT["coverage"]
     max_error: float | None = _DEFAULT["max_error"]

@@ -29,6 +29,7 @@ def migrated(description: dict[str, Any]) -> dict[str, Any]:
     settings = {**description["settings"], "learner": "network", "sentinels": False, "check_columns": False}
     if description["task"] == "classify":
         settings["check_stuck"] = False
+    settings["novelty"] = False
     lacking = {"learners": ["network"], "weights_sha256": None, "channels_first": None}
     return {**description, "settings": settings, **lacking}
 

@@ -15,6 +15,7 @@ from fusion_engine.export.tracing import Traced, TracingError, largest_differenc
 from fusion_engine.model.model import FusionModel
 from fusion_engine.opinion import Opinion
 from fusion_engine.runtime.layout import GraphEntry, TensorEntry, view_field
+from fusion_engine.trust.stack import Fusion
 
 
 class Step(nn.Module):
@@ -23,7 +24,9 @@ class Step(nn.Module):
     def __init__(self, model: FusionModel, widths: list[int]) -> None:
         super().__init__()
         self.model = model
-        self.start = torch.zeros(1, 1) if model.filter is None else model.filter.start(1)
+        self.start = self.filter_start = torch.zeros(1, 1) if model.filter is None else model.filter.start(1)
+        if model.filter is not None and model.trust.novelty is not None:
+            self.start = torch.cat([self.filter_start.reshape(1, -1), torch.zeros(1, 1)], 1)
         self.readings = readings_entry(model, widths)
 
     @property
@@ -44,13 +47,13 @@ class Step(nn.Module):
         given = dict(zip(fields, readings.split([at["size"] for at in fields.values()], -1), strict=True))
         vectors = [given[view_field(name)] for name in self.model.sources]
         fusion = self.model.fuse(vectors, given["present"].reshape(-1, 1))
-        opinion = fusion.fused
+        opinion, strangeness = fusion.fused, self.model.trust.strangeness(fusion, by_view=True)
+        whole = strangeness[0]
         if self.model.filter is None:
             state = state.clone()
         else:
-            observed = Opinion(opinion.weight * given["observed"])
-            state, opinion = self.model.filter.step(state, observed, given["dt_s"].reshape(1))
-        answer = self.model.trust.answer(opinion, fusion.usable, self.model.filter is not None)
+            state, opinion, whole = self._carried(state, fusion, whole, given["observed"], given["dt_s"])
+        answer = self.model.trust.answer(opinion, fusion.usable, self.model.filter is not None, whole)
         parts = {
             "probability": answer["probability"],
             "prediction_set": answer["prediction_set"],
@@ -58,8 +61,25 @@ class Step(nn.Module):
             "uncertainty": answer["uncertainty"],
             "conflict": fusion.conflict,
             "abstain": answer["abstain"],
+            "novelty": answer["novelty"],
+            "strangeness": strangeness,
         }
         return parts, state
+
+    def _carried(
+        self, state: Tensor, fusion: Fusion, strangeness: Tensor, observed: Tensor, dt_s: Tensor
+    ) -> tuple[Tensor, Opinion, Tensor]:
+        """Step along the sequence. With a novelty, the state is the filter's and then a running mean."""
+        filtering, novelty = self.model.filter, self.model.trust.novelty
+        assert filtering is not None
+        opinion = Opinion(fusion.fused.weight * observed)
+        if novelty is None:
+            return *filtering.step(state, opinion, dt_s.reshape(1)), strangeness
+        own = state[:, :-1].reshape(self.filter_start.shape).to(self.filter_start.dtype)
+        own, opinion = filtering.step(own, opinion, dt_s.reshape(1))
+        heard = observed.reshape(1) * fusion.usable.amax(0).sign()
+        mean, strangeness = novelty.step(state[:, -1].float(), strangeness, heard)
+        return torch.cat([own.reshape(1, -1), mean.reshape(1, 1)], 1), opinion, strangeness
 
 
 def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
@@ -89,11 +109,12 @@ def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, GraphEntry
     def smooth(outputs: list[np.ndarray]) -> np.ndarray:
         """Sets, statuses and abstention come from thresholds, which rounding may tip either way.
 
-        Conflict and the state magnify rounding more than probabilities do, and get ten times the room.
+        Conflict, strangeness and the state magnify rounding more, and get ten times the room.
         """
         (answer,), state = outputs
         plain = [answer[at["probability"]], answer[at["uncertainty"]]]
-        return np.concatenate([*plain, answer[at["conflict"]] / 10, np.arcsinh(state.ravel()) / 10])
+        rough = [answer[at["conflict"]], np.arcsinh(answer[at["strangeness"]]), np.arcsinh(state.ravel())]
+        return np.concatenate([*plain, *(values / 10 for values in rough)])
 
     try:
         graph = trace(step, probes[0], list(entry.inputs), list(entry.outputs))

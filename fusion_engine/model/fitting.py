@@ -17,6 +17,7 @@ from fusion_engine.model.committee import Committee
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.features import learner_inputs, read_vectors
 from fusion_engine.model.folds import hold_out, times_of
+from fusion_engine.model.known import learn_examples
 from fusion_engine.model.learners import resolved, with_learner
 from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import ADAPTER, FusionModel
@@ -82,6 +83,7 @@ def fit_classifier(
                 fit_gates(model, *(read_vectors(embedding, model.network, sample) for sample in samples))
             held, vectors = held_out_rows(model, committee, data)
             fit_trust(model, held, summary)
+            learn_examples(model, held, examples, holding)
         if not settings.memory_mb:
             return model.cpu(), summary, None
         memory: Memory = (

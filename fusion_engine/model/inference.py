@@ -20,18 +20,29 @@ _ANSWER_ROWS = 8192
 _MOST_WEIGHT = 70
 
 
-@torch.no_grad()
 def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> Assessment:
     """Return the answer for every row. A row depends on no other, but for its sequence's."""
+    return assess_closely(model, classes, data, job, False)[0]
+
+
+@torch.no_grad()
+def assess_closely(
+    model: FusionModel, classes: np.ndarray, data: Dataset, job: Job, by_view: bool
+) -> tuple[Assessment, np.ndarray]:
+    """Return the answers, and each row's strangeness: (N, 1), or `by_view` (N, 1 + V)."""
     data, stuck = without_stuck(data, model.stored)
-    weight, usable, status, conflict, evidence = _fused(model, data, job)
+    weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, by_view)
+    whole = strangeness[:, 0]
     for v, source in enumerate(model.sources.values()):
         status.numpy()[stuck.get(source, []), v] = STATUSES.index("stuck")
-    answer, unfiltered = _answered(model, weight, usable, False), None
+    answer, unfiltered = _answered(model, weight, usable, whole, False), None
     if model.filter is not None and data.sequence is not None:
-        filtered = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns))
-        answer, unfiltered = _answered(model, filtered.weight, usable, True), answer["probability"]
-    return Assessment(
+        timeline = Timeline.of(data.sequence, data.stamp_ns)
+        filtered = model.filter.run(Opinion(weight), timeline)
+        if (novelty := model.trust.novelty) is not None:
+            whole = novelty.along(novelty.run(whole, usable.any(1), timeline), whole)
+        answer, unfiltered = _answered(model, filtered.weight, usable, whole, True), answer["probability"]
+    answers = Assessment(
         label=classes[answer["probability"].argmax(-1)],
         conflict=conflict.numpy(),
         status=dict(zip(model.specs, np.array(STATUSES, dtype=object)[status.numpy().T], strict=True)),
@@ -41,10 +52,11 @@ def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> 
         samples={"row": np.arange(len(data)), **data.described},
         **answer,
     )
+    return answers, strangeness.numpy()
 
 
-def _fused(model: FusionModel, data: Dataset, job: Job) -> list[Tensor]:
-    """Return the fused weights, usable views, statuses, conflict and views' evidence, with rows first."""
+def _fused(model: FusionModel, data: Dataset, job: Job, by_view: bool) -> list[Tensor]:
+    """Return the fused weights, usable views, statuses, conflict, evidence and strangeness, rows first."""
     pieces, done, total = [], 0, len(ranks.own_rows(len(data)))
     with ranks.placed(model, job.device):
         inputs = learner_inputs(model.embedding, data, job)
@@ -54,7 +66,7 @@ def _fused(model: FusionModel, data: Dataset, job: Job) -> list[Tensor]:
             fusion = model.fuse(vectors, present)
             evidence = _own_evidence(model, fusion).transpose(0, 1)
             piece = (fusion.fused.weight, fusion.usable.T, fusion.status.T.byte(), fusion.conflict, evidence)
-            pieces.append([tensor.cpu() for tensor in piece])
+            pieces.append([tensor.cpu() for tensor in (*piece, model.trust.strangeness(fusion, by_view).T)])
             done += present.shape[1]
             job.progress("Predicting", done, total)
     return ranks.concatenated(pieces)
@@ -66,7 +78,9 @@ def _own_evidence(model: FusionModel, fusion: Fusion) -> Tensor:
     return Opinion((weight - (weight.amax(-1, keepdim=True) - _MOST_WEIGHT).relu()).relu()).evidence
 
 
-def _answered(model: FusionModel, weight: Tensor, usable: Tensor, filtered: bool) -> dict[str, np.ndarray]:
-    pieces = zip(weight.split(_ANSWER_ROWS), usable.split(_ANSWER_ROWS), strict=True)
-    answers = [model.trust.answer(Opinion(piece), views.T, filtered) for piece, views in pieces]
+def _answered(
+    model: FusionModel, weight: Tensor, usable: Tensor, strangeness: Tensor, filtered: bool
+) -> dict[str, np.ndarray]:
+    pieces = zip(*(column.split(_ANSWER_ROWS) for column in (weight, usable, strangeness)), strict=True)
+    answers = [model.trust.answer(Opinion(piece), views.T, filtered, own) for piece, views, own in pieces]
     return {field: torch.cat([answer[field] for answer in answers]).numpy() for field in answers[0]}

@@ -17,6 +17,7 @@ from fusion_engine.model.adapting import fit_adapter
 from fusion_engine.model.features import read_vectors
 from fusion_engine.model.fitting import examples_of, fit_gates, fit_trust
 from fusion_engine.model.inference import assess
+from fusion_engine.model.known import learn_memory
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory, places_within
 from fusion_engine.model.model import ADAPTER, FusionModel
 from fusion_engine.model.remembering import rows_of, verdicts, verdicts_of, with_learners_opinions
@@ -200,6 +201,7 @@ def _fit(
         None if model.filter is None else (held_out["sequence"].numpy(), held_out["stamp_ns"].numpy()),
     )
     fit_trust(model, replace(held, stressed=_stressed(held_out, model.lineage.classes)), summary)
+    learn_memory(model, held, memory, beside)
     job.progress("Updating", 2, 2)
     return found.index_put((is_held,), verdicts_of(model, held))
 

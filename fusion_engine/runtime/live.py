@@ -295,6 +295,7 @@ class LiveFusion:
             self.classes,
             stamp_ns,
             age_s,
+            novelty=numbers[at["novelty"].start] if "novelty" in at else 0.0,
         )
 
 

@@ -32,4 +32,7 @@ class ClustererSettings(ClassifierSettings):
     graph_samples: int = Field(
         20_000, ge=10, description="The most samples in the graph. The network assigns the rest."
     )
+    novelty: bool = Field(
+        False, description="Score how new each sample is, and abstain on a clearly novel one."
+    )
     filter: FilterChoice | None = Field(None, description="Carries opinions along each sequence; null: none.")

@@ -182,6 +182,9 @@ class ClassifierSettings(ModelSettings):
     filter: FilterChoice | None = _named("kalman", "Carries opinions along each sequence; null: none.")
     weigh_views: bool = Field(True, description="Learn on held-out rows how far to trust each view.")
     calibrate: bool = Field(True, description="Calibrate probabilities on held-out rows.")
+    novelty: bool = Field(
+        True, description="Score how new each sample is, and abstain on a clearly novel one."
+    )
     folds: int = Field(
         5, ge=1, description="Cross-fit small vector data in this many folds; 1: hold validation rows out."
     )

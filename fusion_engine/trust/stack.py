@@ -13,6 +13,7 @@ from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.trust.calibration import Calibration
 from fusion_engine.trust.cross_check import CrossCheck
 from fusion_engine.trust.gate import Filled, Gate
+from fusion_engine.trust.novelty import Novelty
 from fusion_engine.trust.weights import Voices, Weights
 
 _OK, _MISSING, _UNFAMILIAR, _OUTVOTED = map(STATUSES.index, ("ok", "missing", "unfamiliar", "outvoted"))
@@ -38,7 +39,7 @@ class Readings:
 
 @dataclass(frozen=True)
 class Fusion:
-    """fused: (B, K). views: (V, B, K), before any trust. status: (V, B). conflict: (B,).
+    """fused: (B, K). views: (V, B, K), before any trust. status, dissent: (V, B). conflict: (B,).
 
     usable: (V, B) how much of each reading is left after its gaps; 0 for one that has no trust.
     """
@@ -48,10 +49,12 @@ class Fusion:
     usable: Tensor
     status: Tensor
     conflict: Tensor
+    dissent: Tensor
+    readings: Readings
 
 
 class Trust(nn.Module):
-    """The gates, cross-check, weights, rule and calibration. Unfitted, it believes every opinion alike.
+    """The gates, cross-check, weights, rule, calibration and novelty. Unfitted, it believes all opinions.
 
     views: each view's name, with the width of its vectors and whether they are marked, as `Gate` takes them.
     carrying: (V, 1), 0 for a view that doesn't carry over to new groups. It speaks only if no other can.
@@ -70,7 +73,9 @@ class Trust(nn.Module):
         super().__init__()
         self.settings = settings
         self.gates = PerView({name: Gate(*view) for name, view in views.items()})
-        self.cross_check = CrossCheck({name: width for name, (width, _) in views.items()}, learners)
+        widths = {name: width for name, (width, _) in views.items()}
+        self.cross_check = CrossCheck(widths, learners)
+        self.novelty = Novelty(widths, classes, filtered) if settings.novelty else None
         self.weights = Weights(learners, len(views), classes, settings.rule)
         self.register_buffer("carrying", torch.ones(len(views), 1))
         self.calibrations = nn.ModuleList(
@@ -93,7 +98,9 @@ class Trust(nn.Module):
         status = torch.where(trusted, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
         status = torch.where(readings.present > 0, status, _MISSING)
         usable = torch.where(trusted, readings.present, 0)
-        return Fusion(self.weights(voices), views, usable, status, dissent.sum(0).clamp_max(1))
+        return Fusion(
+            self.weights(voices), views, usable, status, dissent.sum(0).clamp_max(1), dissent, readings
+        )
 
     def voices(self, opinions: Sequence[Opinions], readings: Readings) -> tuple[Voices, Opinion, Tensor]:
         """Return what the weights take, the views' own opinions (V, B, K), and their dissent (V, B)."""
@@ -107,6 +114,32 @@ class Trust(nn.Module):
         """Return the trust (V, B), less that of the views that don't carry over."""
         return trust * (1 - (trust * self.carrying).amax(0)).maximum(self.carrying)
 
-    def answer(self, opinion: Opinion, usable: Tensor, filtered: bool = False) -> dict[str, Tensor]:
-        """Return the calibrated answer for a fused opinion (B, K), which the filter has seen or not."""
-        return self.calibrations[-1 if filtered else 0](opinion, usable)
+    def belief(self, fusion: Fusion) -> tuple[Tensor, Tensor]:
+        """Return (V, B) how much of each heeded view is there, and how much of that is believed.
+
+        A view that a majority outvotes is at fault. Where two disagree, it may be the sample that is new.
+        """
+        say = self.heeded(fusion.readings.trust)
+        if self.settings.cross_check and len(say) > 2:
+            majority = (say.sum(0) - 2).clamp(0, 1)
+            say = say * (3.5 - 5 * fusion.dissent * majority).clamp(0, 1)
+        return fusion.readings.present * self.carrying, say
+
+    def strangeness(self, fusion: Fusion, by_view: bool = False) -> Tensor:
+        """Return (1, B) for whole samples or, `by_view`, (1 + V, B), as `Novelty` does, or zeros."""
+        if self.novelty is None:
+            return fusion.conflict.new_zeros(1 + by_view * len(fusion.usable), len(fusion.conflict))
+        return self.novelty(fusion.readings.vectors, *self.belief(fusion), by_view)
+
+    def answer(
+        self, opinion: Opinion, usable: Tensor, filtered: bool = False, strangeness: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Return the calibrated answer for a fused opinion (B, K), which the filter has seen or not.
+
+        strangeness: (B,); without it, no sample is novel.
+        """
+        stage = -1 if filtered else 0
+        answer = self.calibrations[stage](opinion, usable)
+        if self.novelty is None or strangeness is None:
+            return {**answer, "novelty": torch.zeros_like(answer["uncertainty"])}
+        return self.novelty.scales[stage](strangeness, answer)

@@ -22,6 +22,7 @@ check_columns: false
 check_stuck: false
 weigh_views: false
 calibrate: false
+novelty: false
 folds: 1
 train:
   divergence_weight: 1

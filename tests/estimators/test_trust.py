@@ -54,8 +54,7 @@ def test_coverage_and_max_error_are_obeyed(model, fresh):
     ours, theirs = model.assess({"a": fresh[0]["a"]}), loose.assess({"a": fresh[0]["a"]})
     assert theirs.prediction_set[np.arange(3000), fresh[1]].mean() > 0.975
     assert theirs.prediction_set.sum() > ours.prediction_set.sum()
-    assert ours.abstain.any()
-    assert not theirs.abstain.any()
+    assert theirs.abstain.mean() < 0.02 < ours.abstain.mean()
     assert model.assess(fresh[0]).abstain.mean() < 0.6
 
 

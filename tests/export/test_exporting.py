@@ -59,7 +59,7 @@ def test_live_equals_batch_with_missing_invalid_and_strange_rows_at_uneven_times
     when = {"sequence": np.arange(240) // 80, "stamp": 1.7e9 + random.exponential(0.2, 240).cumsum()}
     batch = features.model.assess(views, **when)
     answers = list(live_answers(LiveFusion(features.folder), views, **when))
-    for name in ("probability", "uncertainty", "conflict"):
+    for name in ("probability", "uncertainty", "conflict", "novelty"):
         np.testing.assert_allclose([getattr(a, name) for a in answers], getattr(batch, name), atol=1e-3)
     for name in ("label", "abstain", "prediction_set"):
         np.testing.assert_array_equal([getattr(a, name) for a in answers], getattr(batch, name))

@@ -1,0 +1,77 @@
+"""Gathers labelled rows as the novelty takes them, from a fit or from an update's memory, and fits it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion_engine.components import Examples, Fold
+from fusion_engine.data.batches import sample_rows
+from fusion_engine.model.features import read_vectors
+from fusion_engine.model.folds import Holding
+from fusion_engine.model.memory import NOT_HELD_OUT, Memory
+from fusion_engine.model.model import FusionModel
+from fusion_engine.trust.fitting import HeldOut, Vectors
+from fusion_engine.trust.novelty_fitting import Known, fit_novelty
+
+_OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
+
+
+def learn_examples(model: FusionModel, held: HeldOut, examples: Examples, holding: Holding) -> None:
+    """Fit any novelty on the held-out rows, and on some of the rest."""
+    if model.trust.novelty is None:
+        return
+    others = _others(examples, holding.rows)
+    vectors = read_vectors(model.embedding, model.network, examples.take(others)) if len(others) else None
+    rows = np.concatenate([holding.rows, others])
+    folds = [Fold(*(np.flatnonzero(np.isin(rows, part)) for part in fold)) for fold in holding.folds]
+    groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
+    _learn(model, held, vectors, folds, torch.from_numpy(examples.targets[rows]).long(), groups, None)
+
+
+def learn_memory(model: FusionModel, held: HeldOut, memory: Memory, beside: Mapping[int, Tensor]) -> None:
+    """The same for a memory, whose held-out rows are `held`. beside: as `fit_adapter` takes it."""
+    if model.trust.novelty is None:
+        return
+    rows = (memory["fold"] == NOT_HELD_OUT).byte().argsort(stable=True)
+    others, fold = rows[len(held.targets) :], memory["fold"][rows].numpy()
+    vectors = memory.take(others).vectors(list(model.specs), held.targets.device) if len(others) else None
+    folds = [
+        Fold(np.flatnonzero((fold != n) & ~np.isin(rows, beside.get(n, []))), np.flatnonzero(fold == n))
+        for n in np.unique(fold[fold != NOT_HELD_OUT]).tolist()
+    ]
+    groups = memory["group"][rows] if memory.facts["grouped"] else None
+    _learn(model, held, vectors, folds, memory["targets"][rows], groups, memory["recent"][rows])
+
+
+def _learn(
+    model: FusionModel,
+    held: HeldOut,
+    others: Vectors | None,
+    folds: list[Fold],
+    targets: Tensor,
+    groups: Tensor | None,
+    recent: Tensor | None,
+) -> None:
+    """The folds and the columns are of the held-out rows followed by the others."""
+    trust, device = model.trust, held.targets.device
+    assert trust.novelty is not None
+    vectors, (present, say) = held.readings.vectors, trust.belief(trust.fuse(held.opinions, held.readings))
+    if others is not None:
+        readings = trust.admit(*others)
+        vectors = [torch.cat(pair) for pair in zip(vectors, readings.vectors, strict=True)]
+        present, say = (torch.cat([x, trust.heeded(readings.trust)], 1) for x in (present, say))
+    groups = torch.arange(len(targets)) if groups is None else groups
+    recent = torch.zeros(len(targets), dtype=torch.bool) if recent is None else recent
+    columns = (column.to(device) for column in (targets, groups, recent))
+    fit_novelty(trust.novelty, Known(vectors, present, say, *columns), folds, held.worth, held.times)
+
+
+def _others(examples: Examples, held_out: np.ndarray) -> np.ndarray:
+    """Return some rows that were not held out, with a few of every class."""
+    rows = np.random.default_rng(examples.job.seed).permutation(np.delete(np.arange(len(examples)), held_out))
+    rows = rows[np.argsort(examples.targets[rows], kind="stable")]
+    targets = examples.targets[rows]
+    firsts = rows[np.arange(len(rows)) - np.searchsorted(targets, targets) < _ROWS_A_CLASS]
+    return np.union1d(firsts, sample_rows(examples.views, rows[:: len(rows) // _OTHER_ROWS + 1], 0))

@@ -1,0 +1,140 @@
+"""How far a sample lies from the known ones, with all its views taken together."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fusion_engine.components import PerView
+
+_CLASS_DIRECTIONS, _OTHER_DIRECTIONS, _DAMPED_DIRECTIONS = 24, 16, 32
+_FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHORS_A_CLASS = 256, 1024, 4
+# Distances are squares, in units of a class's own variance. Nearer than this is as good as the same.
+_SAME = 0.05
+_SHRINKAGE = 0.3
+
+
+class Chart(nn.Module):
+    """Maps one view's vectors into two small spaces: that which parts the classes, and a broader one.
+
+    anchors: (2, R + 2, M) known samples in both, laid out so that a product gives squared distances.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    anchors: Tensor
+
+    def __init__(self, width: int, rank: int, anchors: int) -> None:
+        super().__init__()
+        self.rank = rank
+        self.register_buffer("weight", torch.zeros(2 * rank, width))
+        self.register_buffer("bias", torch.zeros(2 * rank))
+        self.register_buffer("anchors", torch.zeros(2, rank + 2, anchors))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return functional.linear(vectors, self.weight, self.bias)
+
+    def fit(self, standard: Tensor, targets: Tensor) -> None:
+        """Find both spaces, from standardised vectors (N, D). The first is a shrunk linear discriminant's."""
+        self.weight.zero_()
+        self.bias.zero_()
+        if len(standard) < 2:
+            return
+        targets = targets.unique(return_inverse=True)[1]
+        means = _class_means(standard, targets)
+        within = standard - means[targets]
+        gain = (within.square().mean(0) + 0.02).rsqrt()
+        within, means = within.mul_(gain), (means - means.mean(0)) * gain
+        _, lengths, widest = torch.svd_lowrank(within, q=min(_DAMPED_DIRECTIONS, *within.shape), niter=1)
+        variances = lengths.square() / len(within) + _SHRINKAGE
+        damping = (widest * ((variances[-1] / variances).sqrt() - 1)).T
+        count = max(1, min(_CLASS_DIRECTIONS, len(means) - 1))
+        apart = torch.linalg.svd((means + means @ widest @ damping).T, full_matrices=False)[0][:, :count].T
+        broad = torch.linalg.qr(torch.cat([apart.T, widest[:, :_OTHER_DIRECTIONS]], 1))[0].T
+        for space, rows in zip(
+            self.weight.split(self.rank), (apart + apart @ widest @ damping, broad), strict=True
+        ):
+            variance = (within @ rows.T).square().sum(1).mean() + 0.1 * rows.square().sum()
+            # Classes that lie very far apart must not cost distances their precision.
+            variance += 1e-3 * (means @ rows.T).square().sum(1).mean()
+            space[: len(rows)] = rows * gain * variance.rsqrt()
+
+    def hold(self, points: Tensor, present: Tensor, targets: Tensor) -> None:
+        """Keep points (M, 2R) as anchors. One that lacks this view gets its class's mean."""
+        means = _class_means(points, targets, present)
+        points = torch.where(present.unsqueeze(1), points, means[targets]).T.unflatten(0, (2, self.rank))
+        squares = points.square().sum(1, keepdim=True)
+        laid_out = torch.cat([-2 * points, torch.ones_like(squares), squares + _SAME], 1)
+        self.anchors.zero_()[:, -1] = 1
+        self.anchors[..., : len(targets)] = laid_out
+
+
+class Neighbours(nn.Module):
+    """Compares samples with M anchors. Unfitted, it finds them all equally near.
+
+    marks: (M, 2) for each anchor 1, or 0 in a spare place, and its log distance from other groups' anchors.
+    """
+
+    marks: Tensor
+
+    def __init__(self, widths: Mapping[str, int], classes: int) -> None:
+        super().__init__()
+        rank = min(max(widths.values()), min(_CLASS_DIRECTIONS, classes - 1) + _OTHER_DIRECTIONS)
+        # Narrow views need fewer, and their models are quick, so that more would be felt.
+        count = max(
+            _ANCHORS_A_CLASS * classes, min(max(sum(widths.values()), _FEWEST_ANCHORS), _MOST_ANCHORS)
+        )
+        self.charts = PerView({name: Chart(width, rank, count) for name, width in widths.items()})
+        self.register_buffer("marks", torch.zeros(count, 2))
+
+    def forward(self, vectors: Sequence[Tensor], shares: Tensor) -> Tensor:
+        """Return two log distances (..., B, 2), when the views count by `shares` (..., B, V), which sum to 1.
+
+        One is from the nearest anchors, where the classes part. The other is in the broader space, and less
+        theirs from their own neighbours: a small step from a tight cluster says more than from a loose one.
+        """
+        points = torch.cat([chart(x) for chart, x in zip(self.charts, vectors, strict=True)], 1)
+        sums = self._nearness(points, shares) @ self.marks
+        total = sums[..., 0] + 1e-30
+        local = sums[..., 1] / total * total.new_tensor([[0], [1]])
+        return (-0.25 * total.log() - local).T.reshape(*shares.shape[:-1], 2)
+
+    def fit(self, standard: Sequence[Tensor], say: Tensor, targets: Tensor, groups: Tensor) -> None:
+        """standard: each view's standardised vectors (N, D), of which the first become anchors.
+
+        say: (V, N) how much each counts.
+        """
+        rows = torch.arange(min(len(targets), len(self.marks)), device=targets.device)
+        points = []
+        for chart, x, has in zip(self.charts, standard, say > 0, strict=True):
+            chart.fit(*((x, targets) if has.all() else (x[has], targets[has])))
+            points.append(chart(x[rows]))
+            chart.hold(points[-1], has[rows], targets[rows])
+        nearness = self._nearness(torch.cat(points, 1), shares_of(say[:, rows]))[1, :, : len(rows)]
+        others = groups[rows, None] != groups[rows]
+        if not others.any():
+            others = rows.unsqueeze(1) != rows
+        self.marks.zero_()[: len(rows), 0] = 1
+        self.marks[: len(rows), 1] = -0.25 * ((nearness * others).sum(1) + 1e-6).log()
+
+    def _nearness(self, points: Tensor, shares: Tensor) -> Tensor:
+        """Return (2, rows of `shares`, M): each distance to the power of -4, so the nearest prevail."""
+        points = points.view(len(points), len(self.charts), 2, -1).permute(2, 0, 1, 3)
+        squares = points.square().sum(-1, keepdim=True)
+        laid_out = torch.cat([points, squares, torch.ones_like(squares)], -1).unsqueeze(1)
+        weighed = laid_out * shares.unsqueeze(-1)
+        anchors = torch.cat([chart.anchors for chart in self.charts], 1)
+        nearness = (weighed.reshape(2, -1, anchors.shape[1]) @ anchors).clamp_min_(_SAME / 2).reciprocal_()
+        return nearness.mul_(nearness).mul_(nearness)
+
+
+def shares_of(say: Tensor) -> Tensor:
+    """Return (B, V) from the views' say (V, B): shares that sum to 1, or to 0 without any view."""
+    return (say / (say.sum(0) + 1e-12)).T
+
+
+def _class_means(rows: Tensor, targets: Tensor, counted: Tensor | None = None) -> Tensor:
+    members = functional.one_hot(targets).T.to(rows.dtype)
+    members = members if counted is None else members * counted
+    return members @ rows / members.sum(1, keepdim=True).clamp_min(1)

@@ -1,0 +1,119 @@
+"""Fits the novelty on known samples, and its scale on those that each trial leaves out."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from fusion_engine.components import Fold, Timeline
+from fusion_engine.components.scaling import Standardiser
+from fusion_engine.trust.novelty import FAR, LEVELS, Novelty, Scale
+
+_MOST_TRIALS, _MOST_ROWS, _ROWS_A_CLASS, _ROWS_AT_ONCE = 3, 2048, 16, 256
+# So many of the held-out samples count as novel, and at most so many more for their sequence's past.
+_NOVEL_SHARE, _LASTING_SHARE = 0.012, 0.005
+_BROAD_WEIGHT, _RECENT_WEIGHT = 0.7, 8
+Times = tuple[np.ndarray, np.ndarray]
+
+
+class Known(NamedTuple):
+    """N labelled samples. vectors: for each view (N, D). present, say: (V, N), as `Novelty` takes them.
+
+    groups: (N,) numbers; rows of one say much the same. recent: (N,) an update's rows, which are kept first.
+    """
+
+    vectors: list[Tensor]
+    present: Tensor
+    say: Tensor
+    targets: Tensor
+    groups: Tensor
+    recent: Tensor
+
+
+@torch.no_grad()
+def fit_novelty(novelty: Novelty, known: Known, folds: list[Fold], worth: float, times: Times | None) -> None:
+    """The folds hold out the first rows between them. worth, times: of those rows, as in `HeldOut`."""
+    standardisers = [Standardiser(x.shape[1]).to(x.device) for x in known.vectors]
+    for standardiser, x, say in zip(standardisers, known.vectors, known.say, strict=True):
+        if len(rows := say.nonzero()[:, 0]):
+            standardiser.adapt(x[rows[:: len(rows) // _MOST_ROWS + 1]])
+
+    def learn(rows: Tensor) -> None:
+        rows = _by_priority(rows, known)
+        standard = [scale(x[rows]) for scale, x in zip(standardisers, known.vectors, strict=True)]
+        novelty.neighbours.fit(standard, known.say[:, rows], known.targets[rows], known.groups[rows])
+        for chart, scale in zip(novelty.neighbours.charts, standardisers, strict=True):
+            chart.weight *= scale.gain
+            chart.bias.copy_(-chart.weight @ scale.mean)
+
+    count, device = sum(len(fold.held_out) for fold in folds), known.say.device
+    present, say = known.present[:, :count], known.say[:, :count]
+    heard, shares = torch.cat([say.amax(0, keepdim=True), say]) > 0, novelty.shares(say, True)
+    if heard[0].sum() < 2:
+        return
+    distances = say.new_zeros(len(shares), count, 2)
+    for trial in _trials(folds, known.targets.cpu().numpy()):
+        training, held_out = (torch.from_numpy(rows).to(device) for rows in trial)
+        learn(training)
+        for rows in held_out.split(_ROWS_AT_ONCE):
+            distances[:, rows] = novelty.neighbours([x[rows] for x in known.vectors], shares[:, rows])
+    learn(torch.arange(len(known.targets), device=device))
+    _fit_units(novelty, distances, shares, heard)
+    strangeness = novelty.scaled(distances, shares, present, say)
+    _fit_scales(novelty, strangeness[0], heard[0], known.groups[:count], worth, times)
+
+
+def _trials(folds: list[Fold], targets: np.ndarray) -> list[Fold]:
+    """Return the folds, joined into fewer to save time, where that leaves them their classes."""
+    trials = []
+    for part in (folds[first::_MOST_TRIALS] for first in range(min(_MOST_TRIALS, len(folds)))):
+        training, held_out = zip(*part, strict=True)
+        joined = Fold(reduce(np.intersect1d, training), np.concatenate(held_out))
+        trials += [joined] if np.isin(targets[joined.held_out], targets[joined.training]).all() else part
+    return [trial for trial in trials if len(trial.training)]
+
+
+def _by_priority(rows: Tensor, known: Known) -> Tensor:
+    """Return enough rows to learn from. However few of the first are kept, rare classes are among them."""
+    rows = rows[torch.randperm(len(rows))]
+    kinds = 2 * known.targets[rows] + known.recent[rows]
+    rows, kinds, sizes = rows[kinds.argsort(stable=True)], kinds.sort().values, kinds.bincount()
+    places = torch.arange(len(rows), device=rows.device) - (sizes.cumsum(0) - sizes)[kinds]
+    turns = places * sizes[kinds].rsqrt() / torch.where(known.recent[rows], _RECENT_WEIGHT, 1)
+    return rows[turns.argsort(stable=True)[: max(_MOST_ROWS, _ROWS_A_CLASS * len(sizes) // 2)]]
+
+
+def _fit_units(novelty: Novelty, distances: Tensor, shares: Tensor, heard: Tensor) -> None:
+    weights = distances.new_tensor([1, _BROAD_WEIGHT])
+    novelty.blend.copy_(weights / distances[0, heard[0]].std(0).clamp_min(0.05))
+    novelty.evenness.copy_(shares[0, heard[0]].square().sum(-1).mean().clamp_max(0.9))
+    for usual, blended, rows in zip(novelty.usual, distances @ novelty.blend, heard, strict=True):
+        if rows.sum() > 1:
+            median, high = blended[rows].quantile(blended.new_tensor([0.5, 0.95]))
+            usual.copy_(torch.stack([median, (high - median).clamp_min(1)]))
+        else:
+            usual.copy_(usual.new_tensor([0, FAR]))
+
+
+def _fit_scales(
+    novelty: Novelty, strangeness: Tensor, heard: Tensor, groups: Tensor, worth: float, times: Times | None
+) -> None:
+    own = strangeness[heard]
+    # A few samples understate how far the next may stray.
+    limit = own.quantile(1 - _NOVEL_SHARE, interpolation="higher").clamp_min(1) + 10 / (worth * len(own))
+    stages = [own, own]
+    if times is not None:
+        means = novelty.run(strangeness, heard, Timeline.of(*times))
+        count = max(2.0, min(len(groups.unique()), worth * len(own)))
+        spread = float(stdtrit(count - 1, 1 - 4 * _LASTING_SHARE)) * (1 + 1 / count) ** 0.5 * means.std()
+        lasting = means.quantile(1 - _LASTING_SHARE).maximum(means.mean() + spread).clamp_min(0.3)
+        novelty.lasting.copy_(limit / lasting)
+        stages[1] = novelty.along(means, strangeness)[heard]
+    for scale, values in zip(novelty.scales, stages, strict=False):
+        assert isinstance(scale, Scale)
+        marks = values.quantile(LEVELS.to(values.device)) + 1e-3 * torch.arange(len(LEVELS)).to(values)
+        scale.marks.copy_(torch.cat([marks, marks[-1:] + 5]))
+        scale.limit.copy_(limit)
