@@ -1,9 +1,11 @@
 """Scores, as the terminal shows them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from fusion_engine.cli.console import percent, print_table, say
+from fusion_engine.cli.console import percent, print_json, print_table, say
+from fusion_engine.evaluation import comparison
 from fusion_engine.evaluation.wording import enough_in_words, points
 
 GENERATED = (
@@ -18,6 +20,14 @@ def print_notes(notes: list[str], label: str = "Note") -> None:
         say(f"{label}: {text}")
     if len(notes) > _MOST_NOTES:
         say(f"... and {len(notes) - _MOST_NOTES:,} more; --json lists all.")
+
+
+def print_run(folder: Path, metrics: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json({"folder": str(folder), **metrics})
+    else:
+        print_metrics(metrics)
+        say(f"\nSaved in {folder}. Open {folder / 'report.html'} to see the result.")
 
 
 def print_metrics(metrics: Mapping[str, Any]) -> None:
@@ -38,8 +48,12 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         )
         _print_corruptions(metrics["corruptions"], titles)
         _print_answers(test, titles, metrics.get("coverage_aim"))
-    else:
+    elif "update" not in metrics:
         say("No scored row has a label, so there are no scores.")
+    if update := metrics.get("update"):
+        say(f"\n{comparison.learned(update)}\n")
+        print_table(comparison.HEADER, comparison.table(comparison.kinds_of_rows(update), percent))
+        say(f"\n{comparison.HELD_OUT}")
     if data["generated"]:
         say(f"\n{GENERATED}")
 

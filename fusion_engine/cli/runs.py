@@ -10,8 +10,8 @@ from typer import Option
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.cli import options
 from fusion_engine.cli.app import app
-from fusion_engine.cli.console import note, print_json, progress_bars, say
-from fusion_engine.cli.results import print_metrics
+from fusion_engine.cli.console import note, print_json, progress_bars
+from fusion_engine.cli.results import print_metrics, print_run
 
 
 @app.command()
@@ -48,11 +48,7 @@ def run(
     except KeyboardInterrupt:
         note("Interrupted. To continue, give the same command with --resume (and without --overwrite).")
         raise
-    if as_json:
-        print_json({"folder": str(done.folder), **done.metrics})
-    else:
-        print_metrics(done.metrics)
-        say(f"\nSaved in {done.folder}. Open {done.folder / 'report.html'} to see the result.")
+    print_run(done.folder, done.metrics, as_json)
 
 
 @app.command()

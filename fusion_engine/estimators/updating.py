@@ -60,7 +60,7 @@ def updated_estimator(
     else:
         memory = Memory.unpacked(old.memory_)
     seen = fitted_rows(record or {}, data)
-    done = updated(model, memory, Lesson(data, places, revision, seen), old.summary_["learners"], job)
+    done = updated(model, memory, Lesson(data, places, revision, seen), _record(old), job)
     changes = {
         "rows": len(data),
         "new_classes": np.delete(classes, places).tolist(),
@@ -70,7 +70,7 @@ def updated_estimator(
     }
     earlier = old.summary_.get("updates", [])
     notes = done.summary["notes"] + _notes(changes, int(seen.sum()))
-    summary = {**old.summary_, **done.summary, "notes": notes, "update": changes}
+    summary = {"history": old.summary_.get("history", []), **done.summary, "notes": notes, "update": changes}
     digests = updates_record(len(earlier) + 1, given.take(usable))
     new = copy(old)
     if revision.added or revision.dropped:
@@ -84,6 +84,12 @@ def updated_estimator(
         "training_rows": (record or {}) | digests,
         "memory": packed,
     }
+
+
+def _record(old: Any) -> dict[str, Any]:
+    """Return the summary's `learners`, which a model of format 1 lacks."""
+    blank = {name: {"accuracy": None, "share": None, "left_out": None} for name in old.model_.learner_names}
+    return old.summary_.get("learners", blank)
 
 
 def _labelled(data: Dataset, without: int | None) -> Dataset:

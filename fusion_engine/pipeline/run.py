@@ -1,7 +1,7 @@
 """Run a pipeline, from its data to a run folder."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +67,7 @@ def run_pipeline(
             """Return the folder, and its metrics if there is nothing left to resume."""
             path = out or (last_interrupted(name) if resume else None) or new_folder(name)
             if out is None or not out.exists():
-                held.callback(_remove_if_empty, path)
+                held.callback(remove_if_empty, path)
             folder = RunFolder(path, resume, overwrite)
             if resume and (folder.interrupted or is_run(path)):
                 folder.refuse_if_changed(_comparable(pipeline, data, folder))
@@ -86,7 +86,9 @@ def run_pipeline(
         scored = score_pipeline(pipeline, model, data, progress=progress)
         scored.metrics["fingerprints"] = fingerprints
         if ranks.is_first():
-            _write(folder.result, name, resolved(pipeline, model, data), model, scored)
+            write_run(
+                folder.result, name, pipeline.data.paths, resolved(pipeline, model, data), model, scored
+            )
     return Run(folder.path, scored.metrics)
 
 
@@ -129,13 +131,15 @@ def _comparable(pipeline: Pipeline, data: Dataset, folder: RunFolder) -> dict[st
     return now
 
 
-def _remove_if_empty(path: Path) -> None:
+def remove_if_empty(path: Path) -> None:
     with suppress(OSError):
         path.rmdir()
 
 
-def _write(folder: Path, name: str, pipeline: Pipeline, model: Any, scored: Scored) -> None:
-    text, paths = dump_pipeline(pipeline), pipeline.data.paths
+def write_run(
+    folder: Path, name: str, paths: Sequence[Path], pipeline: Pipeline, model: Any, scored: Scored
+) -> None:
+    text = dump_pipeline(pipeline)
     model.save(folder)
     (folder / "pipeline.yaml").write_text(text, "utf-8")
     (folder / "metrics.json").write_text(json.dumps(scored.metrics, indent=2) + "\n", "utf-8")

@@ -30,16 +30,21 @@ class Scored:
 def score_pipeline(pipeline: Pipeline, model: Any, data: Dataset, *, progress: Progress = silent) -> Scored:
     """Score a classifier on the test rows of `data`, or a clusterer on all of them."""
     rows = np.arange(len(data)) if pipeline.task == "cluster" else np.flatnonzero(data.split == TEST)
-    scored = score(model, data, rows, pipeline.evaluate, progress)
+    scored = with_summary(score(model, data, rows, pipeline.evaluate, progress), model)
+    return replace(scored, metrics=scored.metrics | {"seed": pipeline.seed})
+
+
+def with_summary(scored: Scored, model: Any) -> Scored:
+    """Add to the metrics what the model's own fit found."""
     notes = [*scored.metrics["notes"], *model.summary_.get("notes", ())]
-    if unused := [name for name in data.views if name not in sources(model)]:
+    if unused := [name for name in scored.metrics["data"]["views"] if name not in sources(model)]:
         notes.append(f"Not used, since `views` doesn't list them: {', '.join(unused)}.")
     trained = {
         key: model.summary_[key]
         for key in ("learners", "validation", "contributions", "clusters")
         if key in model.summary_
     }
-    metrics = scored.metrics | trained | {"seed": pipeline.seed, "notes": list(dict.fromkeys(notes))}
+    metrics = scored.metrics | trained | {"notes": list(dict.fromkeys(notes))}
     return replace(scored, metrics=metrics)
 
 

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -134,13 +135,20 @@ def fit_pipeline(
         keys = pipeline.model_dump(include=set(ClassifierSettings.model_fields))
         validation = pipeline.data.split.validation
         model = FusionClassifier(**keys, validation=validation, random_state=pipeline.seed, cache=cache)
-    with warnings.catch_warnings(record=True) as caught:
-        model.fit(data, progress=progress, checkpoint=checkpoint)
-    # A run reports its notes with its scores, so they need no warning as well.
-    for warning in caught:
-        if str(warning.message) not in model.summary_["notes"]:
-            warnings.warn(warning.message, stacklevel=2)
+    with notes_unwarned() as noted:
+        noted += model.fit(data, progress=progress, checkpoint=checkpoint).summary_["notes"]
     return model
+
+
+@contextmanager
+def notes_unwarned() -> Iterator[list[str]]:
+    """Give a list for notes that a run reports with its scores, so that they need no warning as well."""
+    noted: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        yield noted
+    for warning in caught:
+        if str(warning.message) not in noted:
+            warnings.warn(warning.message, stacklevel=3)
 
 
 def resolved(pipeline: Pipeline, model: Any, data: Dataset) -> Pipeline:

@@ -60,7 +60,7 @@ def open_trained(
     """Load a run, and open `paths` with its reader's options and window. `overrides` may change those."""
     model = load(folder, allow_code=allow_code)
     model.set_params(cache=cache, device=device or "auto")
-    settings = _settings(folder, paths, overrides or {}, cache)
+    settings = settings_for(folder, paths, overrides or {}, cache)
     data = open_source(settings, cache=cache, progress=progress)
     is_own_split = False
     if model.task == "classify" and data.info["fingerprint"] == recorded_data(folder).get("fingerprint"):
@@ -162,9 +162,10 @@ def _as_then(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, A
     return {f"data.reader.{key}": value for key, value in options.items() if key not in chosen}
 
 
-def _settings(
+def settings_for(
     folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any], cache: Path | None
 ) -> RunSettings:
+    """Return how a run reads and scores these paths."""
     for key in overrides:
         if key.split(".")[0] not in ("data", "evaluate"):
             raise SettingsError(

@@ -14,6 +14,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.evaluation.report.answers import Answers
 from fusion_engine.evaluation.report.classifier import classifier_page
 from fusion_engine.evaluation.report.clustering import clustering_page
+from fusion_engine.evaluation.report.update import with_update
 
 
 def write_report(
@@ -41,5 +42,6 @@ def write_report(
         page = classifier_page(title, metrics, answers, history, corrupted or {})
     else:
         page = clustering_page(title, metrics, answers, history, embed)
+    page = with_update(page, metrics["update"]) if "update" in metrics else page
     notes = list(dict.fromkeys([*metrics.get("notes", []), *summary.get("notes", [])]))
     replace(page, notes=notes, generated=metrics["data"]["generated"], pipeline=pipeline).write(path)

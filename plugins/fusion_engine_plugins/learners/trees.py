@@ -111,6 +111,8 @@ class TreesModule(LearnerModule):
             criterion="entropy",
             max_depth=_DEEPEST,
             min_samples_leaf=1 + len(rows) // _MOST_LEAVES,
+            # Alone in a leaf, a light row would count as much as any other.
+            min_weight_fraction_leaf=0.5 / len(rows),
             max_features=min(len(columns), _MOST_COLUMNS, choice),
             n_jobs=torch.get_num_threads(),
             random_state=int(torch.randint(2**31, ())),
