@@ -46,7 +46,7 @@ class Kernel(Learner):
         spaces: dict[str, Space | FamilySpace] = {
             view.name: FamilySpace(view.origin["families"])
             if "families" in view.origin
-            else Space(*view.shape)
+            else Space(view.shape[0], "given" in view.origin)
             for view in views
         }
         return KernelModule(self, classes, PerView(spaces), Kernels(len(views)))

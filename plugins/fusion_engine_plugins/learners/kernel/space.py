@@ -16,6 +16,7 @@ class Space(nn.Module):
     """Takes roots of what is never negative, whitens, and evens out lengths. Sparse views get tf-idf.
 
     anchors: (D, M) the training rows that a reading is compared with, as points; 0 for a missing one.
+    has_categories: its zeros may be those of categories beside measurements, and so are no sign of words.
     """
 
     compressed: Tensor
@@ -24,8 +25,9 @@ class Space(nn.Module):
     gain: Tensor
     anchors: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, has_categories: bool = False) -> None:
         super().__init__()
+        self.may_be_words = width >= _FEWEST_WORDS and not has_categories
         self.whitener = Whitener(width, _DIRECTIONS)
         self.register_buffer("compressed", torch.zeros(width))
         self.register_buffer("softness", torch.ones(()))
@@ -39,7 +41,7 @@ class Space(nn.Module):
             return
         width, entries = rows.shape[1], rows.count_nonzero(0)
         self.compressed.copy_(rows.amin(0) >= 0)
-        if width >= _FEWEST_WORDS and entries.sum() < _SPARSE * rows.numel():
+        if self.may_be_words and entries.sum() < _SPARSE * rows.numel():
             self.whitener.standardiser.gain.copy_(((1 + len(rows)) / (1 + entries)).log() + 1)
             self.softness.fill_(1e-12)
         else:
