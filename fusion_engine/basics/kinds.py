@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from . import cloud_shape
+
 Kind = Literal["vector", "series", "colour", "grey", "depth", "audio", "points", "logits", "probabilities"]
 
 
@@ -44,7 +46,9 @@ VIEW_KINDS: dict[str, ViewKind] = {
     "grey": _image("(H, W) uint8", "uint8", (32, 32), (127, 127)),
     "depth": _image("(H, W) uint16 millimetres", "uint16", (32, 32), (1500, 2000)),
     "audio": ViewKind("(T, 1) samples from -1 to 1", "log_mel", (800, 1), (0, 0.5), is_heavy=True),
-    "points": ViewKind("(D,) floats that describe a point cloud", "mlp", (6,), has_gaps=True),
+    "points": ViewKind(
+        "(D,) floats that describe a point cloud", "cloud", (cloud_shape.WIDTH,), has_gaps=True
+    ),
     "logits": ViewKind("(K,) logits", None, (2,), has_gaps=True),
     "probabilities": ViewKind("(K,) probabilities", None, (2,), has_gaps=True),
 }

@@ -11,6 +11,7 @@ from torch.nn import functional
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.sound import CLEAN_BAND
 from fusion_engine.components import Encoder, EncoderModule, ViewSpec
+from fusion_engine.components.scaling import Standardiser
 
 _LOWEST_HZ, _USUAL_RATE_HZ = 40, 16_000
 _NATS_PER_DB = log(10) / 10
@@ -61,9 +62,21 @@ class LogMelModule(EncoderModule):
         angles = torch.outer(torch.arange(options.bands) + 0.5, torch.arange(_CEPSTRA)) * torch.pi
         self.register_buffer("cosines", (angles / options.bands).cos() * (2 / options.bands) ** 0.5)
         self.register_buffer("centres", (torch.arange(_STRETCHES).unsqueeze(1) + 0.5) / _STRETCHES)
-        self.width = 1 + options.bands + 2 * _CEPSTRA + (len(_LAGS) + 2 * _STRETCHES) * _COARSE_CEPSTRA
+        self.families = {
+            "level and spectrum": 1 + options.bands + _CEPSTRA,
+            "movement": _CEPSTRA + len(_LAGS) * _COARSE_CEPSTRA,
+            "course": 2 * _STRETCHES * _COARSE_CEPSTRA,
+        }
+        self.width = sum(self.families.values())
+        self.standardiser = Standardiser(self.width)
+
+    def adapt(self, rows: Tensor, targets: Tensor) -> None:
+        self.standardiser.adapt(self._features(rows))
 
     def forward(self, rows: Tensor) -> Tensor:
+        return self.standardiser(self._features(rows))
+
+    def _features(self, rows: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
             return self._pooled(self.band_powers(rows))
         pieces = rows.split(max(1, _SAMPLES_AT_ONCE // rows.shape[1]))
