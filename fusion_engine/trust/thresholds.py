@@ -13,6 +13,8 @@ NEVER = 2.0
 _BORROWED_ROWS = 5
 # Many thresholds are tried, so each must pass at this level for the chosen one to hold at 90%.
 _CONFIDENCE = 0.95
+# A few groups may all be easy ones. Sets aim higher by this share of the standard error that groups add.
+_GROUP_MARGIN = 0.5
 _LEAST_PROBABILITY = 1e-30
 
 
@@ -43,6 +45,7 @@ def least_in_set(probability: np.ndarray, targets: np.ndarray, worth: float, cov
     need be, until enough rows are covered by thresholds that they had no part in.
     """
     rows, classes = probability.shape
+    coverage += _GROUP_MARGIN * (coverage * (1 - coverage) * (1 / worth - 1) / rows) ** 0.5
     spare = rows - ceil(coverage * (rows + 1 / worth))
     if spare < 0:
         return np.zeros(classes)

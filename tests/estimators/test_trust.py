@@ -55,7 +55,7 @@ def test_coverage_and_max_error_are_obeyed(model, fresh):
     assert theirs.prediction_set[np.arange(3000), fresh[1]].mean() > 0.975
     assert theirs.prediction_set.sum() > ours.prediction_set.sum()
     assert theirs.abstain.mean() < 0.02 < ours.abstain.mean()
-    assert model.assess(fresh[0]).abstain.mean() < 0.6
+    assert model.assess(fresh[0]).abstain.mean() < 0.35
 
 
 @pytest.mark.parametrize("fault", [1e3, 1e30, "with a gap"])

@@ -71,3 +71,28 @@ def test_a_class_without_rows_gets_the_pooled_threshold_and_too_few_rows_rule_ou
     pooled = np.sort(probability[np.arange(99), targets])[9]
     assert 0.7 * pooled < least_in_set(np.pad(probability, ((0, 0), (0, 1))), targets, 1, 0.9)[2] <= pooled
     assert not least_in_set(probability, targets, 0.05, 0.9).any()
+
+
+def test_sets_cover_new_groups_although_each_group_is_easy_or_hard_as_a_whole():
+    random, coverages = np.random.default_rng(0), {"by worth": [], "as if independent": []}
+
+    def in_groups(count, rows):
+        groups, targets = np.arange(count).repeat(rows), random.integers(3, size=count * rows)
+        cues = (
+            random.normal(size=(len(groups), 3))
+            + random.normal(1.2, 1, count)[groups, None] * np.eye(3)[targets]
+        )
+        return softmax(cues, 1), targets, groups
+
+    later, truth, _ = in_groups(4000, 1)
+    for _ in range(100):
+        probability, targets, groups = in_groups(10, 100)
+        worths = worth_in_groups(probability.argmax(1) != targets, groups)[-1], 1
+        for found, worth in zip(coverages.values(), worths, strict=True):
+            found.append((later >= least_in_set(probability, targets, worth, 0.9))[range(4000), truth].mean())
+    assert (
+        np.mean(np.less(coverages["by worth"], 0.88))
+        < 0.15
+        < np.mean(np.less(coverages["as if independent"], 0.88))
+    )
+    assert np.mean(coverages["by worth"]) < 0.96
