@@ -51,7 +51,7 @@ class SignalModule(EncoderModule):
         self.statistics, self.spectra = Statistics(steps), Spectra(steps)
         self.relations, self.stretches = Relations(self.lines.count), Stretches(steps, channels)
         matching = patterns and steps >= FEWEST_STEPS
-        self.convolutions = Convolutions(steps, self.lines.count, patterns) if matching else None
+        self.convolutions = Convolutions(steps, channels, self.lines.count, patterns) if matching else None
         widths = {
             "statistics": channels * self.statistics.width,
             "statistics, any mounting": len(triples) * self.statistics.width,
@@ -59,8 +59,10 @@ class SignalModule(EncoderModule):
             "spectra, any mounting": len(triples) * self.spectra.width,
             "relations": self.relations.width,
             "stretches": self.stretches.width,
-            "patterns": self.convolutions.width if self.convolutions else 0,
         }
+        if self.convolutions:
+            derived = self.convolutions.derived_width
+            widths |= {"patterns": self.convolutions.width - derived, "patterns, any mounting": derived}
         self.families = {family: width for family, width in widths.items() if width}
         self.width = sum(widths.values())
         self.cells = 10 * steps * self.lines.count + (self.convolutions.cells if self.convolutions else 0)

@@ -91,7 +91,9 @@ class LineMaker(nn.Module):
         motion = axes - mean
         across = motion - (motion * steady).sum(2, True) * steady
         length, sideways = (x.square().sum(2).sqrt() for x in (axes, across))
-        return torch.cat([channels, length, (axes * steady).sum(2), sideways], 1)
+        return torch.cat(
+            [channels, torch.stack([length, (axes * steady).sum(2), sideways], 2).flatten(1, 2)], 1
+        )
 
 
 def spread_evenly(count: int, last: int) -> Tensor:
