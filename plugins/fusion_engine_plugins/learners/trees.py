@@ -20,8 +20,10 @@ _SUITED_CELLS = 250_000
 # No class is ruled out by getting no vote: this much probability is spread over all of them.
 _DOUBT = 0.05
 _FEWEST_COLUMNS, _MOST_COLUMNS = 4, 128
-# Past this many columns, a small first forest on so many rows picks those that the others may ask about.
+# Past this many columns, small scouting forests on so many rows pick those that the others may ask about.
 _NARROW, _SCOUTED_ROWS = 256, 2000
+# A second scout looks again at the first one's best, this many times as many as are wanted.
+_SECOND_LOOK = 8
 
 
 class Trees(Learner):
@@ -38,9 +40,9 @@ class Trees(Learner):
         0.5, gt=0, le=1, description="The share of the columns that a split chooses from; 128 at most."
     )
     shortlist: int = Field(
-        64,
+        48,
         ge=1,
-        description="Of more than 256 columns, how many a forest keeps: those that a first one used most.",
+        description="Of more than 256 columns, how many a forest keeps: those that scouting trees used most.",
     )
     max_rows: int = Field(20_000, ge=2, description="The most rows to learn from; past it, a sample.")
 
@@ -83,7 +85,7 @@ class TreesModule(LearnerModule):
     def grow(self, sample: Sample, used: np.ndarray, count: int, use: np.ndarray | None = None) -> Forest:
         """Return a forest over the views that are `used` (V,), from the rows that have all of them.
 
-        use: (D,) how much a first forest used each column of all views.
+        use: (D,) how much the scouts used each column of all views.
         """
         columns = np.flatnonzero(np.repeat(used, self.widths))
         if use is not None and len(columns) > _NARROW:
@@ -99,8 +101,11 @@ class TreesModule(LearnerModule):
             return None
         rows = (sample.weights > 0).nonzero().squeeze(1)
         rows = rows[torch.randperm(len(rows))[:_SCOUTED_ROWS]]
-        count = max(4, self.options.count // 4)
-        return self._fitted(sample, rows, np.arange(sum(self.widths)), count).feature_importances_
+        count, columns = max(4, self.options.count // 6), np.arange(sum(self.widths))
+        use = self._fitted(sample, rows, columns, count).feature_importances_
+        best = np.sort(np.argsort(-use, kind="stable")[: _SECOND_LOOK * self.options.shortlist])
+        use[best] = 1 + self._fitted(sample, rows, best, count).feature_importances_
+        return use
 
     def _fitted(self, sample: Sample, rows: Tensor, columns: np.ndarray, count: int) -> Any:
         from sklearn.ensemble import ExtraTreesClassifier
@@ -108,7 +113,6 @@ class TreesModule(LearnerModule):
         choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
         forest = ExtraTreesClassifier(
             count,
-            criterion="entropy",
             max_depth=_DEEPEST,
             min_samples_leaf=1 + len(rows) // _MOST_LEAVES,
             # Alone in a leaf, a light row would count as much as any other.
