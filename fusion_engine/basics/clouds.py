@@ -47,6 +47,10 @@ class PointCloud:
     def __repr__(self) -> str:
         return f"PointCloud({len(self.points):,} points, {self.points.shape[1]} columns)"
 
+    @property
+    def is_empty(self) -> bool:
+        return not _are_valid(self.points[:, :3].T).any()
+
     def row(self, width: int | None = None) -> np.ndarray:
         """Return the (D,) float32 that describe it: its shape, then the quantiles of each further column.
 
@@ -66,6 +70,11 @@ def row_width(columns: int) -> int:
     return WIDTH + (columns - 3) * len(LEVELS)
 
 
+def _are_valid(xyz: np.ndarray) -> np.ndarray:
+    size = np.abs(xyz).max(0)
+    return (size > 0) & (size < 1e15)
+
+
 def _drawn(points: np.ndarray) -> np.ndarray:
     """Return (columns, n) float32: the distinct valid points, shuffled, and of many only the first.
 
@@ -74,9 +83,8 @@ def _drawn(points: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         columns = np.array(points.T, np.float32, order="C")
         columns += np.float32(0)  # -0.0 becomes 0.0
-    size = np.abs(columns[:3]).max(0)
-    valid = (size > 0) & (size < 1e15)
-    places = np.zeros(len(size), np.uint64)
+    valid = _are_valid(columns[:3])
+    places = np.zeros(len(valid), np.uint64)
     for bits in columns[:3].view(np.uint32):
         places ^= bits
         places *= np.uint64(0x9E3779B97F4A7C15)

@@ -15,6 +15,7 @@ import numpy as np
 
 from .categories import category_code
 from .errors import DataError
+from .packed_messages import UnknownEncodingError, cloud_of
 from .resizing import resized
 from .stamps import NS_PER_S
 
@@ -35,17 +36,14 @@ _ENCODINGS = {
 _DEPTH_HEADER = struct.Struct("<iff")
 
 
-class UnknownEncodingError(DataError):
-    """An image may be sound, but its encoding or codec is not one that is read."""
-
-
 def decode(
     message: Any, kind: str, shape: Sequence[int], fields: Sequence[str] = (), range_limits: bool = False
 ) -> np.ndarray:
     """Return the message as one reading of a view with this kind and row shape.
 
     With `fields`: (C,) float64, NaN for a value that the message lacks or marks invalid.
-    Otherwise a laser scan as (D,) ranges (see `scan_ranges`), or an image resized to `shape`.
+    Otherwise a laser scan as (D,) ranges (see `scan_ranges`), a cloud as its (D,) description, or
+    an image resized to `shape`.
     With `range_limits`, the infinities of a sensor_msgs/Range become its limits too.
     """
     if fields:
@@ -57,6 +55,8 @@ def decode(
         return values
     if kind == "vector":
         return scan_ranges(message, shape[0], range_limits)
+    if kind == "points":
+        return cloud_of(message).row(shape[0])
     pixels = image_pixels(message)
     if (image_kind(pixels) == "depth") != (kind == "depth"):
         raise DataError(f"The image is {image_kind(pixels)}, but the view is {kind}. Check the topic.")

@@ -57,6 +57,9 @@ def export(
             columns = zip(sensor.channels or range(len(levels)), levels, strict=True)
             known = ((name, listed(filter(None, own or ()), 4)) for name, own in columns)
             reading = ", ".join(f"{name} ({some})" if some else str(name) for name, some in known)
+        if sensor.kind in ("audio", "points"):
+            rate_hz = sensor.origin.get("sample_rate_hz")
+            reading = f"samples at {rate_hz} Hz" if rate_hz else "points (n, 3+)"
         timeouts = f"{sensor.timeout_s:.3g}", _number(_still_for_s(sensor))
         rows.append([sensor.name, reading, _columns(sensor.origin), *timeouts])
     print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Still for (s)"], rows)

@@ -53,13 +53,15 @@ def read_blocks(file: Path, size: int, numbers: Iterable[int]) -> Iterator[Sound
             yield Sound(opened.read(size, dtype="float32"), opened.samplerate)
 
 
-def sound_spec(name: str, extents: Iterable[Extent], rate_hz: int | None = None) -> ViewSpec:
-    """Return the view whose rows hold the longest of these sounds.
+def common_rate_hz(rates_hz: Iterable[int]) -> int:
+    """Return the lowest rate: a band that only some sounds have would tell the recorder, not the class."""
+    return min([_USUAL_MOST_HZ, *rates_hz])
 
-    Its rate is by default their lowest: a band that only some have would tell the recorder, not the class.
-    """
+
+def sound_spec(name: str, extents: Iterable[Extent], rate_hz: int | None = None) -> ViewSpec:
+    """Return the view whose rows hold the longest of these sounds, by default at their common rate."""
     extents = list(extents)
-    rate_hz = rate_hz or min([_USUAL_MOST_HZ, *(extent.rate_hz for extent in extents)])
+    rate_hz = rate_hz or common_rate_hz(extent.rate_hz for extent in extents)
     steps = max([1, *(steps_at(*extent, rate_hz) for extent in extents)])
     if steps > MOST_SAMPLES_IN_A_ROW:
         raise DataError(

@@ -13,6 +13,7 @@ import numpy as np
 from ..basics.assessment import Estimate
 from ..basics.errors import DataError, FusionError
 from ..basics.messages import decode, header_stamp_ns, number
+from ..basics.packed_messages import SoundFormat, sound_of
 from .live import LiveFusion
 from .ros_settings import Input, default_inputs
 
@@ -82,8 +83,10 @@ class Bridge:
             "diagnostics": [_overall(answer), *views],
         }
 
-    def _reading(self, one: Input, message: Any) -> np.ndarray:
+    def _reading(self, one: Input, message: Any) -> Any:
         entry = one.entry
+        if one.sound_format:
+            return sound_of(message, SoundFormat.parse(one.sound_format))
         shape = entry.shape[1:] if self.live.window and entry.kind == "series" else entry.shape
         if len(one.fields) == 1 and (array := _array(message, one.fields[0])) is not None:
             if array.size != prod(shape):

@@ -26,7 +26,7 @@ from rclpy.time import Time
 from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 
 from ..basics.errors import FusionError, SettingsError, unknown
-from ..basics.kinds import IMAGE_KINDS
+from ..basics.kinds import VIEW_KINDS
 from ..basics.stamps import NS_PER_S
 from .live import LiveFusion
 from .manifest import Manifest
@@ -144,7 +144,8 @@ class FusionNode(Node):
             raise SettingsError(f"sensors.{first.key} and sensors.{other.key} share a topic, but not a type.")
         handle: Callable[..., Any] = partial(self.bridge.receive, first.topic)
         depth = _QUEUED_MESSAGES
-        if first.entry.kind in IMAGE_KINDS:
+        # A frame may be skipped when the next is there, but a block of sound may not.
+        if VIEW_KINDS[first.entry.kind].message and not first.sound_format:
             self.workers.append(Worker(handle, _QUEUED_FRAMES))
             handle, depth = self.workers[-1].call, _QUEUED_FRAMES
 

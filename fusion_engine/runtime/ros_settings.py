@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-from ..basics.errors import SettingsError, listed, unknown
-from ..basics.kinds import IMAGE_KINDS
+from ..basics.errors import DataError, SettingsError, listed, unknown
+from ..basics.kinds import VIEW_KINDS
+from ..basics.packed_messages import SoundFormat
 from .manifest import Manifest, SensorEntry
 
 NODE_DEFAULTS = {
@@ -19,7 +20,7 @@ NODE_DEFAULTS = {
     "encoder_budget_s": 0.1,
     "reliable": False,
 }
-_SENSOR_KEYS = ("topic", "type", "fields", "timeout_s")
+_SENSOR_KEYS = ("topic", "type", "fields", "timeout_s", "sound_format")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Input:
     """Where a sensor is read.
 
     key: its name among the parameters. topic: empty to leave it out. type: as in "sensor_msgs/msg/Imu".
-    fields: a path for each number, or one for an array of them. Images and laser scans have none.
+    fields: a path for each number, or one for an array of them. Images, scans, clouds and sound have none.
+    sound_format: a microphone's sample type, rate and channels.
     """
 
     key: str
@@ -36,6 +38,7 @@ class Input:
     type: str
     fields: list[str]
     timeout_s: float
+    sound_format: str = ""
 
 
 def default_inputs(manifest: Manifest) -> list[Input]:
@@ -47,11 +50,12 @@ def default_inputs(manifest: Manifest) -> list[Input]:
             key = f"sensor_{len(inputs)}_{key}".rstrip("_")
         if "topic" in origin:
             source = origin["topic"], origin["message_type"], list(origin["fields"])
-        elif entry.kind in IMAGE_KINDS:
-            source = f"~/input/{key}", "sensor_msgs/msg/Image", []
+        elif message := VIEW_KINDS[entry.kind].message:
+            source = f"~/input/{key}", message, []
         else:
             source = f"~/input/{key}", "std_msgs/msg/Float64MultiArray", ["data"]
-        inputs[key] = Input(key, entry, *source, float(entry.timeout_s))
+        usual = f"S16LE {origin['sample_rate_hz']} 1" if entry.kind == "audio" else ""
+        inputs[key] = Input(key, entry, *source, float(entry.timeout_s), origin.get("sound_format", usual))
     return list(inputs.values())
 
 
@@ -75,7 +79,14 @@ def chosen_inputs(manifest: Manifest, parameters: Mapping[str, Any]) -> list[Inp
 
 def _checked(one: Input, manifest: Manifest) -> Input:
     entry = one.entry
-    if entry.kind in IMAGE_KINDS or (one.type.endswith("/LaserScan") and one.fields in ([], ["data"])):
+    if bool(one.sound_format) != (entry.kind == "audio"):
+        raise SettingsError(f"sensors.{one.key}.sound_format is for a microphone, and each needs one.")
+    try:
+        if one.sound_format:
+            SoundFormat.parse(one.sound_format)
+    except DataError as error:
+        raise SettingsError(f"sensors.{one.key}.sound_format: {error}") from error
+    if VIEW_KINDS[entry.kind].message or (one.type.endswith("/LaserScan") and one.fields in ([], ["data"])):
         return replace(one, fields=[])
     count = prod(entry.shape[1:] if manifest.window and entry.kind == "series" else entry.shape)
     if len(one.fields) not in (1, count):

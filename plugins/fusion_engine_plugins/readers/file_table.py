@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from fusion_engine.components import (
     AmbiguousError,
@@ -53,6 +53,9 @@ class FileTable(TableReader, ImageOptions):
         None, description="Each column of file names, to the name of its view; by default found."
     )
     file_root: str | None = Field(None, description="A further folder in which the files may lie.")
+    sample_rates_hz: dict[str, PositiveInt] = Field(
+        {}, description="The rate of each view of sound; by default its files' lowest."
+    )
     recorded: bool = Field(False, description="Set by an import: new tables may lack what the options name.")
 
     @classmethod
@@ -102,18 +105,25 @@ class FileTable(TableReader, ImageOptions):
         specs = [
             reader.image_spec(view, reader.kinds[view])
             if view in images
-            else sound_spec(view, _extents(found))
+            else sound_spec(view, _extents(found), self.sample_rates_hz.get(view))
             for view, found in by_view.items()
         ]
         for view in by_view.keys() & {spec.name for spec in plan.views}:
             cause = f'Both a column of files and some of numbers would be the view "{view}".'
             renamed = {column: f"{own}_file" if own == view else own for column, own in names.items()}
             raise AmbiguousError(cause, {"to rename the former": {"file_columns": renamed}})
+        rates = {spec.name: spec.origin["sample_rate_hz"] for spec in specs if spec.kind == "audio"}
         used = {file: f"view {view}" for view, found in by_view.items() for file in found}
         plan = replace(
             plan,
             notes=(*plan.notes, *notes),
-            settings={**plan.settings, **reader.found_options(), "file_columns": names, "recorded": True},
+            settings={
+                **plan.settings,
+                **reader.found_options(),
+                "file_columns": names,
+                "sample_rates_hz": rates,
+                "recorded": True,
+            },
             used_files={**(plan.used_files or {}), **used},
         )
         return reader._with_a_part_for_each_row(plan, specs, finder)

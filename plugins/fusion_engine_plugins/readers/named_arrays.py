@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
+from math import prod
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 
 from fusion_engine.basics.errors import listed, unknown
+from fusion_engine.basics.sound import HIGHEST_RATE_HZ, LOWEST_RATE_HZ, Sound
 from fusion_engine.components import (
     SAMPLE,
     AmbiguousError,
@@ -26,6 +28,7 @@ from fusion_engine.components import (
 from fusion_engine.data.arrays import as_view, refuse_swapped_axes
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import PIECE_BYTES
+from fusion_engine.data.sensor_lists import cloud_view, names_a_cloud
 from fusion_engine.data.sources import NoSamplesError, reworded, scored_split
 from fusion_engine.data.store.chunks import row_bytes
 from fusion_engine_plugins.readers.columns import ColumnReader, field_of
@@ -73,6 +76,15 @@ class NamedArrayReader(ColumnReader):
         "steps come first, and a series that looks otherwise is refused.",
     )
 
+    points: list[str] | None = Field(
+        None,
+        description="The views that are point clouds (samples, points, 3+), padded with NaN or zeros. By "
+        "default those named like cloud, points or lidar.",
+    )
+    sample_rates_hz: dict[str, Annotated[int, Field(ge=LOWEST_RATE_HZ, le=HIGHEST_RATE_HZ)]] = Field(
+        {}, description="The views that are clips of sound (samples, steps[, channels]), each with its rate."
+    )
+
     @abstractmethod
     def opened(self, path: Path) -> AbstractContextManager[Arrays]:
         """Give the arrays at `path`. Whatever is wrong with them is a `DataError`."""
@@ -109,7 +121,11 @@ class NamedArrayReader(ColumnReader):
             blocks.append(_Block({named[name]: specs[name] for name in views}, fields, count))
             roles |= {named[name]: f"view {specs[name].name}" for name in views}
             roles |= {named[name]: field for field, name in columns.items()}
+        self._refuse_unknown_names(list(specs.values()))
         order = self._checked_order(arrays, blocks[0])
+        clouds = (
+            {"points": names} if (names := [s.name for s in specs.values() if s.kind == "points"]) else {}
+        )
         flat = [key for key in next(iter(splits.values())).items() if key[1] not in roles]
         spare = {
             name: arrays.whole(key).ravel()
@@ -122,13 +138,20 @@ class NamedArrayReader(ColumnReader):
             list(specs.values()),
             [Part(str(path), total, partial(self._load, path, blocks), files=(path,))],
             None if class_names is None else class_names.tolist(),
-            settings={} if order is None else {"channels_first": order},
+            settings=clouds if order is None else {"channels_first": order, **clouds},
             used_files={path: "arrays"},
             tallies=(
                 self.tally(str(path), list(headers), roles, lambda key: _why_unused(headers[key])),
                 Tally("row", str(path), total, {SAMPLE: total}),
             ),
         )
+
+    def _refuse_unknown_names(self, specs: list[ViewSpec]) -> None:
+        """New data may lack a cloud that an import recorded, but then no series is left unexplained."""
+        names = [spec.name for spec in specs]
+        is_unsaid = any(spec.kind == "series" and self._stated(spec.name) is None for spec in specs)
+        for name in {*self.sample_rates_hz, *(self.points or []) * is_unsaid}.difference(names):
+            raise DataError(unknown("view", name, names))
 
     def _view_names(self, headers: dict[str, Header]) -> list[str]:
         wide = [
@@ -196,7 +219,16 @@ class NamedArrayReader(ColumnReader):
         if dtype.kind not in "biuf":
             raise DataError(f'The array "{key}" holds {dtype}, but a view must hold numbers.')
         blank = np.broadcast_to(np.zeros((), dtype.newbyteorder("=")), (1, *(shape or (1,))))
-        spec = as_view(name, blank).spec
+        if name in self.sample_rates_hz:
+            spec = as_view(name, [Sound(blank[0], self.sample_rates_hz[name])]).spec
+        elif (
+            name in self.points
+            if self.points is not None
+            else names_a_cloud(name, shape) and self._stated(name) is None
+        ):
+            spec = cloud_view(name, blank).spec
+        else:
+            spec = as_view(name, blank).spec
         if spec.kind == "series" and self._stated(name):
             spec = spec.model_copy(update={"shape": spec.shape[::-1]})
         if earlier and (earlier.kind, earlier.shape) != (spec.kind, spec.shape):
@@ -204,7 +236,7 @@ class NamedArrayReader(ColumnReader):
                 f'"{key}" is {spec.kind} {spec.shape} in one split, but {earlier.shape} in another.'
             )
         wide = np.result_type(dtype, earlier.dtype if earlier else np.float32)
-        return spec if spec.is_image else spec.model_copy(update={"dtype": wide.name})
+        return spec if not spec.traits.is_measured else spec.model_copy(update={"dtype": wide.name})
 
     def _checked_order(self, arrays: Arrays, block: _Block) -> bool | dict[str, bool] | None:
         """Return `channels_first` for every series, or ask if one that it leaves unsaid looks swapped."""
@@ -243,7 +275,14 @@ class NamedArrayReader(ColumnReader):
     def _load(self, path: Path, blocks: list[_Block]) -> Iterator[Rows]:
         with self.opened(path) as arrays:
             for views, fields, count in blocks:
-                step = _step(list(views.values()))
+                sizes = (
+                    prod(arrays.headers[key].shape[1:])
+                    for key, spec in views.items()
+                    if spec.kind == "points"
+                )
+                step = min(
+                    [_step(list(views.values())), *(PIECE_BYTES // (4 * size + 1) + 1 for size in sizes)]
+                )
                 pieces = [(spec, arrays.pieces(key, step)) for key, spec in views.items()]
                 for start in range(0, count, step):
                     columns = {name: values[start : start + step] for name, values in fields.items()}
@@ -252,6 +291,13 @@ class NamedArrayReader(ColumnReader):
                     )
 
     def _shaped(self, piece: np.ndarray, spec: ViewSpec) -> np.ndarray:
+        if spec.kind == "points":
+            return cloud_view(spec.name, piece)[:]
+        if spec.kind == "audio":
+            rate_hz = spec.origin["sample_rate_hz"]
+            return np.stack(
+                [Sound(clip, self.sample_rates_hz[spec.name]).row(rate_hz, spec.shape[0]) for clip in piece]
+            )
         is_swapped = spec.kind == "series" and self._stated(spec.name)
         return piece.swapaxes(1, 2) if is_swapped else piece.reshape(-1, *spec.shape)
 

@@ -37,6 +37,7 @@ from fusion_engine.data.importing.joining import failing_plan, with_failures
 from fusion_engine.data.sound_files import (
     SOUND_SUFFIXES,
     Extent,
+    common_rate_hz,
     is_sound_file,
     read_blocks,
     read_sound,
@@ -210,10 +211,7 @@ class _Cutter:
         window = window and Window(length_s=window.length_s, hop_s=window.hop_s or window.length_s)
         cutter = cls([], extents, options.longest_s, window)
         spans = [cutter.spans(sample) for sample in samples]
-        rate_hz = (
-            options.rate_hz
-            or sound_spec("", [Extent(1, e.rate_hz) for e in extents.values()]).origin["sample_rate_hz"]
-        )
+        rate_hz = options.rate_hz or common_rate_hz(extent.rate_hz for extent in extents.values())
         longest = Extent(math.ceil(round(max(length_s for _, length_s in spans) * rate_hz, 3)), rate_hz)
         names = sorted({view for sample in samples for view in sample.files})
         specs = [sound_spec(name, [longest], rate_hz) for name in names]

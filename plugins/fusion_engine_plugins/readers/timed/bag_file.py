@@ -6,7 +6,7 @@ import warnings
 import zlib
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics import messages
+from fusion_engine.basics.clouds import row_width
 from fusion_engine.basics.errors import DataError, FusionWarning
+from fusion_engine.basics.packed_messages import (
+    SoundFormat,
+    UnknownEncodingError,
+    cloud_of,
+    sound_bytes,
+    sound_of,
+)
+from fusion_engine.basics.sound_blocks import SampleClock
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import CLOCK_GAP_NS
 from fusion_engine.data.sources import reworded
@@ -40,9 +49,11 @@ _SAME_CLOCK_NS = 5 * NS_PER_S
 _NO_SENSOR = re.compile(
     r"(tf2?_msgs|rcl_interfaces|rosgraph_msgs|rosbag2_interfaces|diagnostic_msgs|visualization_msgs|"
     r"actionlib_msgs|action_msgs|dynamic_reconfigure|lifecycle_msgs|statistics_msgs|bond)/.*|"
-    r".*/(srv|action)/.*|.*/(CameraInfo|OccupancyGrid|MapMetaData|Path|TimeReference|Joy)"
+    r".*/(srv|action)/.*|.*/(CameraInfo|OccupancyGrid|MapMetaData|Path|TimeReference|Joy|AudioInfo)"
 )
-_UNREAD = re.compile(r".*/(PointCloud2?|MultiEchoLaserScan)|theora_image_transport/.*")
+_UNREAD = re.compile(r".*/(PointCloud|MultiEchoLaserScan)|theora_image_transport/.*")
+_SOUND = re.compile(r"audio_common_msgs/msg/AudioData(Stamped)?")
+_FIXED_FRAME = re.compile(r"(.*/)?(map|odom|world|earth|utm|camera_init)")
 _COMMAND = re.compile(r"(^|_)(cmd|command|goal|setpoint|teleop)(_|$)")
 _LABEL_TOPIC = re.compile(r"(.*_)?(labels?|class|terrain|activity)")
 _WHERE_OR_WHEN_TYPES = re.compile(r".*/(Pose\w*|Point\w*|Transform\w*|Quaternion\w*|NavSatFix|BatteryState)")
@@ -68,14 +79,19 @@ def _leaves(value: Any, path: str = "", names: Collection[str] = ()) -> Iterator
         yield path[:-1]
 
 
+class _NoSensorError(UnknownEncodingError):
+    """A topic's first message shows that it is to be left out."""
+
+
 class _Topic:
     """Gathers one topic's messages. The first says what it holds, but later ones may add to its arrays."""
 
     def __init__(self, name: str, message_type: str, first: Any, options: BagOptions, is_label: bool) -> None:
         self.name, self.message_type, self.options, self.is_label = name, message_type, options, is_label
         self.has_header = hasattr(first, "header")
-        self.received, self.taken, self.checksums = array("q"), array("q"), array("L")
-        self.labels = list[str]()
+        self.received, self.taken, self.checksums = array("q"), array("q"), array("d")
+        self.labels, self.sizes = list[str](), array("q")
+        self.sound: SoundFormat | None = None
         self.form: tuple[Kind, tuple[int, ...]] | None = None
         # For each layout of the arrays: the fields, the numbers of its messages, and their values.
         self.layouts: dict[tuple[Any, ...], tuple[list[str], array[int], array[float]]] = {}
@@ -88,12 +104,18 @@ class _Topic:
             self.form = messages.image_kind(pixels), pixels.shape
         elif message_type.endswith("/LaserScan"):
             self.form = "vector", (messages.SCAN_RAYS,)
+        elif message_type.endswith("/PointCloud2"):
+            if _FIXED_FRAME.fullmatch(first.header.frame_id) and not options.views:
+                raise _NoSensorError("its frame is the world's, which tells where; restore with views")
+            self.form = "points", (row_width(cloud_of(first).points.shape[1]),)
+        elif _SOUND.fullmatch(message_type):
+            self.form = "audio", ()
         elif is_label and not isinstance(getattr(first, "data", None), str | int | float):
             raise DataError(f"{name} holds {message_type}, but labels need one text or number as `data`.")
 
     def add(self, message: Any, received_ns: int) -> None:
         if self.form:
-            self.checksums.append(zlib.crc32(message.ranges if self.form[0] == "vector" else message.data))
+            self.checksums.append(self._checksum(message, self.form[0]))
         elif self.is_label:
             self.labels.append(str(message.data).strip().removesuffix(".0"))
         else:
@@ -114,6 +136,24 @@ class _Topic:
             )
         self.received.append(received_ns)
         self.taken.append(messages.header_stamp_ns(message) or 0)
+
+    def _checksum(self, message: Any, kind: Kind) -> float:
+        if kind == "audio":
+            self.sizes.append(len(data := sound_bytes(message)))
+            return zlib.crc32(data.data) if len(data) else np.nan
+        if kind == "points" and cloud_of(message).is_empty:
+            return np.nan
+        return zlib.crc32(message.ranges if kind == "vector" else message.data)
+
+    def _by_samples(self, stamps: np.ndarray, form: SoundFormat) -> np.ndarray:
+        """Return the stamps of blocks of sound without their jitter, as the live runtime has them."""
+        clock, blocks = SampleClock(), zip(stamps.tolist(), self.sizes, self.checksums, strict=True)
+        return np.array(
+            [
+                clock.place(at, size // form.frame_bytes, form.rate_hz, crc) if size else at
+                for at, size, crc in blocks
+            ]
+        )
 
     def columns(self) -> dict[str, np.ndarray]:
         columns = {
@@ -172,6 +212,10 @@ class _Topic:
             "message_type": self.message_type,
             "clock": "header" if uses_header else "received",
         }
+        decode: Callable[..., Any] = partial(messages.decode, range_limits=limits)
+        if sound := self.sound:
+            stamps, self.form = self._by_samples(stamps, sound), ("audio", (sound.rate_hz, 1))
+            decode, origin["sound_format"] = lambda message, *_: sound_of(message, sound), str(sound)
         is_ranging = limits and self.message_type.endswith(("/LaserScan", "/Range"))
         return Stream(
             self.name,
@@ -181,7 +225,7 @@ class _Topic:
             tags={"label": np.array(self.labels, dtype=object)} if self.is_label else {},
             width=len(self.leaves),
             frames=self.form
-            and Frames(*self.form, np.array(self.checksums), partial(_frames, paths, self.name, limits)),
+            and Frames(*self.form, np.array(self.checksums), partial(_frames, paths, self.name, decode)),
             origin=origin | ({"range_limits": True} if is_ranging else {}),
             notes=tuple(notes),
         )
@@ -192,7 +236,7 @@ def read_bag(bundle: Bundle, options: BagOptions) -> Recording:
     paths = list(bundle.files.values())
     topics: dict[str, _Topic] = {}
     left_out: dict[str, str] = {}
-    counts = Counter[str]()
+    counts, announced = Counter[str](), dict[str, Any]()
     for path in paths:
         with explained(path):
             for file in pieces_of(path):
@@ -200,6 +244,15 @@ def read_bag(bundle: Bundle, options: BagOptions) -> Recording:
                     for link in bag.links:
                         counts[link.topic] += link.msgcount
                     _gather(bag, options, topics, left_out)
+                    announced |= _announcements(bag)
+    for name in [name for name, topic in topics.items() if _SOUND.fullmatch(topic.message_type)]:
+        try:
+            topics[name].sound = _sound_format(name, announced, options)
+        except UnknownEncodingError as error:
+            if options.views:
+                raise DataError(f"{paths[0]}: {name}: {error}") from error
+            left_out[name] = str(error).rstrip(".")
+            del topics[name]
     left_out = {name: left_out.get(name, "no messages") for name in counts if name not in topics}
     for name, topic in topics.items():
         if len(topic.received) != counts[name]:
@@ -240,14 +293,32 @@ def _gather(bag: OpenBag, options: BagOptions, topics: dict[str, _Topic], left_o
                     link.topic, link.msgtype, bag.decoded(link, raw), options, is_label
                 )
             except Exception as error:  # A message that doesn't fit its definition raises many types.
-                is_foreign = isinstance(error, messages.UnknownEncodingError) or not isinstance(
-                    error, DataError
-                )
+                is_foreign = isinstance(error, UnknownEncodingError) or not isinstance(error, DataError)
                 if named or is_label or not is_foreign:
                     raise DataError(f"{link.topic}: {error}") from error
                 left_out[link.topic] = str(error).rstrip(".") or "its messages don't fit their definition"
                 continue
         topics[link.topic].add(bag.decoded(link, raw), received_ns)
+
+
+def _announcements(bag: OpenBag) -> dict[str, Any]:
+    """Return the last AudioInfo on each topic that has one."""
+    links = [
+        link
+        for link in bag.links
+        if link.msgtype == "audio_common_msgs/msg/AudioInfo" and not bag.define(link)
+    ]
+    return {link.topic: bag.decoded(link, raw) for link, _, raw in bag.messages(links)}
+
+
+def _sound_format(topic: str, announced: dict[str, Any], options: BagOptions) -> SoundFormat:
+    """Return what the only AudioInfo says, or the one in the topic's namespace, or else the options."""
+    near = [name for name in announced if name.rpartition("/")[0] == topic.rpartition("/")[0]] or [*announced]
+    if len(near) == 1:
+        return SoundFormat.announced(announced[near[0]])
+    if options.sound_format is None:
+        raise UnknownEncodingError('No AudioInfo gives its format. Set sound_format, as in "S16LE 16000 1".')
+    return SoundFormat.parse(options.sound_format)
 
 
 def _is_label(link: Any, options: BagOptions) -> bool:
@@ -267,6 +338,12 @@ def _unwanted(link: Any, bag: OpenBag, is_named: bool) -> str | None:
         and any(o.topic == base and o.msgcount for o in bag.links)
     ):
         return f"a copy of {base}"
+    if (
+        not is_named
+        and _SOUND.fullmatch(link.msgtype)
+        and any(o.topic == f"{link.topic}_stamped" and o.msgcount for o in bag.links)
+    ):
+        return f"a copy of {link.topic}_stamped"
     return "not a sensor" if not is_named and _NO_SENSOR.fullmatch(link.msgtype) else bag.define(link)
 
 
@@ -280,7 +357,7 @@ def _stored(paths: Sequence[Path], topic: str) -> Iterator[tuple[OpenBag, Any, b
 def _frames(
     paths: Sequence[Path],
     topic: str,
-    range_limits: bool,
+    decode: Callable[..., Any],
     wanted: np.ndarray,
     kind: Kind,
     shape: tuple[int, ...],
@@ -294,7 +371,7 @@ def _frames(
                 number, (bag, link, raw) = next(stored)
                 if number in uses:
                     try:
-                        held[number] = messages.decode(bag.decoded(link, raw), kind, shape, (), range_limits)
+                        held[number] = decode(bag.decoded(link, raw), kind, shape)
                     except DataError as error:
                         raise reworded(
                             error, partial("{}, message {}: {}".format, topic, number + 1)

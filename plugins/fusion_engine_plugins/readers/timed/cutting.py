@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fusion_engine.basics.errors import DataError, unknown
+from fusion_engine.basics.sound_blocks import sound_window
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import Grid, lasting_ns, latest, series_row
 from fusion_engine.data.dataset import UNASSIGNED
@@ -204,9 +206,23 @@ def _cut(
     stamps, windows = readings.stamps_ns, zip(starts.tolist(), ends.tolist(), strict=True)
     if spec.kind == "series":
         return (series_row(stamps, readings.values, start, end, spec.shape[0]) for start, end in windows)
+    if spec.kind == "audio":
+        return _sound_rows(readings, spec, starts, ends)
     places = [latest(stamps, start, end) for start, end in windows]
     frames = readings.decoded(np.array([place for place in places if place is not None], int), spec)
     return (None if place is None else next(frames) for place in places)
+
+
+def _sound_rows(
+    readings: Readings, spec: ViewSpec, starts: np.ndarray, ends: np.ndarray
+) -> Iterator[np.ndarray | None]:
+    stamps = readings.stamps_ns
+    # The block before a window may reach into it.
+    spans = list(map(np.arange, np.maximum(stamps.searchsorted(starts) - 1, 0), stamps.searchsorted(ends)))
+    blocks: Iterator[Any] = readings.decoded(np.concatenate([np.zeros(0, int), *spans]), spec)
+    for places, start, end in zip(spans, starts.tolist(), ends.tolist(), strict=True):
+        sound = sound_window(zip(stamps[places].tolist(), blocks, strict=False), start, end)
+        yield sound and sound.row(spec.origin["sample_rate_hz"], spec.shape[0])
 
 
 def _enter_rows(

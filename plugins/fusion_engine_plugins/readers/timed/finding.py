@@ -11,12 +11,14 @@ from pathlib import Path
 
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed, unknown
 from fusion_engine.basics.stamps import NS_PER_S
+from fusion_engine.data.sound_files import is_sound_file
 from fusion_engine.data.sources import files_under
 from fusion_engine_plugins.readers.timed.bag_opening import METADATA, explained, is_bag, opened
 from fusion_engine_plugins.readers.timed.grid import NoDataError, looks_like_a_table
 from fusion_engine_plugins.readers.timed.label_table import is_label_table
 from fusion_engine_plugins.readers.timed.layout import Look, bare, bundle_files, common_folder
 from fusion_engine_plugins.readers.timed.options import BagOptions, RecordingOptions, TableOptions
+from fusion_engine_plugins.readers.timed.sound_streams import MOST_MICROPHONES, with_sounds
 from fusion_engine_plugins.readers.timed.streams import Bundle, key
 from fusion_engine_plugins.readers.timed.table_file import Tables
 from fusion_engine_plugins.readers.timed.table_text import (
@@ -25,6 +27,7 @@ from fusion_engine_plugins.readers.timed.table_text import (
     TABLES,
     WORKBOOKS,
     ending,
+    first_text,
     on_disk,
     read_text,
     sheets_of,
@@ -39,15 +42,27 @@ _PIECE_GAP_NS = 5 * NS_PER_S
 def tables_and_bags(paths: Sequence[Path], most: int | None = None) -> tuple[list[Path], list[Path], int]:
     """Return the files named like tables, the bags, and the number of other data files, among `most`."""
     tables, bags, others = dict[Path, None](), dict[Path, None](), 0
+    sounds = list[Path]()
     for path in paths:
         for file in islice(files_under(path), most):
             if is_bag(file):
                 bags[file.parent if file != path and is_bag(file.parent) else file] = None
             elif ending(file) in TABLES:
                 tables[file] = None
+            elif is_sound_file(file):
+                sounds.append(file)
             else:
                 others += file.suffix.lower() not in (".md", ".yaml", ".yml", ".json", ".pdf", "")
-    return list(tables), list(bags), others
+    return list(tables), list(bags), others + len(sounds) * _are_clips(sounds, list(tables), len(bags))
+
+
+def _are_clips(sounds: list[Path], tables: list[Path], bags: int) -> bool:
+    """A few sounds for each table are microphones, unless it names them."""
+    if not 0 < len(sounds) <= MOST_MICROPHONES * (len(tables) + bags):
+        return True
+    with suppress(DataError):
+        return any(sounds[0].name in first_text(table) for table in tables[:MOST_MICROPHONES])
+    return False
 
 
 def holds_a_table(file: Path, encoding: str | None = None) -> bool:
@@ -91,14 +106,30 @@ class Found:
             why = [f"{file} {reason}." for file, reason in self.passed_over.items()][:1]
             raise DataError(" ".join([f"{listed(paths)} holds no table or bag to read.", *why]))
         self._refuse_unknown_columns(looks)
-        self.bundles = self._bundled(bags)
+        self.bundles = self._with_sounds(self._bundled(bags), paths)
 
     def files_of(self, bundle: Bundle) -> dict[Path, str]:
         """Return the files on disk that a bundle reads, with their role."""
         files = [on_disk(path) for path in bundle.files.values()]
         for folder in [path for path in files if path.is_dir()]:
             files += [file for file in folder.iterdir() if file.name == METADATA or is_bag(file)]
-        return {file: "bag" if bundle.is_bag else "table" for file in files if not file.is_dir()}
+        roles = {file: "bag" if bundle.is_bag else "table" for file in files if not file.is_dir()}
+        return roles | dict.fromkeys(bundle.sounds.values(), "sound")
+
+    def _with_sounds(self, bundles: list[Bundle], paths: Sequence[Path]) -> list[Bundle]:
+        """Sound files join timed recordings, unless the views are named and none is of sound."""
+        sounds = [file for path in paths for file in files_under(path) if is_sound_file(file)]
+        is_timed = all(look is None or look.span for look in self.looks.values())
+        views = (self.options.views or {}).values()
+        is_wanted = not views or any(
+            view.kind == "audio" or not (view.kind or any(view.sources.values())) for view in views
+        )
+        if not (sounds and is_timed and is_wanted and not self.options.file_views):
+            return bundles
+        bundles = with_sounds(bundles, sounds, self.root)
+        taken = {file for bundle in bundles for file in bundle.sounds.values()}
+        self._pass_over([file for file in sounds if file not in taken], "its path names no one recording")
+        return bundles
 
     def _pass_over(self, files: Sequence[Path], why: str) -> None:
         self.passed_over |= {file: why for file in files if file not in self.passed_over}

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
+from fusion_engine.basics.sound import HIGHEST_RATE_HZ, LOWEST_RATE_HZ
 from fusion_engine.data.options import Options
 from fusion_engine.data.views import Kind, Window
 from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, key
@@ -26,6 +27,12 @@ class ViewMap(Options):
     )
     channels: tuple[str, ...] | None = Field(None, description="Names of the channels.")
     rate_hz: float | None = Field(None, gt=0, description="The common rate; by default the slowest source's.")
+    sample_rate_hz: int | None = Field(
+        None,
+        ge=LOWEST_RATE_HZ,
+        le=HIGHEST_RATE_HZ,
+        description="Of a view of sound; by default its sources' lowest.",
+    )
     scale: dict[str, float] = Field({}, description="A factor for a table's values, to agree on units.")
     kind: Kind | None = Field(None, description="Found from the data, and recorded by an import.")
     shape: tuple[PositiveInt, ...] | None = Field(None, description="Of a row; recorded by an import.")
@@ -165,6 +172,9 @@ class TableOptions(RecordingOptions):
 
 class BagOptions(RecordingOptions):
     image_size: int = Field(256, ge=8, le=4096, description="Larger images shrink to this shorter side.")
+    sound_format: str | None = Field(
+        None, description='Of sound without an AudioInfo topic, as in "S16LE 16000 1".'
+    )
     range_limits: bool = Field(
         True, description="A laser's infinities are its longest and shortest range; if false, they are 0."
     )

@@ -24,6 +24,7 @@ from fusion_engine_plugins.readers.timed.ledger import Ledger
 from fusion_engine_plugins.readers.timed.matching import align, find_readings
 from fusion_engine_plugins.readers.timed.options import BagOptions, RecordingOptions, TableOptions
 from fusion_engine_plugins.readers.timed.samples import GENERATED_MARK
+from fusion_engine_plugins.readers.timed.sound_streams import heard
 from fusion_engine_plugins.readers.timed.streams import Bundle, Recording
 from fusion_engine_plugins.readers.timed.survey import Survey
 from fusion_engine_plugins.readers.timed.table_file import Tables
@@ -55,6 +56,9 @@ class Source:
         return [kept for bundle in bundles if (kept := changed.get(bundle.name, bundle))]
 
     def recordings(self, bundle: Bundle) -> list[Recording]:
+        return heard(bundle, self._without_sound_files(bundle))
+
+    def _without_sound_files(self, bundle: Bundle) -> list[Recording]:
         if bundle.is_bag:
             assert isinstance(self.options, BagOptions)
             read = partial(read_bag, bundle, self.options)
@@ -157,6 +161,8 @@ class Source:
             )
         if joined := next((bundle for bundle in bundles if len(bundle.files) > 1), None):
             yield f"Files like {listed(file.name for file in joined.files.values())} are one recording."
+        if sounds := next((bundle.sounds for bundle in bundles if bundle.sounds), None):
+            yield f"Sounds like {listed(f.name for f in sounds.values())} start when their recording does."
         if any(bundle.label for bundle in bundles):
             yield "The labels are from the recordings' paths."
 

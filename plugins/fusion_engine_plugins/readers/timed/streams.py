@@ -43,15 +43,16 @@ def key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Frames:
-    """Images or laser scans, which are decoded only when a row needs them.
+    """Images, laser scans, clouds or blocks of sound, which are decoded only when a row needs them.
 
-    checksums: (N,) equal for equal frames. read: gives the frames of these numbers, in a kind and shape.
+    shape: of a frame, or of a second of sound. checksums: (N,) equal for equal frames; NaN for an empty one.
+    read: gives the frames of these numbers, in a kind and shape.
     """
 
     kind: Kind
     shape: tuple[int, ...]
     checksums: np.ndarray
-    read: Callable[[np.ndarray, Kind, tuple[int, ...]], Iterator[np.ndarray]]
+    read: Callable[[np.ndarray, Kind, tuple[int, ...]], Iterator[Any]]
 
 
 @dataclass(frozen=True)
@@ -157,3 +158,4 @@ class Bundle:
     label: str | None = None
     group: str | None = None
     split: str | None = None
+    sounds: dict[str, Path] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError
 from fusion_engine.basics.kinds import IMAGE_KINDS, VIEW_KINDS, Kind
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import steps_in
+from fusion_engine.data.sound_files import Extent, common_rate_hz, sound_spec
 from fusion_engine.data.views import ViewSpec, Window
 from fusion_engine_plugins.readers.timed.grouping import group_columns
 from fusion_engine_plugins.readers.timed.intervals import Span
@@ -267,6 +268,14 @@ class Survey:
                 )
         rate_hz = (given and given.rate_hz) or _common_rate(seen)
         kind, shape = self._form(seen, given, len(channels or ()), rate_hz, window)
+        sample_rate_hz = None
+        if kind == "audio":
+            assert window is not None
+            rates = (one.form[1][0] for one in seen if one.form)
+            sample_rate_hz = (given and given.sample_rate_hz) or common_rate_hz(rates)
+            shape = sound_spec(
+                name, [Extent(steps_in(window.length_s, sample_rate_hz), sample_rate_hz)], sample_rate_hz
+            ).shape
         if kind == "series" and math.prod(shape) > MOST_VALUES_IN_A_ROW:
             raise DataError(
                 f'View "{name}" would have {shape[0]:,} steps in a window, at {rate_hz:g} Hz. '
@@ -279,6 +288,7 @@ class Survey:
             sources=dict(sorted(sources.items())) if given is None else sources,
             channels=channels or None,
             rate_hz=rate_hz,
+            sample_rate_hz=sample_rate_hz,
             scale=given.scale if given else {},
             kind=kind,
             shape=shape,
@@ -293,6 +303,7 @@ class Survey:
         origin: dict[str, Any] = {"mapping": mapping.model_dump(mode="json", exclude_defaults=True)}
         for one in [one for one in seen if "topic" in one.origin][:1]:
             origin |= {**one.origin, "fields": list(one.columns)}
+        origin |= {"sample_rate_hz": sample_rate_hz} if sample_rate_hz else {}
         if window and seen:
             origin |= {"rate_hz": rate_hz} if rate_hz else {}
             origin["longest_gap_s"] = max(one.longest_gap_s for one in seen)
