@@ -90,7 +90,7 @@ def _drawn(points: np.ndarray) -> np.ndarray:
         places *= np.uint64(0x9E3779B97F4A7C15)
         places ^= places >> np.uint64(29)
     # Sorting all is slow, and enough are nearly always among the early places.
-    share = min(1.0, 1.2 * _ENOUGH_POINTS / max(np.count_nonzero(valid), 1))
+    share = min(1.0, 1.2 * _ENOUGH_POINTS / max(int(valid.sum()), 1))
     for last in (min(int(share * 2**64), 2**64 - 1), 2**64 - 1):
         early = np.flatnonzero(valid & (places <= np.uint64(last)))
         # Of two echoes from one place, the same one is kept in any order.

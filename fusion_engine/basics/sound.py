@@ -24,7 +24,8 @@ class Sound:
     float32 copy, in which what was not finite is silence.
     """
 
-    __slots__ = ("rate_hz", "samples")
+    samples: np.ndarray
+    rate_hz: int
 
     def __init__(self, samples: Any, rate_hz: float) -> None:
         if not (isinstance(rate_hz, Real) and LOWEST_RATE_HZ <= float(rate_hz) <= HIGHEST_RATE_HZ):

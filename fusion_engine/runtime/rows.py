@@ -133,7 +133,7 @@ def _window(sensor: Sensor, start_ns: int, end_ns: int) -> Reading | None:
         first = max(first - 1, 0)
         blocks = zip(sensor.stamps[first:past], (r.values for r in sensor.readings[first:past]), strict=True)
         sound = sound_window(blocks, start_ns, end_ns)
-        return sound and Reading(sound)
+        return Reading(sound) if sound else None
     if first == past or not sensor.readings[past - 1].usable:
         return None
     if not sensor.parser.is_raw:

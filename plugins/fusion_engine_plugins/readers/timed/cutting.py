@@ -222,7 +222,7 @@ def _sound_rows(
     blocks: Iterator[Any] = readings.decoded(np.concatenate([np.zeros(0, int), *spans]), spec)
     for places, start, end in zip(spans, starts.tolist(), ends.tolist(), strict=True):
         sound = sound_window(zip(stamps[places].tolist(), blocks, strict=False), start, end)
-        yield sound and sound.row(spec.origin["sample_rate_hz"], spec.shape[0])
+        yield sound.row(spec.origin["sample_rate_hz"], spec.shape[0]) if sound else None
 
 
 def _enter_rows(
