@@ -18,9 +18,9 @@ _FIRST_HASH = 1 << 23
 
 
 def plain_text(cell: Any) -> str:
-    """Return a cell in the form in which categories are compared: in lower case, with single spaces."""
+    """Return a cell as categories are compared: in lower case, single spaces, no full stop."""
     text = "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
     return "" if text in BLANKS else _TRUTHS.get(text, text)
 
 

@@ -18,7 +18,7 @@ def test_codes_never_change():
 @pytest.mark.parametrize(
     "spellings",
     [
-        ["wet snow", " Wet  SNOW ", "wet\xa0snow", b"wet snow"],
+        ["wet snow", " Wet  SNOW. ", "wet\xa0snow", b"wet snow"],
         ["3", "3.0", 3, np.float32(3), " 03"],
         ["TRUE", True, np.True_, 1],
         ["é", "e\u0301", "É"],

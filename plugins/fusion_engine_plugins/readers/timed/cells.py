@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import io
 import os
 import re
 from collections import Counter
@@ -37,6 +38,8 @@ _AS_TEXT = (
 )
 # Columns past the last, which catch the cells of a row that is too long.
 _SPARE_COLUMNS = 2
+# Every query takes time and memory for each of a table's columns. So a wider table's rows are held as lists.
+_WIDE = 512
 _THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2},\d{3}")
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|mean|average", re.IGNORECASE)
 
@@ -51,6 +54,7 @@ class Cells:
     def __init__(self, path: Path, database: Any, options: TableOptions) -> None:
         self.path, self._database, self._decimal = path, database, options.decimal
         self._numeric: set[str] = set()
+        self._is_wide = False
         self._kept = "true"
         self.passed: Counter[str] = Counter()
         self.is_named = self._has_long_minus = True
@@ -78,15 +82,34 @@ class Cells:
 
     def number_sql(self, name: str) -> str:
         """Return SQL for a column as text that DuckDB takes as a number."""
-        if name in self._numeric:
-            return self._sql[name]
-        text = f"{self._sql[name]}::VARCHAR"
+        return self._sql[name] if name in self._numeric else self._as_number(self._sql[name])
+
+    def _as_number(self, column: str) -> str:
+        text = f"{column}::VARCHAR"
         text = f"replace({text}, '−', '-')" if self._has_long_minus else text
         # Swapping the marks makes a point among decimal commas an error, where it may mean thousands.
         return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
 
     def texts(self, name: str) -> np.ndarray:
-        return np.asarray(self.select([f"coalesce({self.sql(name)}, '')"])[0], dtype=object)
+        return self.all_texts([name])[name]
+
+    def all_texts(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        found = self._each("coalesce(trim({}::VARCHAR), '')", names)
+        return {name: np.asarray(cells, dtype=object) for name, cells in zip(names, found, strict=True)}
+
+    def _numbers(self, names: Sequence[str]) -> list[np.ndarray]:
+        if self._is_wide:
+            return self._each(f"try_cast({self._as_number('{}')} AS DOUBLE)", names)
+        return self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names])
+
+    def _each(self, expression: str, names: Sequence[str]) -> list[np.ndarray]:
+        """Return an array for each of these columns, whose SQL takes the place of {} in `expression`."""
+        if not (self._is_wide and names):
+            return self.select([expression.format(self._sql[name]) for name in names]) if names else []
+        cells = f"SELECT unnest(list_select(line_cells, $1)) AS cell FROM cells WHERE {self._kept}"
+        places = [[self._places[name] + 1 for name in names]]
+        query = self._database.execute(f"SELECT {expression.format('cell')} AS e FROM ({cells})", places)
+        return list(query.fetchnumpy()["e"].reshape(-1, len(names)).T.copy())
 
     def places(self) -> np.ndarray | None:
         """Return each row's number among all, where some are empty."""
@@ -102,10 +125,9 @@ class Cells:
         if not names:
             return {}, {}, {}
         numbers, texts, problems = {}, {}, {}
-        parsed = self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names])
-        for name, values in zip(names, parsed, strict=True):
+        parsed = dict(zip(names, self._numbers(names), strict=True))
+        for name, values, cells in self._with_failed_texts(parsed):
             failed = np.flatnonzero(np.ma.getmaskarray(values))
-            cells = self.texts(name) if len(failed) else np.zeros(0, object)
             odd = {text: n for text, n in Counter(cells[failed]).items() if not NO_VALUE.fullmatch(text)}
             if odd and {text.casefold() for text in odd} <= {"true", "false"}:
                 for text in odd:
@@ -129,6 +151,17 @@ class Cells:
                     else DataError(f"{cause} Write a plain number, or leave the cell empty.")
                 )
         return numbers, texts, problems
+
+    def _with_failed_texts(
+        self, parsed: dict[str, np.ndarray]
+    ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield each column's name and numbers and, if some cell is no number, its texts."""
+        failed = [name for name, values in parsed.items() if np.ma.is_masked(values)]
+        # A long table's texts would fill the memory if all were fetched at once.
+        texts = self.all_texts(failed) if self._is_wide else {}
+        for name, values in parsed.items():
+            is_awaited = name not in texts and np.ma.is_masked(values)
+            yield name, values, self.texts(name) if is_awaited else texts.get(name, np.zeros(0, object))
 
     def _count(self) -> int:
         return int(self.select(["count(*)"])[0][0])
@@ -168,8 +201,35 @@ class Cells:
         filled = max(place + 1 for row in grid.first for place, cell in enumerate(row) if cell)
         self.is_named = grid.names is not None
         names = [str(place + 1) for place in range(filled)] if grid.names is None else grid.names
-        columns = [f"c{place}" for place in range(max(len(names), filled) + _SPARE_COLUMNS)]
-        self._has_long_minus = "−" in grid.body
+        width = max(len(names), filled) + _SPARE_COLUMNS
+        self._has_long_minus, self._is_wide = "−" in grid.body, width > _WIDE
+        columns = self._load_lists(grid, width) if self._is_wide else self._load_columns(grid, width)
+        whole = ["nullif(array_to_string(line_cells, ''), '')"] if self._is_wide else columns
+        self.passed.update(grid.passed)
+        self.lines = grid.lines + grid.passed.total()
+        if self._count() != grid.lines:
+            self.lines -= self._line_breaks_in_cells(grid, whole)
+        # pandas and R leave the first column, their row numbers, without a name.
+        names = [names[0] or "unnamed", *names[1:], *[""] * (len(columns) - len(names))]
+        nameless = ", ".join(column for column, name in zip(columns, names, strict=True) if not name)
+        query = f"SELECT min(rowid) + 1 FROM cells WHERE coalesce({nameless}) IS NOT NULL"
+        if row := self._database.execute(query).fetchone()[0]:
+            raise DataError(
+                f"{self.path}, row {row} below the header, has a value in a column without a name. "
+                "Name the column, or put quotes round a cell that holds the separator."
+            )
+        self._name(names, columns)
+        if self._decimal is None and any(
+            "," in cell and COMMA_NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
+            for row in grid.first
+            for cell in row
+        ):
+            self._decimal = ","
+        self._leave_out_empty_rows(whole)
+        self._leave_out_footer(grid.last, [key(name) or name for name in names])
+
+    def _load_columns(self, grid: Grid, width: int) -> list[str]:
+        columns = [f"c{place}" for place in range(width)]
         is_padded = any(mark in grid.body for mark in (" ", grid.dialect["quote"]))
         cells = "nullif(trim(COLUMNS('.*')), '') AS '\\0'" if is_padded or not grid.body.isascii() else "*"
         with TemporaryDirectory() as scratch:
@@ -184,28 +244,24 @@ class Cells:
                     **grid.dialect,
                 },
             )
-        self.passed.update(grid.passed)
-        self.lines = grid.lines + grid.passed.total()
-        if self._count() != grid.lines:
-            self.lines -= self._line_breaks_in_cells(grid, columns)
-        # pandas and R leave the first column, their row numbers, without a name.
-        names = [names[0] or "unnamed", *names[1:], *[""] * (len(columns) - len(names))]
-        nameless = ", ".join(column for column, name in zip(columns, names, strict=True) if not name)
-        query = f"SELECT min(rowid) + 1 FROM cells WHERE coalesce({nameless}) IS NOT NULL"
-        if row := self._database.execute(query).fetchone()[0]:
-            raise DataError(
-                f"{self.path}, row {row} below the header, has a value in a column without a name. "
-                "Name the column, or put quotes round a cell that holds the separator."
-            )
-        self._name(names, columns)
-        if self._decimal is None and any(
-            COMMA_NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
-            for row in grid.first
-            for cell in row
-        ):
-            self._decimal = ","
-        self._leave_out_empty_rows(columns)
-        self._leave_out_footer(grid.last, [key(name) or name for name in names])
+        return columns
+
+    def _load_lists(self, grid: Grid, width: int) -> list[str]:
+        separator, quote, escape = (grid.dialect[part] for part in ("sep", "quote", "escape"))
+        rows = csv.reader(
+            io.StringIO(grid.body),
+            delimiter=separator,
+            quotechar=quote,
+            escapechar=None if escape == quote else escape,
+            skipinitialspace=True,
+        )
+        # Text never holds a zero byte, so that can part the cells.
+        self._database.execute(
+            "CREATE TEMP TABLE cells AS SELECT [nullif(trim(c), '') FOR c IN string_split(line, chr(0))] "
+            "AS line_cells FROM unnest($1) AS lines(line)",
+            [list(map("\0".join, rows))],
+        )
+        return [f"line_cells[{place + 1}]" for place in range(width)]
 
     def _line_breaks_in_cells(self, grid: Grid, columns: list[str]) -> int:
         """Return how many there are, unless a quote that is never closed has swallowed rows."""
@@ -249,7 +305,7 @@ class Cells:
     def _ends_in_sums(self, names: list[str]) -> bool:
         if not names or self._count() < 6:
             return False
-        columns = self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names[-3:]])
+        columns = self._numbers(names[-3:])
         sums = np.array([(np.nansum(c[:-1]), c[-1]) for c in (np.ma.filled(c, np.nan) for c in columns)])
         return bool(sums.all() and np.allclose(sums[:, 0], sums[:, 1], rtol=1e-3))
 
@@ -258,7 +314,8 @@ class Cells:
         if twice := sorted(name for name, count in Counter(keys).items() if count > 1):
             raise DataError(f"{self.path} has several columns named {listed(twice)}. Give each its own name.")
         self.headings = dict(zip(keys, filter(None, names), strict=True))
-        self._sql = dict(zip(keys, (c for c, name in zip(columns, names, strict=True) if name), strict=True))
+        self._places = dict(zip(keys, (place for place, name in enumerate(names) if name), strict=True))
+        self._sql = {name: columns[place] for name, place in self._places.items()}
 
 
 def _is_outsize(row: list[str], above: list[list[str]]) -> bool:

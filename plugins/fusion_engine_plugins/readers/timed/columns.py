@@ -84,7 +84,7 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         options.category_columns,
     )
     columns, texts, problems = cells.read([name for name in rest if name not in stated])
-    texts |= {name: cells.texts(name) for name in rest if name in stated}
+    texts |= cells.all_texts([name for name in rest if name in stated])
     tags = {role: tidied(cells.texts(name)) for role, name in roles.items()}
     kept = set(options.features)
     if time and options.time is None and _is_a_duration(cells, time, tags):

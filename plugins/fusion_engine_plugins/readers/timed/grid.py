@@ -57,7 +57,10 @@ def looks_like_a_table(text: str) -> bool:
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     cells = [cell for row in rows if len(row) == width for cell in row]
     enough = 0.3 * len(cells) if separator == " " else min(0.3 * len(cells), max(2, count - 1))
-    return count >= max(2, 0.7 * len(rows)) and sum(map(looks_numeric, cells)) >= enough
+    has_categories = (
+        separator != " " and width > 2 and count == len(rows) and 3 * len(set(cells)) < len(cells)
+    )
+    return count >= max(2, 0.7 * len(rows)) and (sum(map(looks_numeric, cells)) >= enough or has_categories)
 
 
 def find_grid(text: str, path: Path, header: bool | None) -> Grid:
@@ -162,6 +165,7 @@ def _header(
         and not (spaced and len(row) > width)
         and (data is None or place < data + 40)
     ]
+    wordy = _without_categories(wordy, rows)
     full = [place for place in wordy if filled[place] >= usual - (not rows[place][0])]
     named = [p for p in full if any(_KNOWN_HEADING.fullmatch(key(cell)) for cell in rows[p])]
     # R gives the rows' names no heading, and a person may leave others out.
@@ -177,6 +181,7 @@ def _header(
         if place is not None and given is None and width == 1 and rows[place] in rows[place + 1 :]:
             given = False
         data = place or 0
+        place = data if given and place is None else place
     elif place is None:
         mixed = (p for p in numeric[:10] if filled[p] >= usual - 1 and _stands_out(rows[p], rows[p + 1 :]))
         place = next(mixed, data if given else None)
@@ -184,6 +189,13 @@ def _header(
         return None, data
     below = rows[place + 1 : place + 3]
     return place, place + 1 + (len(below) == 2 and _is_units(*below))
+
+
+def _without_categories(places: list[int], rows: list[Row]) -> list[int]:
+    """Return these rows of words, less those whose cells mostly come again in their columns, as data does."""
+    distinct = set(map(tuple, rows))
+    counts = Counter(cell for row in distinct for cell in enumerate(row)) if places[1:] else Counter()
+    return [p for p in places if 2 * sum(counts[cell] > 1 for cell in enumerate(rows[p])) <= len(rows[p])]
 
 
 def _stands_out(row: Row, below: list[Row]) -> bool:

@@ -55,6 +55,13 @@ def test_numbers_may_be_called_categories_and_a_table_may_be_all_text(table, loa
     assert load(source).views["categories"].shape == (ROWS, 2)
 
 
+@pytest.mark.parametrize("doors", [["two", "four"], ["2", "4", "5more"]])
+def test_a_row_of_categories_is_no_header(table, load, doors):
+    rows = zip(COLOUR, np.resize(doors, ROWS), LABEL, strict=True)
+    data = load(table("cars.data", "\n".join(map(",".join, rows))), label="3")
+    assert data.labels.tolist() == LABEL.tolist()
+
+
 def test_a_table_of_categories_pairs_with_one_of_numbers(table, load):
     ids = np.array([f"p{row}" for row in range(ROWS)])
     table("sizes.csv", id=ids, label=LABEL, **SIZES)

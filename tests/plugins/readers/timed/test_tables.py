@@ -1,5 +1,6 @@
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from fusion_engine.basics.errors import DataError, FusionError
@@ -165,3 +166,19 @@ def test_lists_and_truth_values_are_numbers(table, load, folder):
     assert load(folder / "a.parquet").views["embedding"][:].tolist() == [list(range(12))]
     data = load(table("b.csv", speed=[1, 2, 3], wet=["True", "false", ""]), views={"wet": ["wet"]})
     np.testing.assert_array_equal(data.views["wet"][:], [[1], [0], [np.nan]])
+
+
+@pytest.mark.parametrize(("sep", "decimal"), [(",", "."), (";", ",")])
+def test_a_wide_table_reads_as_pandas_wrote_it(table, load, sep, decimal):
+    random = np.random.default_rng(0)
+    values = np.where(random.random((30, 600)) < 0.02, np.nan, random.normal(size=(30, 600)).round(3))
+    frame = (
+        pd.DataFrame(values).add_prefix("gene_").assign(site=['a, "b"', "c;\nd", "e"] * 10, label=[1, 2] * 15)
+    )
+    text = frame.to_csv(index=False, sep=sep, decimal=decimal, na_rep="NA")
+    data = load(table("wide.csv", text + sep * 601 + "\n"))
+    np.testing.assert_allclose(data.views["gene"][:], values, rtol=1e-6)
+    assert data.views["categories"].spec.categories == {0: ['a, "b"', "c; d", "e"]}
+    assert data.labels.tolist() == frame.label.tolist()
+    with pytest.raises(FusionError, match="row 31 below the header, has a value in a column without a name"):
+        load(table("wide.csv", text + sep * 602 + "7\n"))

@@ -169,5 +169,13 @@ def test_published_tables_import_as_they_are(real_data, load):
     np.testing.assert_array_equal(omics.views["3"][omics.split == 2], direct)
 
     ship = load(root / "titanic.csv", label="Survived")
-    assert ship.views["values"].spec.channels == ("age", "fare", "parch", "pclass", "sibsp")
-    assert (len(ship), ship.present.all(), np.isnan(ship.views["values"][:]).sum()) == (891, True, 177)
+    assert ship.views["values"].spec.channels == (
+        "age",
+        "fare",
+        "parch",
+        "pclass",
+        "sibsp",
+        "embarked",
+        "sex",
+    )
+    assert (len(ship), ship.present.all(), np.isnan(ship.views["values"][:]).sum()) == (891, True, 179)
