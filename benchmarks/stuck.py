@@ -83,14 +83,17 @@ def fault_rows() -> Rows:
         train, test = next(windows.folds())
         model = train.fit()
         for name in test.views:
+            unplugged = None
             for fault in FAULTS:
                 faulty, age = spoilt(test, name, fault)
-                gone = test.views[name].astype(np.float32)
-                gone[age > 0] = np.nan
-                answers = [model.assess(v, **test.along) for v in (faulty.views, {**test.views, name: gone})]
-                named = answers[0].status[name] == "stuck"
+                if unplugged is None:
+                    gone = test.views[name].astype(np.float32)
+                    gone[age > 0] = np.nan
+                    unplugged = model.assess({**test.views, name: gone}, **test.along)
+                result = model.assess(faulty.views, **test.along)
+                named = result.status[name] == "stuck"
                 shares = [named[age == WITHIN].mean(), named[age >= WITHIN].mean()]
-                shares += [np.mean((answer.label == test.y)[age > 0]) for answer in answers]
+                shares += [np.mean((answer.label == test.y)[age > 0]) for answer in (result, unplugged)]
                 yield [title, name, fault, *(f"{100 * share:.1f}" for share in shares)]
 
 
