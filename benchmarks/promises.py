@@ -76,7 +76,7 @@ def rare_rows(given: argparse.Namespace) -> Rows:
 
 
 def set_rows(given: argparse.Namespace) -> Rows:
-    """Each model is calibrated a second time, with the pooled threshold for every class."""
+    """Each model is calibrated a second time, with one threshold for all classes and no widening by novelty."""
     means = []
     for file in FILES:
         runs = []
@@ -87,6 +87,7 @@ def set_rows(given: argparse.Namespace) -> Rows:
             own = assessment_scores(model.assess(test), test.targets)
             with mock.patch.object(thresholds, "_BORROWED_ROWS", np.inf):
                 fitting.fit_answers(*calibrating.call_args.args)
+            model.model_.trust.novelty = None
             pooled = assessment_scores(model.assess(test), test.targets)
             runs.append([pooled["set_size"], own["set_size"], 100 * own["coverage"]])
         means.append(np.mean(runs, 0))
@@ -106,7 +107,7 @@ TABLES = {
         independent_rows,
     ),
     "rare": (["Coverage of a class of, %", "60%", "35%", "5%"], rare_rows),
-    "sets": (["Classes in a set", "One threshold", "By class", "Growth, %", "Coverage, %"], set_rows),
+    "sets": (["Classes in a set", "One threshold", "Default", "Growth, %", "Coverage, %"], set_rows),
 }
 
 if __name__ == "__main__":
