@@ -11,18 +11,7 @@ import numpy as np
 
 LEVELS = np.array([0.02, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.98])
 # The parts of a description, in order, with their widths.
-PARTS = {
-    "extent": 36,
-    "sectors": 36,
-    "size": 9,
-    "form": 60,
-    "plane": 7,
-    "heights": 9,
-    "widths": 9,
-    "sphere": 10,
-    "profile": 5,
-    "outline": 5,
-}
+PARTS = {"extent": 36, "sectors": 36, "form": 69, "plane": 25, "sphere": 9, "profile": 6, "outline": 5}
 WIDTH = sum(PARTS.values())
 _MEDIAN, _TINY = len(LEVELS) // 2, 1e-9
 _SECTORS, _RINGS, _SLICES = 12, 5, 5

@@ -36,7 +36,7 @@ def test_a_denser_sweep_of_one_scene_is_nearer_than_another_scene():
     scene, denser, other = (
         PointCloud(sweep(random, n, box_m=m)).row() for n, m in ((3000, 2), (99_000, 2), (3000, 3))
     )
-    for name in ("heights", "profile"):
+    for name in ("plane", "profile"):
         apart = [np.abs(part(row, name) - part(scene, name)).mean() for row in (denser, other)]
         assert apart[0] < apart[1] / 3
 
@@ -51,7 +51,7 @@ def test_a_ball_on_a_plane_is_measured_at_any_size_and_tilt(size_m, tilt):
     scene = np.vstack([ball[ball[:, 2] > 0.8], plane]) - [9, 0, 9]
     row = PointCloud(Rotation.from_euler("xy", [tilt, 10], degrees=True).apply(size_m * scene)).row()
     np.testing.assert_allclose(part(row, "sphere"), size_m, rtol=0.03)
-    assert part(row, "profile")[0] == pytest.approx(2 * size_m, rel=0.02)
+    assert part(row, "profile")[1] == pytest.approx(2 * size_m, rel=0.02)
 
 
 @pytest.mark.parametrize(
