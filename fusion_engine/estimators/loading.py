@@ -139,7 +139,9 @@ def _unfitted(settings: Any, saved: _Description, folder: Path) -> FusionModel:
     known = len(lineage.classes) if lineage else classes
     learners = {name: build_learner(named[name], *then, known) for name in saved.learners}
     widths = {embedder.spec.name: embedder.width for embedder in now[1]}
-    adapter = saved.adapter and Adapter(saved.adapter.lineage, widths, classes, saved.adapter.anchors)
+    adapter = (
+        Adapter(saved.adapter.lineage, widths, classes, saved.adapter.anchors) if saved.adapter else None
+    )
     model = FusionModel(*now, learners, classes, saved.filtered, adapter)
     model.dropped = {name: views[name] for name in saved.dropped}
     return model

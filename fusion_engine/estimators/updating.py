@@ -15,7 +15,7 @@ from fusion_engine.data.copies.recognition import fitted_rows, updated_rows, upd
 from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import Scores, align_targets, label_text
-from fusion_engine.model.memory import NOT_HELD_OUT, Memory
+from fusion_engine.model.memory import Memory
 from fusion_engine.model.recalling import recalled, spendable
 from fusion_engine.model.revision import Revision
 from fusion_engine.model.updating import Lesson, Updated, updated
@@ -74,7 +74,8 @@ def updated_estimator(
     digests = updates_record(len(earlier) + 1, given.take(usable))
     new = copy(old)
     if revision.added or revision.dropped:
-        new.views = new.views and {name: view.stated() for name, view in done.model.settings.views.items()}
+        views = done.model.settings.model_dump(exclude_unset=True)["views"]
+        new.views, new.columns = new.views and views, done.model.settings.columns
     with seeded(job.seed, job.device):
         packed = done.memory.packed(done.model.settings.memory_mb)
     return new, {
@@ -158,7 +159,7 @@ def _recalled(old: Any, data: Dataset, job: Job) -> tuple[Memory, dict[str, np.n
 
 def _comparison(done: Updated, classes: np.ndarray) -> dict[str, Any]:
     """Return the scores before and after, of new rows and of remembered ones, each while it was held out."""
-    held, targets = done.memory["fold"] != NOT_HELD_OUT, done.memory["targets"]
+    held, targets = done.memory.held_out, done.memory["targets"]
 
     def compared(rows: Tensor) -> Scores:
         stages = {"before": done.before[rows], "after": done.memory["verdicts"][rows]}

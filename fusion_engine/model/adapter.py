@@ -55,7 +55,7 @@ class Space(nn.Module):
         self.whitener = Whitener(width, _DIRECTIONS)
         self.register_buffer("knee", torch.ones(width))
         self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("gain", torch.ones(width))
         self.register_buffer("anchors", torch.zeros(width, anchors))
         self.register_buffer("squares", torch.zeros(anchors))
 
@@ -75,6 +75,17 @@ class Space(nn.Module):
         self.centre.copy_(directions.mean(0))
         square = (directions - self.centre).square().sum(1).mean()
         self.gain.copy_((_USUAL_SQUARE / square.clamp_min(1e-4)).sqrt())
+
+    def stress(self, points: Tensor, weights: Tensor, rows: Tensor) -> Tensor:
+        """Let each column count by its weight (D,), while the numbered rows of `points` keep their spread.
+
+        The points change with it. Return the factor by which their squared distances would have grown.
+        """
+        squares = points[rows].square().mean(0) + 1e-12
+        growth = squares @ weights / squares.sum()
+        self.gain *= (factor := (weights / growth).sqrt())
+        points *= factor
+        return growth
 
     def hold(self, points: Tensor, present: Tensor) -> None:
         self.anchors.copy_((points * present.unsqueeze(1)).T)
@@ -98,12 +109,14 @@ class Adapter(nn.Module):
 
     The last is its claim on a sample, from 0 to 1. It speaks that loudly, and the learners so much less.
     own: (V, M, K + 1) each view's coefficients. joint: (M, K + 1) those of all views together.
+    relevance: (V,) each view's part in the distance over all.
     yielding: the share of their say that the learners give up to a full claim.
     """
 
     rows_at_once = 256
     own: Tensor
     joint: Tensor
+    relevance: Tensor
     yielding: Tensor
 
     def __init__(self, lineage: Lineage, widths: Mapping[str, int], classes: int, anchors: int) -> None:
@@ -112,6 +125,7 @@ class Adapter(nn.Module):
         self.spaces = PerView({name: Space(width, anchors) for name, width in widths.items()})
         self.register_buffer("own", torch.zeros(len(widths), anchors, classes + 1))
         self.register_buffer("joint", torch.zeros(anchors, classes + 1))
+        self.register_buffer("relevance", torch.full((len(widths),), 1 / len(widths)))
         self.register_buffer("yielding", torch.ones(()))
         heard = torch.tensor([[float(then == now) for now in widths] for then in lineage.views])
         self.register_buffer("heard", heard, persistent=False)
@@ -142,10 +156,11 @@ class Adapter(nn.Module):
     def likeness_of_all(self, distances: Tensor, trust: Tensor) -> Tensor:
         """Return the kernel (B, M) over all views, from their distances (V, B, M) and trust (V, B)."""
         unrelated = torch.stack([space.squares for space in self.spaces]) + _USUAL_SQUARE
-        apart = (1 - trust.T) @ unrelated
-        for own, share in zip(distances, trust, strict=True):
+        shares = trust * self.relevance.unsqueeze(1)
+        apart = (self.relevance - shares.T) @ unrelated
+        for own, share in zip(distances, shares, strict=True):
             apart.addcmul_(own, share.unsqueeze(1))
-        return likeness(apart, len(trust))
+        return likeness(apart)
 
     def inherited(self, opinions: Opinions) -> Opinions:
         """Return a learner's opinions in today's views and classes. It has no evidence for a new class."""
@@ -188,9 +203,9 @@ class Adapter(nn.Module):
         return [*blended, Opinions(own, (lambda t: Opinion(together(t)[0])) if len(views) > 1 else None)]
 
 
-def likeness(distances: Tensor, views: int = 1) -> Tensor:
-    """The Cauchy kernel, of squared distances that are summed over so many views."""
-    return (distances * (_NARROWNESS / views)).add_(1).reciprocal_()
+def likeness(distances: Tensor) -> Tensor:
+    """The Cauchy kernel, of squared distances."""
+    return (distances * _NARROWNESS).add_(1).reciprocal_()
 
 
 def _bent(values: Tensor) -> Tensor:

@@ -1,31 +1,29 @@
 """Fits the adapter on remembered and new rows, and chooses on held-out ones how far it reaches."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import pad
 
-from fusion_engine.components import Opinions, Rule
-from fusion_engine.components.ridge import exact_ridge
-from fusion_engine.model.adapter import SHARPNESS, Adapter, Lineage, likeness
-from fusion_engine.model.memory import NOT_HELD_OUT, Memory, places_within
-from fusion_engine.trust.weights import Voices, Weights
+from fusion_engine.components import Opinions
+from fusion_engine.model.adapter import Adapter
+from fusion_engine.model.memory import Memory, places_within
+from fusion_engine.model.votes import Votes
 
-_OLD_ANCHORS, _ANCHORS_A_CLASS, _MOST_ANCHORS = 512, 16, 1536
-# A few new rows count for up to this many old ones each.
-_RIDGE, _MOST_WEIGHT = 0.02, 4
-# Remembered rows may lose this much accuracy, or with a new class this much, before each point costs dearly.
-_ALLOWED_LOSS, _ALLOWED_FOR_A_CLASS, _DEARLY = 0.006, 0.012, 20
-# Held-out rows must show so much gain for each step back from the boldest stance.
-_CAUTION = 0.004
+_OLD_ANCHORS, _ANCHORS_A_CLASS, _MOST_ANCHORS = 768, 16, 1536
+# How loud the new rows' votes are, where they are added to the learners' opinions.
+_ADDED = 1.6
+# Past the accuracy that remembered rows may lose, each point counts for this many.
+_DEARLY = 20
 
 
 class Stance(NamedTuple):
     """reach: the factor on the adapter's claims. yielding: as in `Adapter`.
 
-    boost: a new class's scores are raised by this power of how much rarer than others it is.
+    boost: a new class's votes are raised by this power of how much rarer than others it is.
     """
 
     reach: float
@@ -33,8 +31,25 @@ class Stance(NamedTuple):
     boost: float = 0.0
 
 
-_STANCES = [Stance(3), Stance(2), Stance(1), Stance(1, 0.5), Stance(0.4, 0.5), Stance(0)]
-_FOR_NEW_CLASSES = [Stance(4, 1, 0.7), Stance(3.5, 1, 0.55), Stance(3, 1, 0.4), Stance(3, 1, 0.2)]
+class Ladder(NamedTuple):
+    """Stances from the likeliest to suit on. Held-out rows must show `caution` of gain for each step down.
+
+    allowed: the accuracy that remembered rows may lose.
+    """
+
+    stances: list[Stance]
+    caution: float
+    allowed: float
+
+
+_ADAPTING = Ladder(
+    [Stance(3, 0.3), Stance(3, 0.6), Stance(3), Stance(1.5, 0.3), Stance(1.5), Stance(0.5, 0.3), Stance(0)],
+    caution=0.004,
+    allowed=0.006,
+)
+_FOR_NEW_CLASSES = Ladder(
+    [Stance(3, 1, step / 10) for step in range(9, -1, -1)], caution=0.008, allowed=0.015
+)
 
 
 def anchor_rows(memory: Memory) -> Tensor:
@@ -48,130 +63,84 @@ def anchor_rows(memory: Memory) -> Tensor:
     return torch.cat(chosen)
 
 
-def fit_adapter(
-    memory: Memory,
-    beside: Mapping[int, Tensor],
-    lineage: Lineage,
-    widths: Mapping[str, int],
-    opinions: list[Opinions],
-    classes: int,
-    rule: Rule,
-) -> tuple[Adapter, list[Opinions]]:
-    """Return the adapter, and all opinions of the held-out rows, its own from fits without their folds.
+class Adapting:
+    """Fits an adapter on the memory's `anchors`, all but its stance.
 
     beside: by fold, other rows that share readings with it. opinions: the learners', of the held-out rows.
     """
-    device, rows = opinions[0].views.weight.device, anchor_rows(memory)
-    adapter = Adapter(lineage, widths, classes, len(rows)).to(device)
-    filled, present = memory.vectors(list(widths), device)
-    present = present * torch.stack([view.left for view in filled]) > 0
-    targets, recent, fold = (memory[key].to(device) for key in ("targets", "recent", "fold"))
-    rows, held = rows.to(device), (fold != NOT_HELD_OUT).nonzero()[:, 0]
-    needed, places = torch.cat([rows, held]).unique(return_inverse=True)
-    found = []
-    for space, view, has in zip(adapter.spaces, filled, present, strict=True):
-        # The new rows' labels must not shape the space in which those rows are tested.
-        old = rows[has[rows] & ~recent[rows]]
-        space.adapt(*((view.rows[old], targets[old]) if len(old) > 8 else (view.rows[rows[has[rows]]], None)))
-        points = space(view.rows[needed])
-        space.hold(points[places[: len(rows)]], has[rows])
-        found.append(space.distances(points))
-    among, distances = (
-        torch.stack([x[part] for x in found]) for part in places.split([len(rows), len(held)])
-    )
 
-    folds = fold[held].unique().tolist()
-    left_out = fold == fold.new_tensor(folds).unsqueeze(1)
-    for number, others in beside.items():
-        left_out[folds.index(number), others] = True
-    is_known = adapter.get_buffer("known").sum(0) > 0
-    wanted = torch.cat([one_hot(targets, classes), (recent & is_known[targets]).unsqueeze(1)], 1)[
-        rows
-    ].float()
-    weight = (0.25 * (~recent[rows]).sum() / recent[rows].sum()).clamp(1, _MOST_WEIGHT)
-    noise = _RIDGE / torch.where(recent[rows], weight, 1)
-    has = present[:, rows].float()
-    grams = [*(likeness(among) * has.unsqueeze(1) * has.unsqueeze(2)), adapter.likeness_of_all(among, has)]
-    grams[-1].fill_diagonal_(1)
-    heard = [*has, torch.ones_like(has[0])]
-    solved = torch.stack(
-        [
-            exact_ridge(gram, wanted * shown.unsqueeze(1), noise, left_out[:, rows])
-            for gram, shown in zip(grams, heard, strict=True)
-        ],
-        1,
-    )
-    members = [(fold[held] == number).nonzero()[:, 0] for number in folds]
+    def __init__(
+        self,
+        adapter: Adapter,
+        memory: Memory,
+        anchors: Tensor,
+        beside: Mapping[int, Tensor],
+        opinions: list[Opinions],
+    ) -> None:
+        device, held, recent, targets = (
+            adapter.own.device,
+            memory.held_out,
+            memory["recent"],
+            memory["targets"],
+        )
+        is_new = adapter.get_buffer("known").sum(0).cpu() == 0
+        # A new class shows which columns tell it apart. Its rows are then tested in a fit that didn't look.
+        tried = [(adapter, held, ~recent)]
+        if is_new.any() and (held & recent).any():
+            tried = [
+                (adapter, held & ~recent, ~recent | is_new[targets]),
+                (deepcopy(adapter), held & recent, ~recent),
+            ]
+        self.fits = [Votes(own, memory, anchors, tested, shaping, beside) for own, tested, shaping in tried]
+        self.parts = [tested[held].to(device) for _, tested, _ in tried]
+        self.order = torch.cat([part.nonzero()[:, 0] for part in self.parts]).argsort()
+        self.views = torch.cat([fit.views for fit in self.fits], 1)[:, self.order]
+        counts = targets[anchors].bincount(minlength=len(is_new)).clamp_min(1)
+        self.rarity = torch.where(is_new, counts[~is_new].median() / counts, 1).clamp(1, 8)
+        self.adapter, self.opinions, self.is_new = adapter, opinions, is_new
+        self.targets, self.recent = targets[held], recent[held]
+        self.ladder = _FOR_NEW_CLASSES if is_new.any() else _ADAPTING
+        self.usual = self.ladder.stances[3 if is_new.any() else 0]
 
-    def by_fold(alike: Tensor, voice: int) -> Tensor:
-        scores = alike.new_zeros(len(alike), classes + 1)
-        for own, some in zip(solved[1:, voice], members, strict=True):
-            scores[some] = alike[some] @ own
-        return scores
+    def take(self, stance: Stance) -> list[Opinions]:
+        """Give the adapter a stance. Return all opinions of the held-out rows, its own from the folds."""
+        adapter, coefficients = self.adapter, self.fits[0].coefficients[:, 0]
+        mixing = self._mixing(stance).to(coefficients)
+        adapter.own.copy_(coefficients[:-1] @ mixing)
+        adapter.joint.copy_(coefficients[-1] @ mixing)
+        adapter.yielding.fill_(stance.yielding)
 
-    def joint(trust: Tensor) -> Tensor:
-        return by_fold(adapter.likeness_of_all(distances, trust), -1)
+        def joint(trust: Tensor) -> Tensor:
+            votes = [fit.joint(trust[:, part]) for fit, part in zip(self.fits, self.parts, strict=True)]
+            return torch.cat(votes)[self.order] @ mixing
 
-    views = torch.stack([by_fold(likeness(own), voice) for voice, own in enumerate(distances)])
-    trust = present[:, held].float()
-    trial = _Trial(adapter, targets[rows], targets[held], recent[held])
-    stance = trial.best(opinions, trust, joint(trust), views, rule)
-    mixing = trial.mixing(stance)
-    adapter.own.copy_(solved[0, :-1] @ mixing)
-    adapter.joint.copy_(solved[0, -1] @ mixing)
-    adapter.yielding.fill_(stance.yielding)
-    return adapter, adapter.blended(opinions, views @ mixing, lambda trust: joint(trust) @ mixing)
+        return adapter.blended(self.opinions, self.views @ mixing, joint)
 
+    def best(self, fuse: Callable[[list[Opinions]], Tensor]) -> Stance:
+        """Return the stance under which `fuse` gives the best scores (N, K), for old rows and for new."""
 
-class _Trial:
-    """Tries stances on N held-out rows, of these `targets`, some of them `recent`."""
+        def errors(stance: Stance) -> list[float]:
+            wrong = (fuse(self.take(stance)).argmax(1).cpu() != self.targets).float()
+            of_new_class = self.is_new[self.targets]
+            kinds = (~self.recent, self.recent & ~of_new_class, of_new_class)
+            return [float(wrong[rows].mean()) if rows.any() else 0.0 for rows in kinds]
 
-    def __init__(self, adapter: Adapter, anchored: Tensor, targets: Tensor, recent: Tensor) -> None:
-        self.adapter, self.targets, self.recent = adapter, targets, recent
-        self.is_new = adapter.get_buffer("known").sum(0) == 0
-        counts = anchored.bincount(minlength=len(self.is_new)).clamp_min(1)
-        self.rarity = torch.where(self.is_new, counts[~self.is_new].median() / counts, 1).clamp(1, 8)
-
-    def mixing(self, stance: Stance) -> Tensor:
-        """Return the matrix (K + 1, K + 1) that puts a stance into scores. A new class is a claim, too."""
-        boosts = self.rarity**stance.boost
-        mixing = torch.cat([boosts, boosts.new_tensor([stance.reach])]).diag()
-        mixing[:-1, -1] = stance.reach * boosts * self.is_new
-        return mixing
-
-    def best(
-        self, opinions: list[Opinions], trust: Tensor, joint: Tensor, views: Tensor, rule: Rule
-    ) -> Stance:
-        """joint: (N, K + 1) and views: (V, N, K + 1), the adapter's scores before any stance."""
-        stances = _FOR_NEW_CLASSES + _STANCES[:3] if self.is_new.any() else _STANCES
-        if not len(self.targets):
-            return stances[0]
-        before = self._fused(opinions, trust, rule)
-        of_added = SHARPNESS * (views[..., :-1] * (trust * self.adapter.added).unsqueeze(-1)).sum(0)
-        was_wrong, of_new_class = (before + of_added).argmax(1) != self.targets, self.is_new[self.targets]
-        allowed = _ALLOWED_FOR_A_CLASS if self.is_new.any() else _ALLOWED_LOSS
+        (stances, caution, allowed), alone = self.ladder, errors(Stance(0))[0]
 
         def cost(stance: Stance) -> float:
-            scores = joint @ self.mixing(stance)
-            claim = scores[:, -1:].clamp(0, 1)
-            after = (1 - stance.yielding * claim) * before + claim * SHARPNESS * scores[:, :-1] + of_added
-            wrong = (after.argmax(1) != self.targets).float()
-            lost = _mean(wrong - was_wrong.float(), ~self.recent)
-            missed = _mean(wrong, self.recent & ~of_new_class)
-            missed += 2 * float(self.is_new.float().mean()) * _mean(wrong, of_new_class)
-            return missed + lost + _DEARLY * max(0, lost - allowed) + _CAUTION * stances.index(stance)
+            old, known, new = errors(stance)
+            missed = old + known + 2 * float(self.is_new.float().mean()) * new
+            return missed + _DEARLY * max(0, old - alone - allowed) + caution * stances.index(stance)
 
         return min(stances, key=cost)
 
-    def _fused(self, opinions: list[Opinions], trust: Tensor, rule: Rule) -> Tensor:
-        """Return the learners' scores (N, K), weighed on some of the remembered rows."""
-        voices = Voices.of([self.adapter.inherited(each) for each in opinions], trust)
-        weights = Weights(len(opinions), len(trust), len(self.is_new), rule).to(trust.device)
-        if len(old := (~self.recent).nonzero()[:, 0]):
-            some = old[:: len(old) // 256 + 1]
-            weights.fit(Voices.joined([voices], some), self.targets[some], typical=False)
-        return weights(voices).log_concentration
+    def _mixing(self, stance: Stance) -> Tensor:
+        """Return the matrix (2 K, K + 1) from the old and the new rows' votes to the scores and the claim.
 
-
-def _mean(values: Tensor, rows: Tensor) -> float:
-    return float(values[rows].mean()) if rows.any() else 0.0
+        As far as the learners don't yield, they speak for the old rows, and it adds only the new ones.
+        """
+        boosts, loudness = self.rarity**stance.boost, stance.yielding + _ADDED * (1 - stance.yielding)
+        # The claim is full a little before a new class outvotes the rest, at 1 / (1 + boost) of the votes.
+        claims = stance.reach * torch.where(self.is_new, 0.45 * (1 + boosts), 1).unsqueeze(1)
+        of_old = pad(stance.yielding * torch.eye(len(boosts)), (0, 1))
+        return torch.cat([of_old, torch.cat([loudness * boosts.diag(), claims], 1)])

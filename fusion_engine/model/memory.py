@@ -53,6 +53,10 @@ class Memory:
     def __getitem__(self, key: str) -> Tensor:
         return self.columns[key]
 
+    @property
+    def held_out(self) -> Tensor:
+        return self["fold"] != NOT_HELD_OUT
+
     def having(self, **columns: Tensor) -> Memory:
         return replace(self, columns=self.columns | {key: x.cpu() for key, x in columns.items()})
 

@@ -40,7 +40,10 @@ class FusionModel(nn.Module):
         self.learners = nn.ModuleList(learners.values())
         self.adapter = adapter
         self.dropped: dict[str, ViewSettings] = {}
-        speakers = [*learners.values(), *([] if adapter is None else [adapter])]
+        speakers: list[LearnerModule | Adapter] = [
+            *learners.values(),
+            *([] if adapter is None else [adapter]),
+        ]
         self.rows_at_once = min(speaker.rows_at_once for speaker in speakers)
         chosen = settings.filter if filtered else None
         views = {embedder.spec.name: (embedder.width, embedder.marked) for embedder in embedding}

@@ -12,14 +12,13 @@ from fusion_engine.model.committee import Committee
 from fusion_engine.model.features import read_vectors
 from fusion_engine.model.fitting import examples_of, held_out_rows
 from fusion_engine.model.folds import hold_out, manageable
-from fusion_engine.model.inference import assess
 from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import FusionModel
 from fusion_engine.model.remembering import (
     facts_of,
     memory_of_fit,
     rows_of,
-    verdicts,
+    verdicts_on,
     with_learners_opinions,
     with_other_rows,
 )
@@ -52,10 +51,6 @@ def recalled(
         rows = np.union1d(
             manageable(np.flatnonzero(unseen & ~recent), data, job.seed), np.flatnonzero(recent)
         )
-        assert data.classes is not None
-        assert data.targets is not None
-        found = assess(model, data.classes, replace(data.take(rows), sequence=None, stamp_ns=None), job)
-        parts = (found.probability, found.prediction_set, found.abstain, data.targets[rows])
         units = data.group if data.group is not None else data.sequence
         numbers = np.arange(len(rows)) if units is None else np.unique_inverse(units[rows])[1]
         fold = np.where(recent[rows], _FOLDS + np.arange(len(rows)) % _FOLDS, numbers % _FOLDS)
@@ -67,7 +62,7 @@ def recalled(
                 rows_of(model, data, rows, fold, facts, vectors), model, job.device
             )
             memory = memory.having(
-                recent=torch.from_numpy(recent[rows]), verdicts=verdicts(*map(torch.from_numpy, parts))
+                recent=torch.from_numpy(recent[rows]), verdicts=verdicts_on(model, examples.take(rows))
             )
             return with_other_rows(memory, model, data, examples, np.flatnonzero(~unseen))
 

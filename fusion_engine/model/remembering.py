@@ -8,12 +8,13 @@ from torch import Tensor
 
 from fusion_engine.components import Examples, Opinions
 from fusion_engine.data.dataset import Dataset
-from fusion_engine.model.features import read_vectors
+from fusion_engine.model.features import read_vectors, vector_batches
 from fusion_engine.model.folds import Holding, times_of
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory, opinion_columns, places_within
 from fusion_engine.model.model import FusionModel
 from fusion_engine.trust.calibration import patterns_of
 from fusion_engine.trust.fitting import HeldOut, Vectors
+from fusion_engine.trust.stack import Fusion
 
 # Beside the held-out rows, so many others stand for the groups and classes that those lack.
 _OTHER_ROWS = 512
@@ -97,14 +98,22 @@ def with_learners_opinions(memory: Memory, model: FusionModel, device: torch.dev
 
 
 def verdicts_of(model: FusionModel, held: HeldOut) -> Tensor:
-    """Return (N, 3): whether each row, unfiltered, is right, is in its set, and is answered."""
-    fusion = model.trust.fuse(held.opinions, held.readings)
-    model.trust.calibrations.to(held.targets.device)
-    answer = model.trust.answer(fusion.fused, fusion.usable)
-    return verdicts(answer["probability"], answer["prediction_set"], answer["abstain"], held.targets)
+    """Return (N, 3): whether each row is right, is in its set, and is answered, before filter and novelty."""
+    return _verdicts(model, model.trust.fuse(held.opinions, held.readings), held.targets)
 
 
-def verdicts(probability: Tensor, sets: Tensor, abstain: Tensor, targets: Tensor) -> Tensor:
-    """targets: (N,), negative for a class that the model lacks."""
-    covered = sets.gather(1, targets.clamp_min(0).unsqueeze(1))[:, 0] & (targets >= 0)
-    return torch.stack([probability.argmax(1) == targets, covered, ~abstain], 1).cpu()
+def verdicts_on(model: FusionModel, examples: Examples) -> Tensor:
+    """The same for rows that the model never saw. A target is negative for a class that it lacks."""
+    job, targets = examples.job, torch.from_numpy(examples.targets).to(examples.job.device)
+    batches = vector_batches(model.embedding, model.network, examples.views, job, model.rows_at_once)
+    found = []
+    for vectors, present in batches:
+        own, targets = targets[: present.shape[1]], targets[present.shape[1] :]
+        found.append(_verdicts(model, model.fuse(vectors, present), own))
+    return torch.cat(found)
+
+
+def _verdicts(model: FusionModel, fusion: Fusion, targets: Tensor) -> Tensor:
+    answer = model.trust.to(targets.device).answer(fusion.fused, fusion.usable)
+    covered = answer["prediction_set"].gather(1, targets.clamp_min(0).unsqueeze(1))[:, 0] & (targets >= 0)
+    return torch.stack([answer["probability"].argmax(1) == targets, covered, ~answer["abstain"]], 1).cpu()

@@ -2,28 +2,29 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fusion_engine.components import LearnerModule
 from fusion_engine.components.job import Job, seeded
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.timeline import in_time_order
 from fusion_engine.model.adapter import Adapter, Lineage
-from fusion_engine.model.adapting import fit_adapter
+from fusion_engine.model.adapting import Adapting, anchor_rows
 from fusion_engine.model.features import read_vectors
 from fusion_engine.model.fitting import examples_of, fit_gates, fit_trust
-from fusion_engine.model.inference import assess
 from fusion_engine.model.known import learn_memory
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory, places_within
 from fusion_engine.model.model import ADAPTER, FusionModel
-from fusion_engine.model.remembering import rows_of, verdicts, verdicts_of, with_learners_opinions
+from fusion_engine.model.remembering import rows_of, verdicts_of, verdicts_on, with_learners_opinions
 from fusion_engine.model.revision import Revision, unstuck
+from fusion_engine.model.stuck import without_stuck
 from fusion_engine.training.ranks import placed
-from fusion_engine.trust.fitting import HeldOut, Vectors
+from fusion_engine.trust.fitting import HeldOut, Vectors, fit_weights
 
 _FOLDS = 5
 # The gates learn from at most so many remembered rows on either side, beside the new ones.
@@ -68,7 +69,9 @@ def updated(old: FusionModel, memory: Memory, lesson: Lesson, record: dict[str, 
     lineage = Lineage(views=old.lineage.views, classes=places[old.lineage.classes].tolist())
     gapped, on_stuck = unstuck(embedding, data, ~np.isin(data.targets, lineage.classes))
     classes, widths = len(data.classes), {embedder.spec.name: embedder.width for embedder in embedding}
-    learners = dict(zip(old.learner_names, deepcopy(old.learners), strict=True))
+    learners = cast(
+        "dict[str, LearnerModule]", dict(zip(old.learner_names, deepcopy(old.learners), strict=True))
+    )
     with seeded(job.seed, job.device):
         unfitted = Adapter(lineage, widths, classes, 0)
         model = FusionModel(settings, embedding, learners, classes, old.filter is not None, unfitted)
@@ -90,11 +93,11 @@ def _old_verdicts(old: FusionModel, lesson: Lesson, job: Job) -> Tensor:
     assert data.classes is not None
     assert data.targets is not None
     views = {name: view for name, view in data.views.items() if name in old.sources.values()}
-    found = assess(old, data.classes[lesson.places], Dataset(views, info=data.info), job)
     then = np.full(len(data.classes), -1)
     then[lesson.places] = np.arange(len(lesson.places))
-    parts = (found.probability, found.prediction_set, found.abstain, then[data.targets])
-    return verdicts(*map(torch.from_numpy, parts))
+    data = without_stuck(replace(data, views=views, targets=then[data.targets]), old.stored)[0]
+    with placed(old, job.device):
+        return verdicts_on(old, examples_of(old.embedding, data, job))
 
 
 def _with_lesson(
@@ -170,7 +173,8 @@ def _superseded(memory: Memory, new: Memory, names: list[str]) -> Tensor:
     for name, mean, spread in _shared_views(new, memory, names) if len(earlier) else ():
         rows = (memory[f"vectors/{name}"][earlier], new[f"vectors/{name}"])
         both = memory[f"present/{name}"][earlier].unsqueeze(1) & new[f"present/{name}"]
-        apart = torch.cdist(*(((x - mean) / spread).double() for x in rows))
+        then, now = (((x - mean) / spread).double() for x in rows)
+        apart = torch.cdist(then, now)
         compared, differ = compared | both, differ | (both & (apart > 5e-3 * len(mean) ** 0.5))
     return torch.zeros_like(memory["recent"]).index_put((earlier,), (compared & ~differ).any(1))
 
@@ -179,12 +183,14 @@ def _fit(
     model: FusionModel, memory: Memory, beside: dict[int, Tensor], summary: dict[str, Any], job: Job
 ) -> Tensor:
     """Fit the adapter and the trust. Return the verdicts (N, 3), which are false for rows not held out."""
-    is_held, names = memory["fold"] != NOT_HELD_OUT, list(model.specs)
-    held_out, widths = memory.take(is_held), {e.spec.name: e.width for e in model.embedding}
-    opinions = held_out.opinions(len(model.learners), job.device)
-    model.adapter, opinions = fit_adapter(
-        memory, beside, model.lineage, widths, opinions, model.classes, model.settings.rule
+    is_held, names = memory.held_out, list(model.specs)
+    held_out, anchors = memory if is_held.all() else memory.take(is_held), anchor_rows(memory)
+    widths = {embedder.spec.name: embedder.width for embedder in model.embedding}
+    model.adapter = Adapter(model.lineage, widths, model.classes, len(anchors)).to(job.device)
+    adapting = Adapting(
+        model.adapter, memory, anchors, beside, held_out.opinions(len(model.learners), job.device)
     )
+    opinions = adapting.take(adapting.usual)
     found = torch.zeros_like(memory["verdicts"])
     if not len(held_out):
         summary["notes"].append("No row could be held out, so nothing is calibrated.")
@@ -199,8 +205,13 @@ def _fit(
         bool(memory.facts["typical"]),
         held_out["group"].to(job.device) if memory.facts["grouped"] else None,
         None if model.filter is None else (held_out["sequence"].numpy(), held_out["stamp_ns"].numpy()),
+        stressed=_stressed(held_out, model.lineage.classes),
     )
-    fit_trust(model, replace(held, stressed=_stressed(held_out, model.lineage.classes)), summary)
+    if model.settings.weigh_views:
+        fit_weights(model.trust, held)
+    stance = adapting.best(lambda tried: model.trust.fuse(tried, held.readings).fused.weight)
+    held = replace(held, opinions=adapting.take(stance))
+    fit_trust(model, held, summary)
     learn_memory(model, held, memory, beside)
     job.progress("Updating", 2, 2)
     return found.index_put((is_held,), verdicts_of(model, held))
