@@ -45,7 +45,7 @@ def train(
         step = Stepper(Objective(network, examples), job.device)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
-        while (epoch := len(state.history)) < epochs and not _stalled(state, settings.train.patience):
+        while (epoch := len(state.history)) < epochs and not _stalled(state, schedule):
             # Each epoch has a seed of its own, so a resumed run repeats an unbroken one.
             order_seed = job.seed * 100_003 + epoch
             seed_torch(order_seed * 1009 + ranks.shard()[0], job.device)
@@ -116,9 +116,10 @@ def _as_good_as_any(history: list[dict[str, Any]], samples: int) -> bool:
     return history[-1]["validation_accuracy"] >= best - sqrt((best * (1 - best) + 1 / samples) / samples)
 
 
-def _stalled(state: TrainingState, patience: int | None) -> bool:
+def _stalled(state: TrainingState, schedule: Schedule) -> bool:
     """Tell whether neither validation accuracy nor loss has improved for `patience` epochs."""
-    if patience is None or not state.history or "validation_loss" not in state.history[0]:
+    patience = schedule.settings.patience
+    if patience is None or len(state.history) <= schedule.surely or "validation_loss" not in state.history[0]:
         return False
     best_loss = min(state.history, key=lambda record: record["validation_loss"])["epoch"]
     best_accuracy = max(state.history, key=lambda record: record["validation_accuracy"])["epoch"]

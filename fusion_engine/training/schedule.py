@@ -8,30 +8,42 @@ from fusion_engine.data.views import ViewSpec
 from fusion_engine.settings.model import TrainSettings
 
 _WARM_UP = 0.1
+# An encoder of raw series learns its filters from nothing, which takes about so many small steps.
+_SERIES_STEPS, _SERIES_BATCH = 2400, 64
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`epochs` of `steps` batches, each of `batch_size` samples over all ranks."""
+    """`epochs` of `steps` batches, each of `batch_size` samples over all ranks.
+
+    surely: the epochs that run before `patience` may stop the training.
+    """
 
     settings: TrainSettings
     epochs: int
     steps: int
     batch_size: int
     peak_lr: float
+    surely: int = 0
 
     @classmethod
     def for_data(cls, settings: TrainSettings, specs: Sequence[ViewSpec], rows: int) -> "Schedule":
         batch_size = min(max(rows // 5, 32), 200) if rows < 100_000 else 1024
+        surely = 0
         if any(spec.is_image for spec in specs):
             epochs, batch_size, lr = 30, 32, 3e-4
+        elif any(len(spec.shape) > 1 for spec in specs):
+            batch_size = min(batch_size, max(_SERIES_BATCH, rows // 400))
+            epochs, lr = min(max(_SERIES_STEPS * batch_size // rows, 5), 200), 6e-3
+            # Scores wander while the learning rate is high, and most of the gain comes as it falls.
+            surely = 0 if settings.epochs else 3 * epochs // 4
         else:
             # A line separates most wide data; it is few columns that need their curves learned.
             width = sum(spec.shape[-1] for spec in specs)
             epochs, lr = max(min(max(2400 // width, 10), 60, 1_000_000 // rows), 3), 6e-3
         steps = ceil(rows / (settings.batch_size or batch_size))
         # Batches of one size leave out fewer than `steps` rows an epoch, other ones each time.
-        return cls(settings, settings.epochs or epochs, steps, rows // steps, settings.lr or lr)
+        return cls(settings, settings.epochs or epochs, steps, rows // steps, settings.lr or lr, surely)
 
     def lr(self, step: int) -> float:
         """A short rise, then a cosine down to `lr_decay` of the peak."""

@@ -52,14 +52,10 @@ class SignalModule(EncoderModule):
         self.relations, self.stretches = Relations(self.lines.count), Stretches(steps, channels)
         matching = patterns and steps >= FEWEST_STEPS
         self.convolutions = Convolutions(steps, channels, self.lines.count, patterns) if matching else None
-        widths = {
-            "statistics": channels * self.statistics.width,
-            "statistics, any mounting": len(triples) * self.statistics.width,
-            "spectra": channels * self.spectra.width,
-            "spectra, any mounting": len(triples) * self.spectra.width,
-            "relations": self.relations.width,
-            "stretches": self.stretches.width,
-        }
+        widths = {}
+        for family, each in {"statistics": self.statistics.width, **self.spectra.widths}.items():
+            widths |= {family: channels * each, f"{family}, any mounting": len(triples) * each}
+        widths |= {"relations": self.relations.width, "stretches": self.stretches.width}
         if self.convolutions:
             derived = self.convolutions.derived_width
             widths |= {"patterns": self.convolutions.width - derived, "patterns, any mounting": derived}
@@ -94,7 +90,7 @@ class SignalModule(EncoderModule):
 
     def _described(self, lines: Lines) -> Tensor:
         wave, moves, channels = lines.wave, _moves(lines.wave), self.lines.channels
-        parts = [self.statistics(lines, moves).flatten(1), self.spectra(wave).flatten(1)]
+        parts = [part.flatten(1) for part in (self.statistics(lines, moves), *self.spectra(wave))]
         if self.relations.width:
             parts.append(self.relations(wave, moves))
         if self.stretches.width:

@@ -12,7 +12,7 @@ _BANDS, _WIDENING = 16, 1.6
 
 
 class Spectra(nn.Module):
-    """Gives (B, L, width), the logarithms of powers. Bands widen as their frequency rises.
+    """Gives the logarithms of powers (B, L, width) for each of `widths`. Bands widen as their frequency rises.
 
     What is too slow for a segment comes from the means of blocks of steps, and from their loudness, which
     shows a fast signal's beat. A matrix does the Fourier transform, as graphs run that fastest.
@@ -38,11 +38,13 @@ class Spectra(nn.Module):
         self.register_buffer("transform", waves - waves.mean(0), persistent=False)
         self.register_buffer("bands", (inside / inside.sum(0)).repeat(2, 1), persistent=False)
         self.slower = Spectra(steps // _BLOCK) if steps > _SEGMENT else None
-        self.width: int = inside.shape[1] + (0 if self.slower is None else 2 * self.slower.width)
+        self.widths: dict[str, int] = {"spectra": inside.shape[1]}
+        if self.slower is not None:
+            self.widths |= dict.fromkeys(("slow spectra", "beats"), sum(self.slower.widths.values()))
 
-    def forward(self, wave: Tensor) -> Tensor:
+    def forward(self, wave: Tensor) -> list[Tensor]:
         if self.slower is None:
-            return ((wave @ self.transform).square() @ self.bands + FLOOR).log()
+            return [((wave @ self.transform).square() @ self.bands + FLOOR).log()]
         power = (wave[:, :, self.segments] @ self.transform).square().mean(2) @ self.bands
-        slower = self.slower(torch.cat(in_blocks(wave, _BLOCK), 1))
-        return torch.cat([(power + FLOOR).log(), *slower.chunk(2, 1)], 2)
+        slower = torch.cat(self.slower(torch.cat(in_blocks(wave, _BLOCK), 1)), 2)
+        return [(power + FLOOR).log(), *slower.chunk(2, 1)]
