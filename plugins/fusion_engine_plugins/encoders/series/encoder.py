@@ -1,11 +1,12 @@
 """The encoder that puts the families of features side by side."""
 
+from collections.abc import Iterator
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components import Encoder, EncoderModule, ViewSpec
@@ -14,6 +15,7 @@ from fusion_engine_plugins.encoders.series.lines import LineMaker, Lines, triple
 from fusion_engine_plugins.encoders.series.relations import Relations
 from fusion_engine_plugins.encoders.series.spectra import Spectra
 from fusion_engine_plugins.encoders.series.statistics import Statistics
+from fusion_engine_plugins.encoders.series.steadying import Steadier, disturbed
 from fusion_engine_plugins.encoders.series.stretches import Stretches
 
 _ADAPTING_ROWS, _ADAPTING_CELLS = 256, 1 << 23
@@ -29,7 +31,8 @@ class Signal(Encoder):
     name: ClassVar[str] = "signal"
     patterns: int = Field(504, ge=0, description="About how many dilated convolutions to match.")
     any_mounting: bool = Field(
-        True, description="Add features of three-axis sensors that don't depend on how those are mounted."
+        True,
+        description="For three-axis sensors, add features that ignore the mounting, and damp small tilts.",
     )
 
     def build(self, view: ViewSpec) -> EncoderModule:
@@ -60,8 +63,9 @@ class SignalModule(EncoderModule):
             derived = self.convolutions.derived_width
             widths |= {"patterns": self.convolutions.width - derived, "patterns, any mounting": derived}
         self.families = {family: width for family, width in widths.items() if width}
-        self.width = sum(widths.values())
+        self.width, self.widths = sum(widths.values()), list(self.families.values())
         self.cells = 10 * steps * self.lines.count + (self.convolutions.cells if self.convolutions else 0)
+        self.steadiers = nn.ModuleList(map(Steadier, self.families.values() if triples else ()))
         self.register_buffer("centre", torch.zeros(self.width))
         self.register_buffer("gain", torch.ones(self.width))
 
@@ -74,13 +78,27 @@ class SignalModule(EncoderModule):
         self.relations.adapt(wave, _moves(wave))
         if self.convolutions:
             self.convolutions.adapt(wave, generator)
-        spread, mean = torch.std_mean(self._features(rows), 0, correction=0)
+        features = self._features(rows)
+        spread, mean = torch.std_mean(features, 0, correction=0)
         self.centre.copy_(mean)
         # Every feature is of the order of 1, so one that hardly varies here is not magnified.
         self.gain.copy_(1 / (_LINEAR_DEVIATIONS * (spread + 0.003)))
+        if self.steadiers:
+            others = self._features(disturbed(rows, self.lines.triples, self.lines.rest[..., 0], generator))
+            for steadier, shifts in self._by_family(self._standard(others) - self._standard(features)):
+                steadier.adapt(shifts)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return ((self._features(rows) - self.centre) * self.gain).asinh() * _LINEAR_DEVIATIONS
+        features = self._standard(self._features(rows))
+        if not self.steadiers:
+            return features
+        return torch.cat([steadier(own) for steadier, own in self._by_family(features)], 1)
+
+    def _standard(self, features: Tensor) -> Tensor:
+        return ((features - self.centre) * self.gain).asinh() * _LINEAR_DEVIATIONS
+
+    def _by_family(self, features: Tensor) -> Iterator[tuple[Any, Tensor]]:
+        return zip(self.steadiers, features.split(self.widths, 1), strict=True)
 
     def _features(self, rows: Tensor) -> Tensor:
         at_once = max(1, (_GPU_CELLS if rows.is_cuda else _CPU_CELLS) // self.cells)
