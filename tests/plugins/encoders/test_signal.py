@@ -78,12 +78,15 @@ def test_patterns_are_shares_of_a_dilated_convolution_above_its_threshold():
     wave, module = wave_and_moves(4, 2, 40)[0], Convolutions(40, 2, 2, 30)
     module.adapt(wave, torch.Generator().manual_seed(0))
     shares = []
-    for taps, kernels, offsets in zip(module.taps, module.kernels[0], module.offsets[0], strict=True):
-        weight, dilation = kernels.view(9, 2, -1).permute(2, 1, 0), int(taps[20, 5] - taps[20, 4])
-        response = torch.nn.functional.conv1d(wave, weight, offsets[0], padding="same", dilation=dilation)
-        shares.append((response > 0).float().mean(2))
-        assert weight.sum(2).abs().max() < 1e-4
-    assert (module(wave) + 1) / 2 == pytest.approx(torch.cat(shares, 1), abs=0.06)
+    for dilation, kernels, offsets in zip(module.dilations, module.kernels, module.offsets, strict=True):
+        for kernel, offset in zip(kernels.numpy(), offsets.numpy(), strict=True):
+            spread = np.kron(kernel, np.eye(1, dilation))[:, : 8 * dilation + 1]
+            response = signal.correlate(
+                np.pad(wave, [(0, 0), (0, 0), (4 * dilation,) * 2]), spread[None], "valid"
+            )
+            shares.append((response[:, 0] + offset > 0).mean(1))
+    assert module.kernels.sum(3).abs().max() < 1e-4
+    assert (module(wave).numpy() + 1) / 2 == pytest.approx(np.stack(shares, 1), abs=0.06)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e6])
@@ -152,5 +155,5 @@ def test_auto_finds_the_one_moment_that_tells_the_class():
 
 
 def test_other_kinds_are_refused():
-    with pytest.raises(SettingsError, match='takes series .* "imu" is vector'):
+    with pytest.raises(SettingsError, match=r'takes series .* "imu" is vector'):
         Signal().build(ViewSpec(name="imu", kind="vector", shape=(4,)))

@@ -20,7 +20,7 @@ from fusion_engine_plugins.encoders.series.stretches import Stretches
 
 _ADAPTING_ROWS, _ADAPTING_CELLS = 256, 1 << 23
 # So many numbers at once stay in a CPU's cache, or keep a GPU busy.
-_CPU_CELLS, _GPU_CELLS = 1 << 22, 1 << 27
+_CPU_CELLS, _GPU_CELLS = 1 << 21, 1 << 27
 # Features grow only slowly past this many deviations, so that one knock can't outweigh all the rest.
 _LINEAR_DEVIATIONS = 3
 

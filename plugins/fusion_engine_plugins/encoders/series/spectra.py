@@ -12,7 +12,7 @@ _BANDS, _WIDENING = 16, 1.6
 
 
 class Spectra(nn.Module):
-    """Gives the logarithms of powers (B, L, width) for each of `widths`. Bands widen as their frequency rises.
+    """Gives the logarithms of powers (B, L, width) for each of `widths`. Higher bands are wider.
 
     What is too slow for a segment comes from the means of blocks of steps, and from their loudness, which
     shows a fast signal's beat. A matrix does the Fourier transform, as graphs run that fastest.

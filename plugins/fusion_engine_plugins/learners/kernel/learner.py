@@ -147,9 +147,11 @@ class KernelModule(LearnerModule):
         weights = family_weights(
             self._points(sample), families, sample, targets, shares, 2 * self.options.steps
         )
-        for space, own in zip(self.spaces, weights, strict=True):
+        for space, own, rows, present in zip(
+            self.spaces, weights, sample.vectors, sample.present, strict=True
+        ):
             if isinstance(space, FamilySpace):
-                space.share_out(own / own.sum())
+                space.share_out(own / own.sum(), rows[present][:: 1 + len(rows) // _SCALING_ROWS])
         self.kernels.start_from(torch.stack([own.sum() for own in weights]))
 
     def _solve(

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from fusion_engine.components.scaling import Whitener, rooted
 
-_DIRECTIONS = 64
+_DIRECTIONS, _KEPT_DIRECTIONS = 64, 160
 # A view with fewer entries than this share is read as counts of words.
 _SPARSE, _FEWEST_WORDS = 0.2, 50
 # The mean square length of a point, so that the mean square distance between two is 1.
@@ -62,10 +62,15 @@ class Space(nn.Module):
 
 
 class FamilySpace(nn.Module):
-    """Scales features that an encoder has standardised, so that each family has its share of a distance."""
+    """Scales features that an encoder has standardised, so that each family has its share of a distance.
+
+    directions: (D, 160) the widest, to which a wide view is cut once its families are weighed. Each reading
+    is compared with every anchor, so that spares most of the time and of the model's size.
+    """
 
     centre: Tensor
     gain: Tensor
+    directions: Tensor
     anchors: Tensor
 
     def __init__(self, families: dict[str, int]) -> None:
@@ -73,6 +78,7 @@ class FamilySpace(nn.Module):
         self.families, self.widths = families, list(families.values())
         self.register_buffer("centre", torch.zeros(sum(self.widths)))
         self.register_buffer("gain", torch.ones(sum(self.widths)))
+        self.register_buffer("directions", torch.empty(0))
         self.register_buffer("anchors", torch.empty(0))
 
     def adapt(self, rows: Tensor, targets: Tensor | None) -> None:
@@ -81,13 +87,17 @@ class FamilySpace(nn.Module):
             return
         variance, mean = torch.var_mean(rows, 0, correction=0)
         self.centre.copy_(mean)
+        self.directions = rows.new_empty(0)
         for gain, own in zip(self.gain.split(self.widths), variance.split(self.widths), strict=True):
             gain.fill_((USUAL_SQUARE / own.sum().clamp_min(1e-4)).sqrt())
 
-    def share_out(self, shares: Tensor) -> None:
-        """Give the families these shares (F,) of the usual mean square."""
+    def share_out(self, shares: Tensor, rows: Tensor) -> None:
+        """Give the families these shares (F,) of the usual mean square; keep the widest directions."""
         for gain, share in zip(self.gain.split(self.widths), shares, strict=True):
             gain *= share.sqrt()
+        if min(rows.shape) > 2 * _KEPT_DIRECTIONS:
+            self.directions = torch.svd_lowrank(self(rows), _KEPT_DIRECTIONS, niter=1)[2].contiguous()
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.centre) * self.gain
+        points = (rows - self.centre) * self.gain
+        return points @ self.directions if len(self.directions) else points
