@@ -132,7 +132,7 @@ def _oriented(view: View, channels_first: ChannelsFirst) -> View:
     stated = channels_first.get(name) if isinstance(channels_first, dict) else channels_first
     if view.spec.kind != "series" or not isinstance(values, np.ndarray):
         return view
-    if stated is None and names_a_cloud(name, view.spec.shape):
+    if stated is None and names_a_cloud(name, view.spec.shape, values.dtype):
         return cloud_view(name, values)
     if stated is None:
         fix = f'Pass channels_first={{"{name}": True}} to have them swapped, or False if they are right.'

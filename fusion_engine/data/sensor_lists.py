@@ -15,7 +15,7 @@ from fusion_engine.basics.sound import Sound, steps_at, too_long
 from fusion_engine.data.sound_files import Extent, is_sound_file, read_sound, sound_spec
 from fusion_engine.data.views import View, ViewSpec
 
-_NAMES_A_CLOUD = re.compile(r"(^|[\W_])(\w*clouds?\d*|points|lidar\d*|pcd)($|[\W_])", re.IGNORECASE)
+_NAMES_A_CLOUD = re.compile(r"(^|[\W_])((point)?clouds?|points|lidar|pcd)[\d_]*$", re.IGNORECASE)
 _FEWEST_POINTS = 32
 
 
@@ -40,7 +40,7 @@ def listed_view(name: str, values: Any) -> View | None:
     shapes = {tuple(getattr(item, "shape", ())) for item in given}
     if () in shapes or (len(shapes) == 1 and len(given) == len(items) and not hasattr(values, "dtype")):
         return None
-    if names_a_cloud(name, max(shapes)):
+    if names_a_cloud(name, max(shapes), getattr(first, "dtype", None)):
         return cloud_view(name, items)
     if len(shapes) == 1:
         return None
@@ -50,10 +50,10 @@ def listed_view(name: str, values: Any) -> View | None:
     )
 
 
-def names_a_cloud(name: str, shape: Sequence[int]) -> bool:
-    """Whether rows of this shape, in a view of this name, are points and not the steps of a series."""
+def names_a_cloud(name: str, shape: Sequence[int], dtype: Any) -> bool:
+    """Whether such rows, in a view of this name, are points and not the steps of a series."""
     fits = len(shape) in (2, 3) and np.prod(shape[:-1]) >= _FEWEST_POINTS and 3 <= shape[-1] <= MOST_COLUMNS
-    return bool(fits and _NAMES_A_CLOUD.search(name))
+    return bool(fits and "float" in str(dtype) and _NAMES_A_CLOUD.search(name))
 
 
 def cloud_spec(name: str, columns: int) -> ViewSpec:

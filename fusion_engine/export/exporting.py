@@ -116,7 +116,8 @@ def _sensor(spec: ViewSpec) -> SensorEntry:
         timeout_s += spec.shape[0] / spec.origin["sample_rate_hz"]
     # A healthy sensor soon beats its record: wheels that turn steadily give one value for minutes.
     repeat_s = spec.origin.get("longest_repeat_s")
-    if None not in spec.origin.get("levels", [None]):  # A state, such as a gear, may hold for ever.
+    # A state, such as a gear, may hold for ever, and so may silence.
+    if None not in spec.origin.get("levels", [None]) or spec.kind == "audio":
         repeat_s = None
     return SensorEntry(
         name=spec.name,

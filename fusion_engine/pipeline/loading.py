@@ -1,6 +1,7 @@
 """From a pipeline file and the command line's changes to checked settings, and back."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
@@ -17,6 +18,8 @@ from fusion_engine.settings.pipeline import TASKS, DataSettings, Pipeline
 
 Settings = TypeVar("Settings", bound=Options)
 _DATA_PATH, _READER = ("data", "path"), ("data", "reader")
+# Such as {label}_* or *.wav, which YAML would take for a mapping or an alias.
+_PATH_PATTERN = re.compile(r"(\{\w+\}|\*)[^:,]*")
 
 
 def overrides_from(
@@ -32,7 +35,9 @@ def overrides_from(
         key, equals, value = text.partition("=")
         if not (key.strip() and equals):
             raise SettingsError(f'--set takes key=value, as in train.epochs=5; got "{text}".')
-        overrides[key.strip()] = parse_yaml(value, f"--set {key}")[0]
+        overrides[key.strip()] = (
+            value if _PATH_PATTERN.fullmatch(value) else parse_yaml(value, f"--set {key}")[0]
+        )
     paths = [str(path) for path in data or ()]
     named = {"data.path": paths[0] if len(paths) == 1 else paths or None, "seed": seed, "device": device}
     return overrides | {key: value for key, value in named.items() if value is not None}

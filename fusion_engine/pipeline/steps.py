@@ -55,6 +55,11 @@ def require_labels(data: Dataset, purpose: str, otherwise: str) -> None:
         return
     cause = f"The data has no labels {purpose}. {otherwise}"
     option = next((name for name in ("label", "labels") if name in (data.info.get("reader") or {})), None)
+    if option is None and "files" in (data.info.get("reader") or {}):
+        places = {"starts with": "{label}_*", "ends in": "*_{label}"}
+        raise AmbiguousError(
+            cause, {f"if a file's name {end} its label": {"files": p} for end, p in places.items()}
+        )
     if option is None:
         raise DataError(f"{cause} Or give data that has labels.")
     hints = (re.fullmatch(r"Possible labels: (.*?)\.?", note) for note in data.info.get("notes", ()))

@@ -15,7 +15,7 @@ def robot(tmp_path_factory):
     """Bags of a microphone and a lidar, their store, a model and its export."""
     folder = tmp_path_factory.mktemp("robot")
     for ground in ("smooth", "rough"):
-        for run in range(4):
+        for run in range(3):
             random = np.random.default_rng([run, len(ground)])
             write_run(folder / "bags" / ground / f"run{run}.bag", ground == "rough", random)
     data = import_data(folder / "bags", folder / "store.zarr")

@@ -136,6 +136,7 @@ def test_every_way_in_gives_the_same_rows(scenes, tmp_path):
         assert view.spec.kind == "points"
         np.testing.assert_array_equal(view[:], wanted)
     assert as_dataset({"lidar": padded}, channels_first={"lidar": False}).views["lidar"].spec.kind == "series"
+    assert as_dataset({"cloud_cover": padded}, channels_first=None).views["cloud_cover"].spec.kind == "series"
     with pytest.raises(DataError, match=r"PointCloud\(points\)"):
         as_dataset({"front": ragged})
     with pytest.raises(DataError, match='Did you mean "front"'):

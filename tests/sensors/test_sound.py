@@ -123,3 +123,10 @@ def test_clips_cut_from_one_recording_overlap_and_dithering_ones_do_not():
     ]
     clips.append(Sound(np.r_[dither, whole[:500]], 8000))
     assert not Sharing.of(as_dataset({"mic": clips})).overlaps
+
+
+def test_a_microphone_that_gives_noise_or_nothing_is_unfamiliar(hums):
+    broken = [
+        Sound(samples, 8000) for samples in (np.random.default_rng(0).normal(0, 0.2, 4000), np.zeros(4000))
+    ]
+    assert hums.assess({"mic": broken}).status["mic"].tolist() == ["unfamiliar"] * 2

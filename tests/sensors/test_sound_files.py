@@ -9,6 +9,7 @@ from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.components.importing import import_data
 from fusion_engine.data.dataset import TEST, TRAIN
 from fusion_engine.data.views import Window
+from fusion_engine.pipeline.loading import overrides_from
 from tests.sensors.made_up import tone, write_sound
 
 SHORT = tone(300, 0.1)
@@ -124,3 +125,8 @@ def test_clips_in_an_archive_take_their_rate_from_an_option(tmp_path):
     ]
     assert (view.spec.kind, view.spec.origin["sample_rate_hz"]) == ("audio", 16_000)
     np.testing.assert_array_equal(view[:][..., 0], clips / 32_768)
+
+
+def test_a_pattern_on_the_command_line_needs_no_quotes_of_its_own():
+    found = overrides_from(["files={label}_*", "test=*_[0-4].wav", "kinds={image: grey}"])
+    assert found == {"files": "{label}_*", "test": "*_[0-4].wav", "kinds": {"image": "grey"}}

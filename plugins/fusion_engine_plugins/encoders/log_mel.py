@@ -63,7 +63,7 @@ class LogMelModule(EncoderModule):
         self.register_buffer("cosines", (angles / options.bands).cos() * (2 / options.bands) ** 0.5)
         self.register_buffer("centres", (torch.arange(_STRETCHES).unsqueeze(1) + 0.5) / _STRETCHES)
         self.families = {
-            "level and spectrum": 1 + options.bands + _CEPSTRA,
+            "level and spectrum": 3 + options.bands + _CEPSTRA,
             "movement": _CEPSTRA + len(_LAGS) * _COARSE_CEPSTRA,
             "course": 2 * _STRETCHES * _COARSE_CEPSTRA,
         }
@@ -106,6 +106,7 @@ class LogMelModule(EncoderModule):
         spread = _weighted(heard, (cepstra - mean).abs()) + _LEAST_SPREAD
         features = [
             peak.log(),
+            *self._hiss(heard, powers + floor),
             (_weighted(heard, powers) + floor).log(),
             mean,
             spread.log(),
@@ -113,6 +114,15 @@ class LogMelModule(EncoderModule):
             *(_weighted(self._stretches(weights), coarse) for weights in (heard, heard**3)),
         ]
         return torch.cat([feature.flatten(1) for feature in features], 1)
+
+    def _hiss(self, heard: Tensor, powers: Tensor) -> list[Tensor]:
+        """Return how white and how steady a sound is. Both soar for a microphone that gives only noise."""
+        spectrum, white = _weighted(heard, powers), self.filters.sum(0) / self.filters.sum()
+        shares = spectrum / spectrum.sum(2, keepdim=True).clamp_min(1e-30)
+        colour = ((shares - white).square() / (shares + white + 1e-9)).sum(2, keepdim=True)
+        level = powers.sum(2, keepdim=True).log()
+        swing = _weighted(heard, (level - _weighted(heard, level)).square())
+        return [1 / (colour + _LEAST_SPREAD), 1 / (swing + _LEAST_SPREAD)]
 
     def _within_clip(self, loudness: Tensor) -> Tensor:
         """Return 1 for a frame, or nearly 0 if it spans a cut, whose click would sway a short clip."""

@@ -79,7 +79,7 @@ class NamedArrayReader(ColumnReader):
     points: list[str] | None = Field(
         None,
         description="The views that are point clouds (samples, points, 3+), padded with NaN or zeros. By "
-        "default those named like cloud, points or lidar.",
+        "default those whose names end in cloud, points or lidar.",
     )
     sample_rates_hz: dict[str, Annotated[int, Field(ge=LOWEST_RATE_HZ, le=HIGHEST_RATE_HZ)]] = Field(
         {}, description="The views that are clips of sound (samples, steps[, channels]), each with its rate."
@@ -224,7 +224,7 @@ class NamedArrayReader(ColumnReader):
         elif (
             name in self.points
             if self.points is not None
-            else names_a_cloud(name, shape) and self._stated(name) is None
+            else names_a_cloud(name, shape, blank.dtype) and self._stated(name) is None
         ):
             spec = cloud_view(name, blank).spec
         else:
