@@ -9,6 +9,7 @@ _HOMES = {
     "FusionClassifier": "estimators.classifier",
     "FusionClusterer": "estimators.clusterer",
     "FusionError": "basics.errors",
+    "Health": "basics.health",
     "Opinion": "opinion",
     "PointCloud": "basics.clouds",
     "Sound": "basics.sound",

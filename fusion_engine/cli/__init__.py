@@ -17,7 +17,7 @@ _IMPORTING = ("import", "inspect")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a mistake that the user can mend, 130 for Ctrl-C."""
-    for commands in ("runs", "update", "data", "sweep", "live", "checks", "kit"):
+    for commands in ("runs", "monitor", "update", "data", "sweep", "live", "checks", "kit"):
         import_module(f"{__name__}.{commands}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the terminal's encoding lacks must not cost the result.

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from fusion_engine.basics.assessment import Assessment
-from fusion_engine.basics.errors import DataError, FusionWarning
+from fusion_engine.basics.errors import DataError, FusionWarning, SettingsError
+from fusion_engine.basics.health import Health
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.job import Job
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
@@ -22,6 +24,7 @@ from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
 from fusion_engine.model.inference import assess
 from fusion_engine.model.model import FusionModel
+from fusion_engine.model.monitoring import Inspection, inspect_log
 from fusion_engine.settings.model import ModelSettings
 from fusion_engine.training import ranks
 
@@ -36,6 +39,7 @@ def defaults(settings: type[ModelSettings]) -> dict[str, Any]:
 
 
 _DEFAULT = defaults(ModelSettings)
+_MOST_TO_LABEL = 2000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -111,6 +115,29 @@ class FusionEstimator(BaseEstimator):
         """Return probabilities (N, K), with columns in the order of `classes_`."""
         return self.assess(views, sequence=sequence, stamp=stamp).probability
 
+    def monitor(
+        self,
+        views: Any,
+        *,
+        groups: Any = None,
+        sequence: Any = None,
+        stamp: Any = None,
+        to_label: int = 30,
+        progress: Progress = silent,
+    ) -> Health:
+        """Say, without labels, which recordings have changed, in which views, since when and how.
+
+        A recording is a group, else a sequence, else all rows. to_label: how many rows to pick for labelling.
+        """
+        return self._inspected(self._to_predict(views, sequence, stamp, groups), to_label, progress).health
+
+    def _inspected(self, data: Dataset, to_label: int, progress: Progress) -> Inspection:
+        if not (isinstance(to_label, Integral) and 0 <= to_label <= _MOST_TO_LABEL):
+            raise SettingsError(
+                f"to_label is {to_label!r} but must be a whole number from 0 to {_MOST_TO_LABEL:,}."
+            )
+        return inspect_log(self.model_, self.classes_, data, to_label, self._job(0, progress))
+
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the model into `folder`, for `load` and the command line."""
         check_is_fitted(self, "model_")
@@ -133,10 +160,12 @@ class FusionEstimator(BaseEstimator):
     def _to_fit(self, views: Any, labels: Any = None, **columns: Any) -> Dataset:
         return as_dataset(views, labels, **columns, channels_first=self.channels_first)
 
-    def _to_predict(self, views: Any, sequence: Any, stamp: Any) -> Dataset:
+    def _to_predict(self, views: Any, sequence: Any, stamp: Any, groups: Any = None) -> Dataset:
         check_is_fitted(self, "model_")
         views = self._by_name(views)
-        data = as_dataset(views, sequence=sequence, stamp=stamp, channels_first=self._axes_of(views))
+        data = as_dataset(
+            views, sequence=sequence, stamp=stamp, groups=groups, channels_first=self._axes_of(views)
+        )
         if not len(data):
             raise DataError("There are no samples to predict.")
         return data

@@ -14,12 +14,14 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fusion_engine
+from fusion_engine.basics.baseline import Baseline
 from fusion_engine.basics.errors import DataError, PluginError, SettingsError, unknown
 from fusion_engine.components import registry
 from fusion_engine.components.code import NamesCode
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.estimators.migration import migrated, migrated_tensors
 from fusion_engine.estimators.saving import (
+    BASELINE,
     DESCRIPTION,
     FORMAT_VERSION,
     MEMORY,
@@ -103,15 +105,20 @@ def load(
     tensors = migrated_tensors(
         tensors, saved.format_version, estimator.model_.embedding.names, len(saved.classes)
     )
-    names = [name for name in tensors if name.startswith(TRAINING_ROWS)]
-    digests = {name.removeprefix(TRAINING_ROWS): tensors.pop(name).numpy().copy() for name in names}
+    digests, baseline = (_popped(tensors, prefix) for prefix in (TRAINING_ROWS, BASELINE))
     _restore(estimator.model_, tensors, saved, folder)
+    estimator.model_.baseline = Baseline.from_arrays(baseline, len(estimator.model_.specs))
     estimator.training_rows_, estimator.channels_first_ = digests or None, saved.channels_first
     estimator.summary_, estimator.memory_ = saved.summary, None
     # Only an update needs the memory, and says so if there is none.
     with suppress(DataError):
         estimator.memory_ = saved.memory_sha256 and _read_tensors(folder / MEMORY, saved.memory_sha256)
     return estimator
+
+
+def _popped(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, np.ndarray]:
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors.pop(name).numpy().copy() for name in names}
 
 
 def _unfitted(settings: Any, saved: _Description, folder: Path) -> FusionModel:

@@ -25,6 +25,7 @@ DESCRIPTION, WEIGHTS, PIPELINE = "model.json", "model.safetensors", "pipeline.ya
 MEMORY = "memory.safetensors"
 # Starts the names of the tensors that are no weights, but digests of the training rows.
 TRAINING_ROWS = "training_rows/"
+BASELINE = "baseline/"
 # What a run wrote about the model that is being replaced.
 _OUTDATED = ("metrics.json", "predictions.csv", "report.html", MEMORY)
 Tensors = dict[str, torch.Tensor]
@@ -61,6 +62,7 @@ def save_estimator(estimator: Any, folder: Path, overwrite: bool) -> None:
         "summary": estimator.summary_,
     }
     digests = {TRAINING_ROWS + name: torch.tensor(x) for name, x in (estimator.training_rows_ or {}).items()}
+    digests |= {BASELINE + name: torch.tensor(x) for name, x in model.baseline.arrays().items()}
     tensors = {name: x.contiguous().clone() for name, x in (model.state_dict() | digests).items()}
     with writing("The model", folder):
         _write(folder, description, tensors, estimator.memory_)

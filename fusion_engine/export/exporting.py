@@ -6,6 +6,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fusion_engine.basics.assessment import STATUSES
@@ -23,7 +24,7 @@ from fusion_engine.model.categories import as_given
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.layout import GraphEntry
-from fusion_engine.runtime.manifest import STEP_GRAPH, Manifest, SensorEntry, ViewEntry
+from fusion_engine.runtime.manifest import BASELINE, STEP_GRAPH, Manifest, SensorEntry, ViewEntry
 
 _LEAST_TIMEOUT_S, _TIMEOUT_WITHOUT_RATE_S = 0.5, 1.0
 _TOLERABLE_LOSS = 0.005
@@ -73,6 +74,7 @@ def export_model(
         graphs = {STEP_GRAPH: step} | {view.graph: encoders[view.name] for view in views if view.graph}
         for file, graph in graphs.items():
             (staged / file).write_bytes(graph)
+        np.savez(staged / BASELINE, **fusion.baseline.arrays())  # type: ignore[arg-type]
         sensors = {name: _sensor(as_given(fusion.stored[name])) for name in fusion.sources.values()}
         entries = {
             view.graph: GraphEntry.of_encoder(sensor.dtype, _row_shape(fusion, view.name), view.width)
@@ -91,6 +93,7 @@ def export_model(
             checksums={file: zlib.crc32(graph) for file, graph in graphs.items()},
             reader=reader,
             checks=checks,
+            baseline=zlib.crc32((staged / BASELINE).read_bytes()),
         )
         add_runtime(staged, manifest)
         add_ros_package(staged, manifest, package)

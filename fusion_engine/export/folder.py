@@ -10,9 +10,9 @@ from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.kinds import IMAGE_KINDS
 from fusion_engine.data.staging import held, move_in
 from fusion_engine.export.ros_package import own_files
-from fusion_engine.runtime.manifest import MANIFEST, STEP_GRAPH, Manifest
+from fusion_engine.runtime.manifest import BASELINE, MANIFEST, STEP_GRAPH, Manifest
 
-_OWN = (MANIFEST, STEP_GRAPH, "encoder_*.onnx", "fusion_engine", "requirements.txt", "ros2_node.py")
+_OWN = (MANIFEST, BASELINE, STEP_GRAPH, "encoder_*.onnx", "fusion_engine", "requirements.txt", "ros2_node.py")
 _SCRATCH = ".export-"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fusion_engine.basics.errors import SettingsError
-from fusion_engine.runtime.manifest import Manifest
+from fusion_engine.runtime.manifest import BASELINE, Manifest
 from fusion_engine.runtime.ros_settings import NODE_DEFAULTS, default_inputs
 
 PACKAGE = "fusion_model"
@@ -58,7 +58,7 @@ def add_ros_package(folder: Path, manifest: Manifest, package: str) -> None:
             package=package,
             defaults=NODE_DEFAULTS,
             inputs=inputs,
-            graphs=list(manifest.graphs),
+            graphs=[*manifest.graphs, BASELINE],
             message_packages=sorted(name for name in needed if re.fullmatch(r"\w+", name, re.ASCII)),
         )
         path = folder / name.format(package)

@@ -83,7 +83,7 @@ def fit_classifier(
                 fit_gates(model, *(read_vectors(embedding, model.network, sample) for sample in samples))
             held, vectors = held_out_rows(model, committee, data)
             fit_trust(model, held, summary)
-            learn_examples(model, held, examples, holding)
+            learn_examples(model, held, data, examples, holding)
         if not settings.memory_mb:
             return model.cpu(), summary, None
         memory: Memory = (

@@ -28,8 +28,8 @@ def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> 
 @torch.no_grad()
 def assess_closely(
     model: FusionModel, classes: np.ndarray, data: Dataset, job: Job, by_view: bool
-) -> tuple[Assessment, np.ndarray]:
-    """Return the answers, and each row's strangeness: (N, 1), or `by_view` (N, 1 + V)."""
+) -> tuple[Assessment, np.ndarray, np.ndarray]:
+    """Return the answers, the strangeness (N, 1) or `by_view` (N, 1 + V), and the statuses' codes (N, V)."""
     data, stuck = without_stuck(data, model.stored)
     weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, by_view)
     whole = strangeness[:, 0]
@@ -52,7 +52,7 @@ def assess_closely(
         samples={"row": np.arange(len(data)), **data.described},
         **answer,
     )
-    return answers, strangeness.numpy()
+    return answers, strangeness.numpy(), status.numpy()
 
 
 def _fused(model: FusionModel, data: Dataset, job: Job, by_view: bool) -> list[Tensor]:

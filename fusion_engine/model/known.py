@@ -1,4 +1,4 @@
-"""Gathers labelled rows as the novelty takes them, from a fit or from an update's memory, and fits it."""
+"""Teaches a model what known samples look like, from the rows of a fit or an update's memory."""
 
 from collections.abc import Mapping
 
@@ -6,8 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fusion_engine.basics.baseline import Observed
 from fusion_engine.components import Examples, Fold
 from fusion_engine.data.batches import sample_rows
+from fusion_engine.data.dataset import Dataset
+from fusion_engine.model.baselines import allowing, fit_baseline
+from fusion_engine.model.embedding import Embedder
 from fusion_engine.model.features import read_vectors
 from fusion_engine.model.folds import Holding
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory
@@ -15,23 +19,30 @@ from fusion_engine.model.model import FusionModel
 from fusion_engine.trust.fitting import HeldOut, Vectors
 from fusion_engine.trust.novelty_fitting import Known, fit_novelty
 
-_OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
+_OTHER_ROWS, _ROWS_A_CLASS, _SMALL_FAMILY = 2048, 8, 40
 
 
-def learn_examples(model: FusionModel, held: HeldOut, examples: Examples, holding: Holding) -> None:
-    """Fit any novelty on the held-out rows, and on some of the rest."""
-    if model.trust.novelty is None:
-        return
-    others = _others(examples, holding.rows)
-    vectors = read_vectors(model.embedding, model.network, examples.take(others)) if len(others) else None
+def learn_examples(
+    model: FusionModel, held: HeldOut, data: Dataset, examples: Examples, holding: Holding
+) -> None:
+    """Fit any novelty, and the monitor's baseline, on the held-out rows and on some of the rest."""
+    others, fusion = _others(examples, holding.rows), model.trust.fuse(held.opinions, held.readings)
     rows = np.concatenate([holding.rows, others])
     folds = [Fold(*(np.flatnonzero(np.isin(rows, part)) for part in fold)) for fold in holding.folds]
-    groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
-    _learn(model, held, vectors, folds, torch.from_numpy(examples.targets[rows]).long(), groups, None)
+    if model.trust.novelty is None:
+        strangeness = model.trust.strangeness(fusion, by_view=True)
+    else:
+        vectors = read_vectors(model.embedding, model.network, examples.take(others)) if len(others) else None
+        groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
+        strangeness = _learn(
+            model, held, vectors, folds, torch.from_numpy(examples.targets[rows]).long(), groups
+        )
+    found = (x.cpu().numpy() for x in (fusion.fused.weight.argmax(1), strangeness.T, fusion.status.T))
+    model.baseline = fit_baseline(model, data, rows, folds, Observed([], *found))
 
 
 def learn_memory(model: FusionModel, held: HeldOut, memory: Memory, beside: Mapping[int, Tensor]) -> None:
-    """The same for a memory, whose held-out rows are `held`. beside: as `fit_adapter` takes it."""
+    """Fit any novelty on a memory, whose held-out rows are `held`. beside: as `fit_adapter` takes it."""
     if model.trust.novelty is None:
         return
     rows = (memory["fold"] == NOT_HELD_OUT).byte().argsort(stable=True)
@@ -42,7 +53,10 @@ def learn_memory(model: FusionModel, held: HeldOut, memory: Memory, beside: Mapp
         for n in np.unique(fold[fold != NOT_HELD_OUT]).tolist()
     ]
     groups = memory["group"][rows] if memory.facts["grouped"] else None
-    _learn(model, held, vectors, folds, memory["targets"][rows], groups, memory["recent"][rows])
+    recent = memory["recent"][rows]
+    strangeness = _learn(model, held, vectors, folds, memory["targets"][rows], groups, recent).cpu()
+    if (tested := recent[: len(held.targets)]).any():
+        model.baseline = allowing(model.baseline, strangeness[:, tested].median(1).values.numpy())
 
 
 def _learn(
@@ -52,8 +66,8 @@ def _learn(
     folds: list[Fold],
     targets: Tensor,
     groups: Tensor | None,
-    recent: Tensor | None,
-) -> None:
+    recent: Tensor | None = None,
+) -> Tensor:
     """The folds and the columns are of the held-out rows followed by the others."""
     trust, device = model.trust, held.targets.device
     assert trust.novelty is not None
@@ -64,8 +78,18 @@ def _learn(
         present, say = (torch.cat([x, trust.heeded(readings.trust)], 1) for x in (present, say))
     groups = torch.arange(len(targets)) if groups is None else groups
     recent = torch.zeros(len(targets), dtype=torch.bool) if recent is None else recent
+    emphasis = [_emphasis(embedder).to(device) for embedder in model.embedding]
     columns = (column.to(device) for column in (targets, groups, recent))
-    fit_novelty(trust.novelty, Known(vectors, present, say, *columns), folds, held.worth, held.times)
+    return fit_novelty(
+        trust.novelty, Known(vectors, present, say, emphasis, *columns), folds, held.worth, held.times
+    )
+
+
+def _emphasis(embedder: Embedder) -> Tensor:
+    """A family of features is not worth more for being large, so its columns count for somewhat less each."""
+    widths = torch.tensor([*(embedder.learnable.origin.get("families") or {"": embedder.width}).values()])
+    emphasis = (widths.clamp_min(_SMALL_FAMILY) ** -0.3).repeat_interleave(widths)
+    return emphasis / emphasis.square().mean().sqrt()
 
 
 def _others(examples: Examples, held_out: np.ndarray) -> np.ndarray:

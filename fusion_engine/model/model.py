@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
+from fusion_engine.basics.baseline import Baseline
 from fusion_engine.components import FilterModule, LearnerModule, Opinions
 from fusion_engine.model.adapter import Adapter, Lineage
 from fusion_engine.model.embedding import Embedding
@@ -21,6 +22,7 @@ class FusionModel(nn.Module):
     It takes its embedding and learners as they are, and starts with its trust and any filter unfitted.
     specs: the model's views by name. sources: the stored view that each reads. stored: those views.
     adapter: what updates taught it. dropped: the views that they took from it, and its learners still have.
+    baseline: what the monitor holds recordings against.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class FusionModel(nn.Module):
         self.sources = {embedder.spec.name: embedder.stored.name for embedder in embedding}
         self.embedding, self.learner_names = embedding, list(learners)
         self.learners = nn.ModuleList(learners.values())
-        self.adapter = adapter
+        self.adapter, self.baseline = adapter, Baseline.plain(len(self.specs))
         self.dropped: dict[str, ViewSettings] = {}
         speakers: list[LearnerModule | Adapter] = [
             *learners.values(),

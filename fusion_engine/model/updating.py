@@ -15,6 +15,7 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.timeline import in_time_order
 from fusion_engine.model.adapter import Adapter, Lineage
 from fusion_engine.model.adapting import Adapting, anchor_rows
+from fusion_engine.model.baselines import updated_baseline
 from fusion_engine.model.features import read_vectors
 from fusion_engine.model.fitting import examples_of, fit_gates, fit_trust
 from fusion_engine.model.known import learn_memory
@@ -75,6 +76,7 @@ def updated(old: FusionModel, memory: Memory, lesson: Lesson, record: dict[str, 
     with seeded(job.seed, job.device):
         unfitted = Adapter(lineage, widths, classes, 0)
         model = FusionModel(settings, embedding, learners, classes, old.filter is not None, unfitted)
+        model.baseline = updated_baseline(old, model, lesson.places, gapped)
         model.dropped = old.dropped | {
             n: old.settings.views_of(old.stored)[n] for n in lesson.revision.dropped
         }

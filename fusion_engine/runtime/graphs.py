@@ -48,7 +48,7 @@ class Graphs:
 
     def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
         sessions = {
-            name: open_graph(_verified(folder / name, checksum), threads, name == STEP_GRAPH)
+            name: open_graph(verified(folder / name, checksum), threads, name == STEP_GRAPH)
             for name, checksum in manifest.checksums.items()
         }
         self._sessions, self._entries = sessions, manifest.graphs
@@ -140,7 +140,7 @@ class _BoundStep:
         return Outcome(self._answer.copy(), self._next_state.copy())
 
 
-def _verified(path: Path, checksum: int) -> bytes:
+def verified(path: Path, checksum: int) -> bytes:
     graph = path.read_bytes() if path.is_file() else b""
     if zlib.crc32(graph) != checksum:
         raise DataError(f"{path} is missing or damaged. Copy the whole export folder again.")

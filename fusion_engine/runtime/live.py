@@ -14,8 +14,10 @@ import numpy as np
 
 from ..basics.assessment import Estimate
 from ..basics.errors import DataError, SettingsError, unknown
+from ..basics.health import Health
 from ..basics.stamps import NS_PER_S
 from .graphs import Graphs, Outcome
+from .health import LiveHealth
 from .intake import Intake, stamp_in_ns
 from .manifest import Manifest
 from .rows import Row, StampedRows, WindowedRows
@@ -73,6 +75,7 @@ class LiveFusion:
         self._by_name = {**{view.name: by_name[view.sensor] for view in manifest.views}, **by_name}
         self._views = [(view.name, sensors.index(by_name[view.sensor])) for view in manifest.views]
         self._graphs = Graphs(Path(folder), manifest, int(threads))
+        self._health = LiveHealth(Path(folder), manifest)
         self._intake = Intake(sensors, delay_ns, self.window is None)
         self._lock = threading.Lock()
         self._nothing: list[Reading | None] = [None] * len(sensors)
@@ -127,8 +130,16 @@ class LiveFusion:
             self._intake.complain()
         return answer
 
+    def health(self) -> Health:
+        """Return whether the rows up to the last estimate have changed from training, as one recording.
+
+        It is what `monitor` finds in a log of them, less the changes that have faded again.
+        """
+        with self._lock:
+            return self._health.health(self._rows)
+
     def reset(self) -> None:
-        """Start a new sequence: forget the readings, the filter's state, the clocks and the counts."""
+        """Start a new sequence: forget the readings, the filter's state, the clocks, counts and health."""
         with self._lock, self._intake.lock:
             self._forget()
             self._intake.warned.clear()
@@ -159,6 +170,7 @@ class LiveFusion:
 
     def _forget(self) -> None:
         self._intake.forget()
+        self._health.reset()
         self._cutter = self._new_cutter()
         self._rows: list[Row] = []
         self._now_ns, self._complete_ns = 0, 0
@@ -220,6 +232,7 @@ class LiveFusion:
             final += 1
         if final >= 2:
             self._before(final - 1)
+            self._health.take(rows[: final - 2])
             del rows[: final - 2]
         for sensor in self._sensors:
             sensor.trim(settled_ns - self._cutter.span_ns - 1)
@@ -270,6 +283,8 @@ class LiveFusion:
             outcome = graphs.step(state, readings, dt_s)
             if own:
                 row.outcome = outcome
+            elif not silent:
+                row.glimpse = outcome
         if filtered and (silent or ahead_ns):
             until_ns = (now_ns if silent else self._now_ns) + ahead_ns
             outcome = graphs.step(outcome.state, standing, (until_ns - stamp_ns) / NS_PER_S, False)

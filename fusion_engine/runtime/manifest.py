@@ -14,6 +14,7 @@ from .migration import migrated
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 STEP_GRAPH = "step.onnx"
+BASELINE = "baseline.npz"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Manifest:
     filtered: whether answers are carried through time, from the state `start` (`dtype` and `values`).
     graphs: each file's inputs and outputs. statuses: the names of the step's status codes.
     checksums: each graph's CRC-32. reader: the settings that read the training recordings.
+    baseline: the CRC-32 of the monitor's file, if there is one.
     checks: what was measured at export. format_version: that of the file which it was read from.
     """
 
@@ -73,6 +75,7 @@ class Manifest:
     checksums: dict[str, int]
     reader: dict[str, Any] | None
     checks: dict[str, Any]
+    baseline: int | None = None
     format_version: int = FORMAT_VERSION
 
     @classmethod

@@ -12,8 +12,10 @@ import numpy as np
 
 from ..basics.assessment import Estimate
 from ..basics.errors import DataError, FusionError
+from ..basics.health import Change
 from ..basics.messages import decode, header_stamp_ns, number
 from ..basics.packed_messages import SoundFormat, sound_of
+from ..basics.stamps import NS_PER_S
 from .live import LiveFusion
 from .ros_settings import Input, default_inputs
 
@@ -59,18 +61,26 @@ class Bridge:
         """Return the `estimate`, its label, probability, uncertainty and abstain, and the diagnostics."""
         answer = self.live.estimate(np.datetime64(now_ns, "ns"))
         counts, timing = self.live.counts, self.live.timing
-        views = []
+        changes, views = self.live.health().changes[0], []
         for view in self.live.manifest.views:
             name, status = view.sensor, answer.status[view.name]
             topic, warning = self._inputs[name].topic, timing[name]["warning"]
             level, message = _LEVELS[status], status
+            own = [change for change in changes if change.view == view.name]
             if name in self._faults:
                 level, message = ERROR, self._faults[name]
             elif warning:
                 level, message = max(level, WARN), f"{status}: {warning}"
+            elif own:
+                level, message = max(level, WARN), f"{status}: changed: {own[0]}"
             elif topic and topic not in self._heard:
                 message = f"{status}: no {self.topics[topic]} has come on {topic}"
-            values = {"status": status, **counts[name], "undecoded": self._undecoded[name]}
+            values = {
+                "status": status,
+                **_changed(own, now_ns),
+                **counts[name],
+                "undecoded": self._undecoded[name],
+            }
             values["overflow"] = counts[name]["overflow"] + self.skipped.get(topic, 0)
             values |= {key: timing[name][key] for key in ("delay_s", "clock_offset_s")}
             views.append({"name": view.name, "level": level, "message": message, "values": values})
@@ -80,7 +90,7 @@ class Bridge:
             "probability": answer.probability.tolist(),
             "uncertainty": answer.uncertainty,
             "abstain": answer.abstain,
-            "diagnostics": [_overall(answer), *views],
+            "diagnostics": [_overall(answer, _changed(changes, now_ns)), *views],
         }
 
     def _reading(self, one: Input, message: Any) -> Any:
@@ -108,7 +118,17 @@ def _array(message: Any, field: str) -> np.ndarray | None:
     return np.asarray(value) if hasattr(value, "__len__") and not isinstance(value, bytes | str) else None
 
 
-def _overall(answer: Estimate) -> dict[str, Any]:
+def _changed(changes: list[Change], now_ns: int) -> dict[str, Any]:
+    since_ns = min((change.since_ns or 0 for change in changes), default=now_ns)
+    ways = ", ".join(dict.fromkeys(change.way for change in changes))
+    return {
+        "changed": json.dumps(bool(changes)),
+        "ways": ways,
+        "changed_for_s": (now_ns - since_ns) / NS_PER_S,
+    }
+
+
+def _overall(answer: Estimate, health: dict[str, Any]) -> dict[str, Any]:
     classes = answer.classes.tolist()
     values = {
         "label": "" if answer.abstain else answer.label,
@@ -116,13 +136,15 @@ def _overall(answer: Estimate) -> dict[str, Any]:
         "age_s": answer.age_s,
         "uncertainty": answer.uncertainty,
         "conflict": answer.conflict,
+        "novelty": answer.novelty,
+        **health,
         "prediction_set": json.dumps(answer.classes[answer.prediction_set].tolist(), ensure_ascii=False),
         **{f"probability_{name}": p for name, p in zip(classes, answer.probability.tolist(), strict=True)},
         **{f"status_{name}": status for name, status in answer.status.items()},
     }
     return {
         "name": "answer",
-        "level": WARN if answer.abstain else OK,
+        "level": WARN if answer.abstain or health["ways"] else OK,
         "message": "abstains" if answer.abstain else str(answer.label),
         "values": values,
     }

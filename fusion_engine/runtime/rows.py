@@ -19,14 +19,16 @@ class Row:
 
     reach_ns: a reading stamped up to this could still change the row.
     outcome: the step through it, once something has needed that.
+    glimpse: the last answer that joined it with other rows' readings, which the monitor makes do with.
     traces: for windows, what each sensor's watch for stuck channels has seen up to here.
     """
 
-    __slots__ = ("outcome", "reach_ns", "readings", "stamp_ns", "traces")
+    __slots__ = ("glimpse", "outcome", "reach_ns", "readings", "stamp_ns", "traces")
 
     def __init__(self, stamp_ns: int, reach_ns: int, readings: list[Reading | None]) -> None:
         self.stamp_ns, self.reach_ns, self.readings = stamp_ns, reach_ns, readings
         self.outcome: Any = None
+        self.glimpse: Any = None
         self.traces: list[Trace | None] = []
 
 

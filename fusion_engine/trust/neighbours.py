@@ -8,11 +8,12 @@ from torch.nn import functional
 
 from fusion_engine.components import PerView
 
-_CLASS_DIRECTIONS, _OTHER_DIRECTIONS, _DAMPED_DIRECTIONS = 24, 16, 32
+_CLASS_DIRECTIONS, _OTHER_DIRECTIONS, _DAMPED_DIRECTIONS = 24, 16, 48
 _FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHORS_A_CLASS = 256, 1024, 4
 # Distances are squares, in units of a class's own variance. Nearer than this is as good as the same.
 _SAME = 0.05
-_SHRINKAGE = 0.3
+_SHRINKAGE, _ROUGH_ROWS = 0.3, 1024
+_TELLING, _LEADING = 0.3, 2.0
 
 
 class Chart(nn.Module):
@@ -35,26 +36,25 @@ class Chart(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return functional.linear(vectors, self.weight, self.bias)
 
-    def fit(self, standard: Tensor, targets: Tensor) -> None:
-        """Find both spaces, from standardised vectors (N, D). The first is a shrunk linear discriminant's."""
+    def fit(self, standard: Tensor, targets: Tensor, emphasis: Tensor) -> None:
+        """Find both spaces, from standardised vectors (N, D). emphasis: (D,) each column's worth so far."""
         self.weight.zero_()
         self.bias.zero_()
         if len(standard) < 2:
             return
         targets = targets.unique(return_inverse=True)[1]
         means = _class_means(standard, targets)
-        within = standard - means[targets]
-        gain = (within.square().mean(0) + 0.02).rsqrt()
-        within, means = within.mul_(gain), (means - means.mean(0)) * gain
-        _, lengths, widest = torch.svd_lowrank(within, q=min(_DAMPED_DIRECTIONS, *within.shape), niter=1)
-        variances = lengths.square() / len(within) + _SHRINKAGE
-        damping = (widest * ((variances[-1] / variances).sqrt() - 1)).T
-        count = max(1, min(_CLASS_DIRECTIONS, len(means) - 1))
-        apart = torch.linalg.svd((means + means @ widest @ damping).T, full_matrices=False)[0][:, :count].T
+        within, means = standard - means[targets], means - means.mean(0)
+        spread = within.square().mean(0) + 0.02
+        # Columns that don't tell known classes apart seldom tell a new one, and there may be thousands. They
+        # are muted by what they tell alone, and then by their part in a first discriminant.
+        gain = emphasis * _saturated(means.square().mean(0) / spread, _TELLING) / spread.sqrt()
+        parts = _discriminant(within[:_ROUGH_ROWS] * gain, means * gain, rough=True)[0].square().sum(0)
+        gain *= _saturated(parts / parts.mean(), _LEADING)
+        within, means = within.mul_(gain), means * gain
+        apart, sharpened, widest = _discriminant(within, means, rough=False)
         broad = torch.linalg.qr(torch.cat([apart.T, widest[:, :_OTHER_DIRECTIONS]], 1))[0].T
-        for space, rows in zip(
-            self.weight.split(self.rank), (apart + apart @ widest @ damping, broad), strict=True
-        ):
+        for space, rows in zip(self.weight.split(self.rank), (sharpened, broad), strict=True):
             variance = (within @ rows.T).square().sum(1).mean() + 0.1 * rows.square().sum()
             # Classes that lie very far apart must not cost distances their precision.
             variance += 1e-3 * (means @ rows.T).square().sum(1).mean()
@@ -100,15 +100,22 @@ class Neighbours(nn.Module):
         local = sums[..., 1] / total * total.new_tensor([[0], [1]])
         return (-0.25 * total.log() - local).T.reshape(*shares.shape[:-1], 2)
 
-    def fit(self, standard: Sequence[Tensor], say: Tensor, targets: Tensor, groups: Tensor) -> None:
+    def fit(
+        self,
+        standard: Sequence[Tensor],
+        say: Tensor,
+        targets: Tensor,
+        groups: Tensor,
+        emphasis: Sequence[Tensor],
+    ) -> None:
         """standard: each view's standardised vectors (N, D), of which the first become anchors.
 
-        say: (V, N) how much each counts.
+        say: (V, N) how much each counts. emphasis: for each view, as `Chart` takes it.
         """
         rows = torch.arange(min(len(targets), len(self.marks)), device=targets.device)
         points = []
-        for chart, x, has in zip(self.charts, standard, say > 0, strict=True):
-            chart.fit(*((x, targets) if has.all() else (x[has], targets[has])))
+        for chart, x, has, worth in zip(self.charts, standard, say > 0, emphasis, strict=True):
+            chart.fit(*((x, targets) if has.all() else (x[has], targets[has])), worth)
             points.append(chart(x[rows]))
             chart.hold(points[-1], has[rows], targets[rows])
         nearness = self._nearness(torch.cat(points, 1), shares_of(say[:, rows]))[1, :, : len(rows)]
@@ -132,6 +139,27 @@ class Neighbours(nn.Module):
 def shares_of(say: Tensor) -> Tensor:
     """Return (B, V) from the views' say (V, B): shares that sum to 1, or to 0 without any view."""
     return (say / (say.sum(0) + 1e-12)).T
+
+
+def _discriminant(within: Tensor, means: Tensor, rough: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a shrunk linear discriminant of rows less their class's mean (N, D), and those means (K, D).
+
+    That is the directions (R, D) between the means once the widest within classes are damped, the same with
+    the damping worked in, and those widest (D, Q).
+    """
+    rank = min(_DAMPED_DIRECTIONS // (1 + rough), *within.shape)
+    _, lengths, widest = torch.svd_lowrank(within, q=rank, niter=1 - rough)
+    variances = lengths.square() / len(within) + _SHRINKAGE
+    damping = (widest * ((variances[-1] / variances).sqrt() - 1)).T
+    count = max(1, min(_CLASS_DIRECTIONS, len(means) - 1))
+    apart = torch.linalg.svd((means + means @ widest @ damping).T, full_matrices=False)[0][:, :count].T
+    return apart, apart + apart @ widest @ damping, widest
+
+
+def _saturated(values: Tensor, half: float) -> Tensor:
+    """Return gains (D,) with a mean square of 1, which grow with the values until those pass `half`."""
+    shares = values / (values + half) + _OTHER_DIRECTIONS / len(values)  # Among few, no column is muted.
+    return (shares / shares.mean()).sqrt()
 
 
 def _class_means(rows: Tensor, targets: Tensor, counted: Tensor | None = None) -> Tensor:

@@ -15,27 +15,34 @@ from fusion_engine.trust.novelty import FAR, LEVELS, Novelty, Scale
 _MOST_TRIALS, _MOST_ROWS, _ROWS_A_CLASS, _ROWS_AT_ONCE = 3, 2048, 16, 256
 # So many of the held-out samples count as novel, and at most so many more for their sequence's past.
 _NOVEL_SHARE, _LASTING_SHARE = 0.012, 0.005
-_BROAD_WEIGHT, _RECENT_WEIGHT = 0.7, 8
+_BROAD_WEIGHT, _RECENT_WEIGHT = 1.1, 8
 Times = tuple[np.ndarray, np.ndarray]
 
 
 class Known(NamedTuple):
     """N labelled samples. vectors: for each view (N, D). present, say: (V, N), as `Novelty` takes them.
 
+    emphasis: for each view (D,), how much its columns count before any is seen to tell classes apart.
     groups: (N,) numbers; rows of one say much the same. recent: (N,) an update's rows, which are kept first.
     """
 
     vectors: list[Tensor]
     present: Tensor
     say: Tensor
+    emphasis: list[Tensor]
     targets: Tensor
     groups: Tensor
     recent: Tensor
 
 
 @torch.no_grad()
-def fit_novelty(novelty: Novelty, known: Known, folds: list[Fold], worth: float, times: Times | None) -> None:
-    """The folds hold out the first rows between them. worth, times: of those rows, as in `HeldOut`."""
+def fit_novelty(
+    novelty: Novelty, known: Known, folds: list[Fold], worth: float, times: Times | None
+) -> Tensor:
+    """Return the strangeness (1 + V, H) of the first H rows, which the folds hold out between them.
+
+    worth, times: of those rows, as in `HeldOut`.
+    """
     standardisers = [Standardiser(x.shape[1]).to(x.device) for x in known.vectors]
     for standardiser, x, say in zip(standardisers, known.vectors, known.say, strict=True):
         if len(rows := say.nonzero()[:, 0]):
@@ -44,7 +51,9 @@ def fit_novelty(novelty: Novelty, known: Known, folds: list[Fold], worth: float,
     def learn(rows: Tensor) -> None:
         rows = _by_priority(rows, known)
         standard = [scale(x[rows]) for scale, x in zip(standardisers, known.vectors, strict=True)]
-        novelty.neighbours.fit(standard, known.say[:, rows], known.targets[rows], known.groups[rows])
+        novelty.neighbours.fit(
+            standard, known.say[:, rows], known.targets[rows], known.groups[rows], known.emphasis
+        )
         for chart, scale in zip(novelty.neighbours.charts, standardisers, strict=True):
             chart.weight *= scale.gain
             chart.bias.copy_(-chart.weight @ scale.mean)
@@ -53,7 +62,7 @@ def fit_novelty(novelty: Novelty, known: Known, folds: list[Fold], worth: float,
     present, say = known.present[:, :count], known.say[:, :count]
     heard, shares = torch.cat([say.amax(0, keepdim=True), say]) > 0, novelty.shares(say, True)
     if heard[0].sum() < 2:
-        return
+        return torch.zeros_like(heard, dtype=say.dtype)
     distances = say.new_zeros(len(shares), count, 2)
     for trial in _trials(folds, known.targets.cpu().numpy()):
         training, held_out = (torch.from_numpy(rows).to(device) for rows in trial)
@@ -64,6 +73,7 @@ def fit_novelty(novelty: Novelty, known: Known, folds: list[Fold], worth: float,
     _fit_units(novelty, distances, shares, heard)
     strangeness = novelty.scaled(distances, shares, present, say)
     _fit_scales(novelty, strangeness[0], heard[0], known.groups[:count], worth, times)
+    return strangeness
 
 
 def _trials(folds: list[Fold], targets: np.ndarray) -> list[Fold]:

@@ -265,3 +265,22 @@ def test_int8_needs_images_and_fitting_data(features, images, tmp_path, capsys):
     for flags, advice in ((["--int8"], "Give --data"), (["--data", str(images.source)], "--int8. Add that")):
         assert main(["export", str(images.run), str(tmp_path / "a"), *flags]) == 2
         assert advice in capsys.readouterr().err
+
+
+def test_live_health_is_the_monitors_and_clears_when_the_sensor_is_mended(features):
+    views, stamp = {name: view[:600].copy() for name, view in features.views.items()}, np.arange(600) / 10
+    views["wheels"][200:400, 1] += 3 * views["wheels"][:, 1].std()
+    when, live = {"sequence": np.zeros(600), "stamp": stamp}, LiveFusion(features.folder)
+    seen = {row: live.health() for row, _ in enumerate(live_answers(live, views, **when)) if row % 100 == 99}
+    assert [bool(health.views["wheels"][0]) for health in seen.values()] == [0, 0, 1, 1, 0, 0]
+    batch = features.model.monitor(
+        {n: x[:400] for n, x in views.items()}, **{k: x[:400] for k, x in when.items()}
+    )
+    for ours, theirs in zip(seen[399].changes[0], batch.changes[0], strict=True):
+        assert (str(ours), ours.since_row, ours.since_ns) == (str(theirs), theirs.since_row, theirs.since_ns)
+        assert ours.size == pytest.approx(theirs.size, rel=1e-3)
+    live.reset()
+    list(live_answers(live, {name: x[200:300] for name, x in views.items()}, np.zeros(100), stamp[:100]))
+    answer, vibration, wheels = Bridge(live).report(9_900_000_000)["diagnostics"]
+    assert [entry["values"]["changed"] for entry in (answer, vibration, wheels)] == ["true", "false", "true"]
+    assert (wheels["level"], wheels["values"]["changed_for_s"]) == (1, pytest.approx(9.9, abs=0.5))

@@ -38,6 +38,10 @@ class Answers:
         return f"Row {self.rows[row]}" if self.data.ids is None else str(self.data.ids[row])
 
     @property
+    def has_novelty(self) -> bool:
+        return bool(np.any(self.assessment.novelty))
+
+    @property
     def labelled(self) -> np.ndarray:
         return self.truth != UNLABELLED
 

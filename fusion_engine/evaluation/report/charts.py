@@ -81,6 +81,7 @@ class Plot:
     y: Axis
     series: list[Series]
     bare: bool = False
+    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -128,12 +129,13 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text. The first column names the row, and row `chosen` is highlighted."""
+    """Rows of text. The first column names the row, row `chosen` is highlighted, and prose is flush left."""
 
     macro: ClassVar[str] = "table"
     header: list[str]
     rows: list[list[str]]
     chosen: int | None = None
+    is_prose: bool = False
 
 
 @dataclass(frozen=True)

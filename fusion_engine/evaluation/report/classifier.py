@@ -54,6 +54,7 @@ def classifier_page(
         trust.reliability(answers),
         trust.uncertainty_when_wrong(answers),
         trust.abstention(answers),
+        trust.novelty(answers),
         *weakest_parts(answers),
         *_confusions(answers),
         *unscored,

@@ -54,6 +54,7 @@ def _sample(answers: Answers, row: int) -> Sample:
         ("Uncertainty", f"{assessment.uncertainty[row]:.2f}"),
         ("Conflict", f"{assessment.conflict[row]:.2f}"),
     ]
+    facts += [("Novelty", f"{assessment.novelty[row]:.2f}")] if answers.has_novelty else []
     for view, target in list(assessment[row].view_targets.items())[:_MOST_VIEWS]:
         status = assessment.status[view][row]
         said = [names[target]] if target >= 0 else []
@@ -63,9 +64,10 @@ def _sample(answers: Answers, row: int) -> Sample:
 
 
 def hardest_samples(answers: Answers) -> list[Section]:
-    """Return the most uncertain samples and, where views disagree, the most conflicting."""
+    """Return the most uncertain samples, the most conflicting and the most novel, where there are any."""
     caption = "Under each answer is what every view said by itself. A red edge marks a wrong answer."
     scores = {"uncertain": answers.assessment.uncertainty, "conflicting": answers.assessment.conflict}
+    scores |= {"novel": answers.assessment.novelty} if answers.has_novelty else {}
     return [
         Section(
             f"The most {word} samples",

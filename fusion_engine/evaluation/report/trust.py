@@ -30,18 +30,34 @@ def reliability(answers: Answers) -> Section:
 
 def uncertainty_when_wrong(answers: Answers) -> Section:
     uncertainty, wrong = answers.assessment.uncertainty, answers.wrong
-    edges = np.linspace(0, float(uncertainty.max()) or 1, 21)
+    parts = [("right", answers.labelled & ~wrong, FINAL), ("wrong", wrong, BAD)]
+    plot = _histograms(Axis("Uncertainty", 0, float(uncertainty.max()) or 1), uncertainty, parts)
+    return Section("Uncertainty of right and wrong answers", "Wrong answers should lie to the right.", [plot])
+
+
+def novelty(answers: Answers) -> Section | None:
+    if not answers.has_novelty:
+        return None
+    unseen = answers.truth >= len(answers.assessment.classes)
+    parts = [("known classes", answers.labelled & ~unseen, FINAL), ("classes never trained on", unseen, BAD)]
+    caption = (
+        "Data like the training data is spread evenly. Whatever piles up on the right is new to the model."
+    )
+    return Section("Novelty", caption, [_histograms(Axis("Novelty"), answers.assessment.novelty, parts)])
+
+
+def _histograms(axis: Axis, values: np.ndarray, parts: list[tuple[str, np.ndarray, str]]) -> Plot:
+    """parts: the name, rows and colour of each."""
+    edges = np.linspace(axis.low, axis.high, 21)
     middles = (edges[:-1] + edges[1:]) / 2
     series = [
-        Series(
-            f"{name} ({count:,})", middles, np.histogram(uncertainty[rows], edges)[0] / count, hue, "columns"
-        )
-        for name, rows, hue in (("right", answers.labelled & ~wrong, FINAL), ("wrong", wrong, BAD))
+        Series(f"{name} ({count:,})", middles, np.histogram(values[rows], edges)[0] / count, hue, "columns")
+        for name, rows, hue in parts
         if (count := rows.sum())
     ]
-    heights = Axis.around("Share of each group", [0, *(max(each.y) for each in series)], shares=True)
-    plot = Plot(Axis("Uncertainty", 0, edges[-1]), heights, series)
-    return Section("Uncertainty of right and wrong answers", "Wrong answers should lie to the right.", [plot])
+    return Plot(
+        axis, Axis.around("Share of each group", [0, *(max(x.y) for x in series)], shares=True), series
+    )
 
 
 def error_curve(uncertainty: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

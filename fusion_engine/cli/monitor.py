@@ -1,0 +1,68 @@
+"""The command that says, without labels, whether a log is still like the training data."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from fusion_engine.cli import options
+from fusion_engine.cli.app import app
+from fusion_engine.cli.console import note, print_json, print_table, progress_bars, say
+
+CHANGED = 3
+_PRINTED = 30
+
+
+@app.command()
+def monitor(
+    run: options.RunFolder,
+    data: options.Sources,
+    out: options.Out = None,
+    to_label: Annotated[int, Option("--to-label", min=0, help="How many rows to list for labelling.")] = 30,
+    sets: options.Sets = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+    cache: options.Cache = None,
+    allow_code: options.AllowCode = False,
+    as_json: options.Json = False,
+) -> None:
+    """Say which recordings and sensors have changed, since when and how. Exit with 3 if any has."""
+    from fusion_engine.evaluation.report.health import change_rows, verdict
+    from fusion_engine.pipeline import monitoring
+    from fusion_engine.pipeline.folder import new_folder
+    from fusion_engine.pipeline.loading import overrides_from
+    from fusion_engine.pipeline.scoring import readable_by
+    from fusion_engine.pipeline.trained import open_trained
+
+    if out:
+        monitoring.refuse_if_taken(out, overwrite)
+    with progress_bars() as progress:
+        trained = open_trained(
+            run,
+            data,
+            overrides_from(sets),
+            allow_code=allow_code,
+            device=device,
+            cache=cache,
+            progress=progress,
+        )
+        samples = readable_by(trained.model, trained.data)
+        found = trained.model._inspected(samples, to_label, progress)
+    notes = [*samples.info["notes"], *samples.info["skipped"], *found.notes]
+    folder = out or new_folder("monitor")
+    title = f"{run.resolve().name} on {data[0].name}" + " and others" * (len(data) > 1)
+    summary = monitoring.write_inspection(Path(folder), title, found, samples, notes)
+    for text in notes:
+        note(f"Note: {text}")
+    if as_json:
+        print_json(summary)
+    else:
+        say(verdict(found))
+        if rows := change_rows(found, samples):
+            say()
+            print_table(["recording", "sensor", "since", "until", "what"], rows[:_PRINTED])
+        if len(rows) > _PRINTED:
+            say(f"And {len(rows) - _PRINTED:,} more.")
+        say(f"\nOpen {folder / monitoring.PAGE} to see the plots.")
+        say(f"The rows most worth labelling are in {folder / monitoring.TO_LABEL}.")
+    raise Exit(CHANGED if summary["changed"] else 0)
