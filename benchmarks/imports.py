@@ -31,6 +31,8 @@ def generated(folder: Path) -> dict[str, Path]:
         "100 rows of 6": table(100, 6),
         "200,000 rows of 12": table(200_000, 12),
         "500 rows of 600": table(500, 600),
+        "40 rows of 1,000": table(40, 1000),
+        "40 rows of 10,000": table(40, 10_000),
         "5,000 rows of 100 whole numbers": (table(5000, 100) * 40).round().astype(int),
         "a log of 300,000 lines": table(300_000, 6).assign(time=np.arange(300_000) / 100),
     }

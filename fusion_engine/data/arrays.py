@@ -182,7 +182,7 @@ def _numbers(name: str, values: Any) -> np.ndarray:
         array = _to_numpy(values)
         if array.dtype == object and hasattr(values, "isna"):
             array = np.where(values.isna(), np.nan, array)
-        if array.dtype.kind not in "iuf":
+        if array.dtype.kind not in "iuf" and array.ndim > 1:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f'View "{name}" is not an array of numbers: {error}.') from error

@@ -13,6 +13,7 @@ from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.batches import sample_rows
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.model.categories import indicator_columns
 from fusion_engine.model.committee import Committee
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.features import learner_inputs, read_vectors
@@ -103,6 +104,10 @@ def examples_of(embedding: Embedding, data: Dataset, job: Job) -> Examples:
 def fit_gates(model: FusionModel, training: Vectors, held_out: Vectors) -> None:
     """Fit what is learned from vectors alone. A fit and an update both come here, and then to `fit_trust`."""
     fit_familiarity(model.trust, training, held_out, [s.kind in OUTPUT_KINDS for s in model.specs.values()])
+    # A known category is familiar however rare it is, and an unknown one is a gap.
+    for gate, spec in zip(model.trust.gates, model.specs.values(), strict=True):
+        if spec.kind == "vector" and indicator_columns(spec).all():
+            gate.open()
 
 
 def held_out_rows(model: FusionModel, committee: Committee, data: Dataset) -> tuple[HeldOut, Vectors]:

@@ -14,6 +14,7 @@ _DIRECTIONS = 32
 _QUANTILE, _MARGIN = 0.99, log(1.2)
 # It reaches 0, and the reading is unfamiliar, where the squared distance is this many times greater still.
 _FADE = log(1.8)
+_OPEN = 1e4
 
 
 class Filled(NamedTuple):
@@ -45,7 +46,10 @@ class Gate(nn.Module):
         self.width, self.marked = width, marked
         self.whitener = Whitener(width + marked, _DIRECTIONS)
         self.whitener.standardiser.mean[width:] = 1
-        self.register_buffer("limit", torch.tensor(1e4))
+        self.register_buffer("limit", torch.tensor(_OPEN))
+
+    def open(self) -> None:
+        self.limit.fill_(_OPEN)
 
     def fit(self, training: Filled, held_out: Filled) -> None:
         """Learn what is familiar from `training`, and how far healthy readings stray from `held_out`."""

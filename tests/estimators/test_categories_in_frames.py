@@ -81,6 +81,16 @@ def test_a_new_category_is_a_gap(model):
     assert unseen.uncertainty.mean() > 1.5 * known.uncertainty.mean()
 
 
+def test_a_rare_category_is_familiar():
+    states = pd.DataFrame({"state": ["fault"] * 4 + ["ok"] * 596})
+    model = fe.FusionClassifier(**QUICK).fit(
+        {"a": states}, states.state.eq("fault") | (states.index % 99 == 9)
+    )
+    result = model.assess({"a": pd.DataFrame({"state": ["fault", "ok", "new"]})})
+    assert result.status["a"].tolist() == ["ok", "ok", "missing"]
+    assert result.probability[0, 1] > 5 * result.probability[1, 1]
+
+
 def test_text_among_numbers_is_refused(model):
     frame, labels = parts()
     with pytest.raises(DataError, match=r'text in column "hertz", such as "high"'):

@@ -62,6 +62,7 @@ _ROLES = {
 }
 _ANY_ROLE = re.compile("|".join(form for role in _ROLES for form in _ROLES[role] if role != "sensor"))
 _NAMED_FOR_A_ROLE = f"named like a time, label or id{RESTORE}"
+_FEW_EVENTS = 50
 _CONDITION = re.compile("class|activity|terrain|category")
 # Too short a table to show a counter by its values still names it.
 _COUNTER = re.compile(
@@ -333,6 +334,9 @@ def _why_no_feature(stream: Stream, name: str) -> str | None:
     heading, cells = stream.origin["headings"][name], stream.texts[name]
     if stream.stamps_ns is not None and tells_where_or_when(heading):
         return PLACE
+    fewest = len(cells) / 10 if stream.columns else max(len(cells) / 10, _FEW_EVENTS)
+    if stream.stamps_ns is not None and np.count_nonzero(cells != "") < fewest:
+        return f"marks a few events{RESTORE}"
     if _ANY_ROLE.fullmatch(name) and not ("label" in stream.tags and _CONDITION.match(name)):
         return _NAMED_FOR_A_ROLE
     some = dict.fromkeys(cells[:: len(cells) // 1000 + 1].tolist())

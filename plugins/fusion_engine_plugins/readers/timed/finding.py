@@ -188,6 +188,8 @@ class Found:
         for file, look in sound.items() if len(looks) + len(bags) > 1 else ():
             is_minor = look.rows <= _SHORT_ROWS and 10 * look.rows <= longest
             is_minor |= look.rows < longest and ending(file) in (*PLAIN, *WORKBOOKS, SHEET) and not look.tags
+            # A short table of words is a legend.
+            has_features = look.columns and (look.has_numbers or look.rows > min(_SHORT_ROWS, longest / 2))
             if look.rows <= 100 * len(names) and self._names_files(file, names):
                 side[file] = "names files, but gives them no label, group or split"
             elif file.suffix == SHEET and not look.span and look.rows <= min(_SUMMARY_ROWS, longest / 10):
@@ -201,7 +203,7 @@ class Found:
                 if look.columns and look.columns <= logged and look.rows > _SHORT_ROWS:
                     raise DataError(f"{file} has the other recordings' columns, but no time. Add it.")
                 side[file] = "has no time column, while other files have"
-            elif not (look.columns or look.tags - {"id"} or (look.has_numbers and look.rows == longest)):
+            elif not (has_features or look.tags - {"id"} or (look.has_numbers and look.rows == longest)):
                 side[file] = "holds no features or labels"
             elif is_minor and "time" not in look.tags and all(holders[trait] == 1 for trait in _traits(look)):
                 side[file] = "shares neither its columns nor its length with the other tables"

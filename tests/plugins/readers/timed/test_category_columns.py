@@ -71,6 +71,18 @@ def test_a_table_of_categories_pairs_with_one_of_numbers(table, load):
     np.testing.assert_array_equal(data.views["looks_categories"][:, 0], coded(COLOUR[order]))
 
 
+def test_events_and_legends_are_no_sensors(table, load, folder):
+    marks = np.where(np.arange(ROWS) % 20, "", "beep")
+    marks[::40] = "stop"
+    log = table("log/imu.csv", time=np.arange(ROWS) / 10, event=marks, **SIZES)
+    table("log/marks.csv", time=np.arange(6), what=["on", "off"] * 3)
+    assert left_out(data := load(log.parent)) == dict.fromkeys(["event", "what"], "marks a few events")
+    assert list(data.views) == ["imu"]
+    table("rows/parts.csv", label=LABEL, **SIZES)
+    table("rows/legend.csv", column=[f"c{n}" for n in range(20)], kind=["text", "number"] * 10, unit="mm")
+    assert list(load(folder / "rows").views) == ["values"]
+
+
 def test_a_run_reads_any_later_file_by_its_own_categories(table, load, tmp_path):
     source, run = table("parts.csv", label=LABEL, colour=COLOUR, **SIZES), str(tmp_path / "run")
     (tmp_path / "p.yaml").write_text("version: 1\nlearner: {name: kernel, steps: 0}\nfolds: 2\n")
@@ -87,18 +99,20 @@ def test_a_run_reads_any_later_file_by_its_own_categories(table, load, tmp_path)
 
 
 def test_a_logged_state_is_a_series_and_live_equals_batch(table, folder, tmp_path):
-    gears = {"flat": ["drive", "eco"], "hill": ["low", "Low ", "crawl"], "new": ["sport", "low", ""]}
-    for ground, runs in {"flat": 4, "hill": 4, "new": 1}.items():
-        for run in range(runs):
-            gear = np.repeat(RANDOM.choice(gears[ground], 10), 6)
-            name = f"{'later' if ground == 'new' else 'logs'}/{ground}/{run}.csv"
-            table(name, time=np.arange(60) / 10, gear=gear, speed=RANDOM.normal(size=60).round(3))
-    (tmp_path / "p.yaml").write_text("version: 1\nfolds: 1\ntrain: {epochs: 20}\nfilter: null\n")
+    random, time = np.random.default_rng(0), np.arange(60) / 10
+    for ground, gears in {"flat": ["drive", "eco"], "hill": ["low", "Low ", "crawl"]}.items():
+        for run in range(4):
+            table(f"logs/{ground}/{run}.csv", time=time, gear=np.repeat(random.choice(gears, 10), 6))
+    later = str(
+        table("later.csv", time=time, gear=np.repeat(["sport", "low", "", "LOW", "eco"], [10, 14, 1, 15, 20]))
+    )
+    (tmp_path / "p.yaml").write_text(
+        "version: 1\nfolds: 1\nencoders: {series: identity}\nnovelty: false\nfilter: null\n"
+    )
     run, export, batch, live = (str(tmp_path / name) for name in ("run", "export", "batch.csv", "live.csv"))
     assert main(["run", str(tmp_path / "p.yaml"), "--data", str(folder / "logs"), "--out", run]) == 0
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]["accuracy"] > 0.9
     assert main(["export", run, export]) == 0
-    later = str(folder / "later" / "new" / "0.csv")
     assert (
         main(["predict", run, later, "--out", batch]) == main(["replay", export, later, "--out", live]) == 0
     )
