@@ -19,9 +19,10 @@ _DEEPEST, _MOST_LEAVES = 20, 2048
 _SUITED_CELLS = 250_000
 # No class is ruled out by getting no vote: this much probability is spread over all of them.
 _DOUBT = 0.05
-_FEWEST_COLUMNS, _MOST_COLUMNS = 4, 128
+# A split chooses from so many columns. Those of a shortlist are all good, so a few of them do.
+_FEWEST_COLUMNS, _MOST_COLUMNS, _MOST_SHORTLISTED = 4, 128, 12
 # Past this many columns, small scouting forests on so many rows pick those that the others may ask about.
-_NARROW, _SCOUTED_ROWS = 256, 2000
+_NARROW, _SCOUTED_ROWS = 256, 1000
 # A second scout looks again at the first one's best, this many times as many as are wanted.
 _SECOND_LOOK = 8
 
@@ -88,12 +89,13 @@ class TreesModule(LearnerModule):
         use: (D,) how much the scouts used each column of all views.
         """
         columns = np.flatnonzero(np.repeat(used, self.widths))
-        if use is not None and len(columns) > _NARROW:
+        if use is not None:
             columns = np.sort(columns[np.argsort(-use[columns], kind="stable")[: self.options.shortlist]])
         rows = sample.present[used].all(0) & (sample.weights > 0)
         if not (count and rows.any()):
             return Forest([], columns, columns[:0])
-        forest = self._fitted(sample, rows.nonzero().squeeze(1), columns, count)
+        most = _MOST_COLUMNS if use is None else _MOST_SHORTLISTED
+        forest = self._fitted(sample, rows.nonzero().squeeze(1), columns, count, most)
         return Forest(forest.estimators_, columns, forest.classes_)
 
     def _use_of_columns(self, sample: Sample) -> np.ndarray | None:
@@ -104,10 +106,12 @@ class TreesModule(LearnerModule):
         count, columns = max(4, self.options.count // 6), np.arange(sum(self.widths))
         use = self._fitted(sample, rows, columns, count).feature_importances_
         best = np.sort(np.argsort(-use, kind="stable")[: _SECOND_LOOK * self.options.shortlist])
-        use[best] = 1 + self._fitted(sample, rows, best, count).feature_importances_
+        use[best] = 1 + self._fitted(sample, rows, best, count, _MOST_COLUMNS // 2).feature_importances_
         return use
 
-    def _fitted(self, sample: Sample, rows: Tensor, columns: np.ndarray, count: int) -> Any:
+    def _fitted(
+        self, sample: Sample, rows: Tensor, columns: np.ndarray, count: int, most: int = _MOST_COLUMNS
+    ) -> Any:
         from sklearn.ensemble import ExtraTreesClassifier
 
         choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
@@ -117,7 +121,7 @@ class TreesModule(LearnerModule):
             min_samples_leaf=1 + len(rows) // _MOST_LEAVES,
             # Alone in a leaf, a light row would count as much as any other.
             min_weight_fraction_leaf=0.5 / len(rows),
-            max_features=min(len(columns), _MOST_COLUMNS, choice),
+            max_features=min(len(columns), most, choice),
             n_jobs=torch.get_num_threads(),
             random_state=int(torch.randint(2**31, ())),
         )
