@@ -3,14 +3,16 @@ BIN := .venv/bin
 READY := .venv/.installed
 READY_FOR_DEVELOPMENT := .venv/.installed-dev
 
-.PHONY: run test lint format reference setup
+.PHONY: run test pytest lint format reference setup
 
 # The main job. For real data: make run ARGS="--data /path/to/scannet"
 run: $(READY)
 	$(BIN)/fusion-engine run pipelines/scannet_kphd.yaml $(ARGS)
 
 # Every check. For coverage: make test ARGS=--cov
-test: lint
+test: lint pytest
+
+pytest: $(READY_FOR_DEVELOPMENT)
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY_FOR_DEVELOPMENT)
@@ -36,5 +38,5 @@ $(READY): pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(READY_FOR_DEVELOPMENT): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install $(PIP_ARGS) -e ".[dev]"
 	touch $@ $(READY)
