@@ -22,6 +22,8 @@ from fusion_engine.trust.appraisal import Appraisal
 _LEAST_GAIN, _LEAST_NATS = 0.001, 0.0003
 # It is fitted at all only if its sketch takes this share, and more nats from all rows than luck would.
 _PROMISING_GAIN, _LUCKY_NATS = 0.03, 2.0
+# Trees suit categories, and on so few rows they cost little, while their sketch is mostly noise.
+_SMALL_TABLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,10 @@ class Committee:
             return "there were no held-out rows to choose on"
         if self.holding.episodes:
             return "the held-out rows lie inside the training groups, which would flatter it"
-        if (sketch := learner.sketch()) is None:
+        has_categories = any("given" in view.spec.origin for view in self.examples.views)
+        if (sketch := learner.sketch()) is None or (
+            has_categories and len(self.examples) <= _SMALL_TABLE_ROWS
+        ):
             return None
         fold = self.holding.folds[0]
         tried = {**self.members, learner.name: self._cross_fitted(sketch, [fold])}
