@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fusion_engine.basics.errors import SettingsError, unknown
+from fusion_engine.basics.sound import Sound
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.replay.recordings import Event
 
@@ -91,7 +92,10 @@ class Faults:
             is_stuck = any(stick.covers(event.sensor, elapsed_s) for stick in self.sticks)
             if event.reading is not None and not (is_stuck and event.sensor in held):
                 held[event.sensor] = event.reading
-            if is_stuck and event.reading is not None:
+            if is_stuck and isinstance(event.reading, Sound):
+                level = np.full_like(event.reading.samples, held[event.sensor].samples[-1])
+                yield event._replace(reading=Sound(level, event.reading.rate_hz))
+            elif is_stuck and event.reading is not None:
                 last = np.asarray(held[event.sensor])
                 # A whole window of floats is held at its last step; a frame stays as it is.
                 is_window = last.ndim == 2 and last.dtype.kind == "f"

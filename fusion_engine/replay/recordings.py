@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Event(NamedTuple):
 
     stamp_ns: int
     sensor: str | None = None
-    reading: np.ndarray | None = None
+    reading: Any = None
 
 
 Recording = tuple[str, Iterable[Event]]

@@ -10,6 +10,7 @@ from scipy.signal import resample_poly
 from fusion_engine import PointCloud, Sound
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.components.importing import import_data
+from fusion_engine.replay.faults import Faults, Outage
 from fusion_engine.replay.playing import Replay
 from fusion_engine.replay.recordings import open_recordings
 from fusion_engine.runtime import LiveFusion
@@ -66,6 +67,13 @@ def test_replay_and_the_node_give_the_batch_answers(robot):
     np.testing.assert_allclose(
         [found[at] for at in robot.data.stamp_ns[rows[:3]]], wanted.uncertainty[:3], rtol=1e-3
     )
+
+
+def test_a_microphone_that_sticks_in_a_replay_is_not_trusted(robot):
+    live = LiveFusion(robot.folder)
+    recordings = open_recordings([robot.bags / "rough/run1.bag"], live.manifest)
+    result = Replay(live).play(recordings, Faults(sticks=[Outage(MIC, 1.9, 9)])).assessment
+    assert result.status[MIC][[0, 2, 3]].tolist() == ["ok", "unfamiliar", "unfamiliar"]
 
 
 def in_blocks(sound, random, most):
