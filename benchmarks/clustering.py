@@ -71,26 +71,25 @@ def with_noise(seed: int) -> Dataset:
 @dataclass(frozen=True)
 class Case:
     load: Callable[[int], Dataset]
-    target: float | str
     options: dict[str, Any] = field(default_factory=dict)
 
 
 CASES = {
-    "MSRC-v1-images": Case(partial(images, "msrc_v1"), 99.5),
-    "MNIST": Case(mnist, 91, DIGIT_OPTIONS),
-    "ORL-images": Case(partial(images, "orl"), 95),
-    "Caltech101-7": Case(caltech_7, 98.4),
-    "Caltech101-20": Case(partial(images, "caltech101_20"), 93),
-    "MSRC_v1": Case(partial(features, "MSRC_v1"), 88),
-    "ORL": Case(partial(features, "ORL"), 87),
-    "handwritten": Case(partial(features, "handwritten"), 98),
-    "scene15_mtv": Case(partial(features, "scene15_mtv"), 48),
-    "100leaves": Case(partial(features, "100leaves"), 96),
-    "BBCSport": Case(partial(features, "BBCSport"), 97),
-    "handwritten-half-missing": Case(half_missing, 94),
-    "handwritten-with-noise": Case(with_noise, "within 1"),
-    "NGs": Case(partial(features, "NGs_Per0.5"), "none"),
-    "3Sources": Case(partial(features, "Data_3Sources"), "none"),
+    "MSRC-v1-images": Case(partial(images, "msrc_v1")),
+    "MNIST": Case(mnist, DIGIT_OPTIONS),
+    "ORL-images": Case(partial(images, "orl")),
+    "Caltech101-7": Case(caltech_7),
+    "Caltech101-20": Case(partial(images, "caltech101_20")),
+    "MSRC_v1": Case(partial(features, "MSRC_v1")),
+    "ORL": Case(partial(features, "ORL")),
+    "handwritten": Case(partial(features, "handwritten")),
+    "scene15_mtv": Case(partial(features, "scene15_mtv")),
+    "100leaves": Case(partial(features, "100leaves")),
+    "BBCSport": Case(partial(features, "BBCSport")),
+    "handwritten-half-missing": Case(half_missing),
+    "handwritten-with-noise": Case(with_noise),
+    "NGs": Case(partial(features, "NGs_Per0.5")),
+    "3Sources": Case(partial(features, "Data_3Sources")),
 }
 
 
@@ -121,7 +120,7 @@ def table_row(name: str, seeds: int) -> list[object]:
     runs = np.array([measure(CASES[name], seed) for seed in range(seeds)])
     ca, nmi, ari, finds_misplaced, *theirs = np.nanmean(runs, 0)
     ours = [f"{100 * ca:.1f} ± {100 * runs[:, 0].std():.1f}", *(f"{100 * score:.1f}" for score in theirs)]
-    return [name, CASES[name].target, *ours, *(f"{score:.2f}" for score in (nmi, ari, finds_misplaced))]
+    return [name, *ours, *(f"{score:.2f}" for score in (nmi, ari, finds_misplaced))]
 
 
 def main() -> None:
@@ -132,7 +131,7 @@ def main() -> None:
     for name in set(arguments.sets) - CASES.keys():
         parser.error(f"unknown set {name}; choose from {', '.join(CASES)}")
     warnings.simplefilter("ignore")
-    header = ["Data", "Target", "CA", "k-means", "Spectral", "NMI", "ARI", "AUROC"]
+    header = ["Data", "CA", "k-means", "Spectral", "NMI", "ARI", "AUROC"]
     print_table(header, (table_row(name, arguments.seeds) for name in arguments.sets or CASES))
 
 

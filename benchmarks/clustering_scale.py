@@ -28,7 +28,7 @@ def main() -> None:
         f"{peak_bytes / 1e9:.2f}",
         f"{clustering_accuracy(truth, model.labels_):.1%}",
     ]
-    print_table(["Generated samples", "Seconds (target 300)", "Peak GB (target 4)", "CA"], [row])
+    print_table(["Generated samples", "Seconds", "Peak GB", "CA"], [row])
 
 
 if __name__ == "__main__":

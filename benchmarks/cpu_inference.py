@@ -88,7 +88,7 @@ def main() -> None:
         f"as torch, to {difference:.0e}",
         f"{100 * loss['accuracy']:.2f}",
     ]
-    print(f"{loss['samples']} test pairs. Target: 2x, losing at most 0.5 point.\n")
+    print(f"{loss['samples']} test pairs.\n")
     print_table(
         ["", "ms a pair", "Ratio", "Accuracy (%)"],
         [

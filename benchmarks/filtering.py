@@ -10,7 +10,6 @@ from fusion_engine.opinion import Opinion
 
 SEQUENCES, STEPS, CLASSES = 1000, 50, 5
 PROCESS_NOISE = 0.05
-TARGET = 50
 
 
 def literal_filter(belief: np.ndarray, noise: np.ndarray, dt_s: np.ndarray) -> np.ndarray:
@@ -50,7 +49,7 @@ def main() -> None:
         ["Sequences, steps, classes", "filterpy (ms)", "Engine (ms)", "Speed-up"],
         [[(SEQUENCES, STEPS, CLASSES), f"{slow * 1e3:.0f}", f"{fast * 1e3:.1f}", f"{slow / fast:.0f}×"]],
     )
-    print(f"Target {TARGET}×, on {torch.get_num_threads()} thread(s). The opinions are generated.")
+    print(f"On {torch.get_num_threads()} thread(s). The opinions are generated.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from fusion_engine.components import create
 from fusion_engine.opinion import Opinion
 
 SHAPES = [(3, 256, 21), (6, 4096, 10), (5, 1024, 100), (12, 1, 15)]
-TARGET = 6
 
 
 def measure(shape: tuple[int, int, int]) -> list[float]:
@@ -39,7 +38,7 @@ def main() -> None:
         ],
     )
     speed_up = geometric_mean(slow / fast for slow, fast in times)
-    print(f"Geometric mean: {speed_up:.1f}× (target {TARGET}×), on {torch.get_num_threads()} thread(s).")
+    print(f"Geometric mean: {speed_up:.1f}×, on {torch.get_num_threads()} thread(s).")
 
 
 if __name__ == "__main__":

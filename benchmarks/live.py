@@ -168,7 +168,7 @@ def main() -> None:
             ["Step, four views", "Median (us)", "p99 (us)", "Ratio"],
             [
                 ["Literal", f"{literal:.0f}", f"{p99[0]:.0f}", ""],
-                ["LiveFusion", f"{live:.0f}", f"{p99[1]:.0f}", f"{literal / live:.1f}x (target 5x)"],
+                ["LiveFusion", f"{live:.0f}", f"{p99[1]:.0f}", f"{literal / live:.1f}x"],
                 [
                     "The whole model in eager torch",
                     f"{eager:.0f}",
@@ -182,8 +182,8 @@ def main() -> None:
         )
         broken, gained_mb = soak(LiveFusion(folder), rows, given.steps)
         results = [
-            ["Live against batch", f"{gap:.1e}", "1e-3"],
-            [f"{given.steps:,} steps, sensors dropping out", f"{broken} NaN, {gained_mb:+.2f} MB", "none"],
+            ["Live against batch", f"{gap:.1e}"],
+            [f"{given.steps:,} steps, sensors dropping out", f"{broken} NaN, {gained_mb:+.2f} MB"],
         ]
         if given.python:
             seconds, peak_mb, python, numpy = cold_start(given.python, folder, rows[0])
@@ -191,10 +191,9 @@ def main() -> None:
                 [
                     f"Cold start, Python {python}, numpy {numpy}",
                     f"{seconds:.2f} s, {peak_mb:.0f} MB",
-                    "1 s, 150 MB",
                 ]
             )
-        print_table(["Check", "Measured", "Target"], results)
+        print_table(["Check", "Measured"], results)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from fusion_engine.training.loss import evidential_loss
 
 SIZES = [(views, classes) for views in (3, 6, 12) for classes in (10, 100, 1000)]
 DIVERGENCES = ["phd", "kl"]
-ROWS, STRENGTH, TARGET = 200, 0.5, 4
+ROWS, STRENGTH = 200, 0.5
 
 
 def measure(views: int, classes: int) -> list[float]:
@@ -60,7 +60,7 @@ def main() -> None:
     )
     for column, name in enumerate(DIVERGENCES, 1):
         speed_up = geometric_mean(row[0] / row[column] for row in times)
-        print(f"Geometric mean, {name}: {speed_up:.1f}× (target {TARGET}×)")
+        print(f"Geometric mean, {name}: {speed_up:.1f}×")
 
 
 if __name__ == "__main__":

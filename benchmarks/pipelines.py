@@ -26,9 +26,9 @@ from fusion_engine.pipeline.run import run_pipeline
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 COMMAND = Path(sys.executable).with_name("fusion-engine")
-FEATURE_TARGETS = {"handwritten": 99, "scene15_mtv": 82, "PIE_face_10": 95}
+FEATURE_FILES = ("handwritten", "scene15_mtv", "PIE_face_10")
 SEEDS = range(5)
-Rows = Iterator[tuple[str, str, str]]
+Rows = Iterator[tuple[str, str]]
 
 
 def run(pipeline: str, **overrides: Any) -> dict[str, Any]:
@@ -39,15 +39,15 @@ def run(pipeline: str, **overrides: Any) -> dict[str, Any]:
 
 def help_time() -> Rows:
     (taken,) = side_by_side(lambda: subprocess.run([COMMAND, "--help"], capture_output=True, check=True))
-    yield "`--help`", f"{taken:.2f} s", "under 0.3 s"
+    yield "`--help`", f"{taken:.2f} s"
 
 
 def features() -> Rows:
-    for name, target in FEATURE_TARGETS.items():
+    for name in FEATURE_FILES:
         changes = {"data.path": str(data_folder() / f"mat/{name}.mat"), "evaluate.corruptions": []}
         scores = [run("classify", seed=seed, **changes)["test"]["accuracy"] for seed in SEEDS]
         each = ", ".join(map(percent, scores))
-        yield f"classify.yaml on {name}, seeds 0-4", f"{percent(mean(scores))} ({each})", f"≥ {target}%"
+        yield f"classify.yaml on {name}, seeds 0-4", f"{percent(mean(scores))} ({each})"
 
 
 def scannet() -> Rows:
@@ -63,10 +63,10 @@ def scannet() -> Rows:
         ]
         start, environment = time.perf_counter(), os.environ | {"FUSION_ENGINE_CACHE": f"{scratch}/cache"}
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout
-        yield "scannet_kphd.yaml on generated rooms", f"{time.perf_counter() - start:.0f} s", "under 180 s"
+        yield "scannet_kphd.yaml on generated rooms", f"{time.perf_counter() - start:.0f} s"
     test = json.loads(printed)["test"]
     beaten = all(test["fused"]["accuracy"] > view["accuracy"] for view in test["views"].values())
-    yield "There, fused beats each view", "yes" if beaten else "no", "yes"
+    yield "There, fused beats each view", "yes" if beaten else "no"
 
 
 def washington() -> Rows:
@@ -77,12 +77,12 @@ def washington() -> Rows:
     metrics = run("washington_rgbd", **changes)
     test, (_, unplugged, *spoilt) = metrics["test"], metrics["corruptions"]
     alone = ", ".join(f"{name} {percent(view['accuracy'])}" for name, view in test["views"].items())
-    yield "Washington RGB-D, gate on", f"{percent(test['accuracy'])} ({alone})", "≥ 95%, ≥ best view - 1"
-    yield "Healthy colour frames flagged", percent(test["views"]["rgb"]["status"]["unfamiliar"]), ""
-    yield "Colour unplugged", percent(unplugged["accuracy"]), ""
+    yield "Washington RGB-D, gate on", f"{percent(test['accuracy'])} ({alone})"
+    yield "Healthy colour frames flagged", percent(test["views"]["rgb"]["status"]["unfamiliar"])
+    yield "Colour unplugged", percent(unplugged["accuracy"])
     for fault, scores in zip(faults, spoilt, strict=True):
         flagged = percent(scores["views"]["rgb"]["status"]["unfamiliar"])
-        yield f"Colour fault `{fault}`", f"{percent(scores['accuracy'])}, {flagged} flagged", "as unplugged"
+        yield f"Colour fault `{fault}`", f"{percent(scores['accuracy'])}, {flagged} flagged"
 
 
 def table() -> Rows:
@@ -94,7 +94,7 @@ def table() -> Rows:
     data = as_dataset({"a": probability}, label)
     with TemporaryDirectory() as scratch:
         taken = seconds(lambda: save_predictions(Path(scratch, "p.csv"), answers, data, np.arange(rows)))
-    yield "predictions.csv: a million generated rows, 10 classes", f"{taken:.1f} s", ""
+    yield "predictions.csv: a million generated rows, 10 classes", f"{taken:.1f} s"
 
 
 PARTS = {
@@ -106,6 +106,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    print_table(
-        ["What", "Measured", "Target"], (row for part in sys.argv[1:] or PARTS for row in PARTS[part]())
-    )
+    print_table(["What", "Measured"], (row for part in sys.argv[1:] or PARTS for row in PARTS[part]()))

@@ -96,7 +96,7 @@ def main() -> None:
         many, [f"c{k}" for k in range(100)], ["a", "b", "c"], sequence=np.arange(many) // 1000
     )
     rows.append(measured("a million generated samples, 100 classes", run))
-    print_table(["Report (target for a feature file: under 3 s and 3 MB)", "Seconds", "MB"], rows)
+    print_table(["Report", "Seconds", "MB"], rows)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Four folds by `group % 4`, the same defaults for both data sets, and accuracy ov
 import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -14,7 +13,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks.common import data_folder, print_table
-from fusion_engine import FusionClassifier
+from benchmarks.signal_sets import Windows
 
 NAMES = ["boreal_terrain", "phone_watch"]
 FOLDS = 4
@@ -24,31 +23,11 @@ BEFORE, AFTER = 60, 30  # terrain windows, which last a second each
 Predict = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-@dataclass(frozen=True)
-class Windows:
-    views: dict[str, np.ndarray]
-    y: np.ndarray
-    sequence: np.ndarray
-    stamp: np.ndarray
-    group: np.ndarray
-
-    @classmethod
-    def load(cls, name: str) -> "Windows":
-        with np.load(data_folder() / "temporal" / f"{name}.npz") as arrays:
-            views = {key.removeprefix("view_"): arrays[key] for key in arrays if key.startswith("view_")}
-            return cls(views, *(arrays[key] for key in ("y", "sequence", "stamp", "group")))
-
-    def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: view[rows] for name, view in self.views.items()}
-
-
 def fit_engine(data: Windows, train: np.ndarray, filter_name: str, seed: int) -> Predict:
-    model = FusionClassifier(filter=filter_name, random_state=seed)
-    along = {"sequence": data.sequence[train], "stamp": data.stamp[train], "groups": data.group[train]}
-    model.fit(data.take(train), data.y[train], **along)
+    model = data.take(train).fit(filter=filter_name, random_state=seed)
 
     def predict(rows: np.ndarray, sequence: np.ndarray, stamp: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = model.assess(data.take(rows), sequence=sequence, stamp=stamp)
+        found = model.assess(data.take(rows).views, sequence=sequence, stamp=stamp)
         return model.classes_[found.fused.argmax(1)], found.label
 
     return predict
@@ -121,7 +100,7 @@ def main() -> None:
 
     def rows() -> Iterator[list[str]]:
         for name in given.data:
-            data = Windows.load(name)
+            data = Windows.load(name, "temporal")
             fits = {f"Engine, {f}": partial(fit_engine, data, filter_name=f) for f in given.filters}
             if not given.no_rival:
                 fits["Boosted trees, Markov"] = partial(fit_trees, data)
@@ -132,9 +111,6 @@ def main() -> None:
 
     columns = ["Unfiltered", "Filtered", "Gain"]
     print_table(["Data", "Model", *columns, *(f"{c} after a change" for c in columns), "Delay (s)"], rows())
-    print(
-        "Targets: terrain 88 with a gain of 3, and -3 after a change; phone_watch 92.5 with a gain of -0.3."
-    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The four sets of raw signals, and their three folds by `group % 3`."""
+"""Sets of windows along sequences, such as the four of raw signals, and their folds by `group % 3`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -41,7 +41,7 @@ def main() -> None:
         with (folder / "sweep" / "results.csv").open(encoding="utf-8") as file:
             same = [float(line["test.accuracy"]) for line in csv.DictReader(file)] == accuracies
     row = [f"{apart:.0f} s", f"{together:.0f} s", f"{apart / together:.1f}×", "yes" if same else "no"]
-    print_table([f"{len(accuracies)} runs", "One sweep", "Ratio (target 2×)", "Same accuracies"], [row])
+    print_table([f"{len(accuracies)} runs", "One sweep", "Ratio", "Same accuracies"], [row])
 
 
 if __name__ == "__main__":

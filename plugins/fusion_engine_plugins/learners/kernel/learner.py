@@ -112,7 +112,9 @@ class KernelModule(LearnerModule):
         kernels, rows = self.kernels, []
         for space, readings, squares in zip(self.spaces, vectors, self.squares, strict=True):
             points = space(readings)
-            rows.append(torch.addmm(squares, -2 * points, space.anchors) + points.square().sum(1, True))
+            # onnxruntime would fold a factor of -2 into the product, and then take three times as long.
+            products = (points + points) @ space.anchors
+            rows.append((squares + points.square().sum(1, True)).sub_(products))
         distances = torch.stack(rows)
         alike = likeness(distances, kernels.narrowness[:, None, None])
         if len(vectors) == 1:
