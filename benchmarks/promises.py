@@ -76,7 +76,7 @@ def rare_rows(given: argparse.Namespace) -> Rows:
 
 
 def set_rows(given: argparse.Namespace) -> Rows:
-    """Each model is calibrated a second time, with one threshold for all classes and no widening by novelty."""
+    """Each model is calibrated again, with one threshold for all classes and no widening by novelty."""
     means = []
     for file in FILES:
         runs = []
