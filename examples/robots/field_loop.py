@@ -52,20 +52,28 @@ def drive(live: LiveFusion, log: Log, title: str) -> None:
         answer = live.estimate(now)
         right += not answer.abstain and answer.label == log.ground[row]
     blamed = [name for name, changed in live.health().views.items() if changed[0]]
-    print(f"{title:17} {right / len(log.ground):4.0%} answered and right; changed: {', '.join(blamed) or 'nothing'}")
+    print(
+        f"{title:17} {right / len(log.ground):4.0%} answered and right; changed: {', '.join(blamed) or 'nothing'}"
+    )
 
 
 def put_right(model: fe.FusionClassifier, log: Log) -> fe.FusionClassifier:
     """Find what changed in an unlabelled log, have the rows that the monitor picks labelled, and learn them."""
     health = model.monitor(log.views, **log.along)
     first = next(change for changes in health.changes for change in changes)
-    print(f"Monitor: {health.changed.sum()} of {len(health.changed)} drives changed. In {first.view}, {first}.")
+    print(
+        f"Monitor: {health.changed.sum()} of {len(health.changed)} drives changed. In {first.view}, {first}."
+    )
     rows = np.sort(health.to_label)
     labels = log.ground[rows]  # Someone would look at the robot's camera for these.
     views, along = ({key: x[rows] for key, x in part.items()} for part in (log.views, log.along))
     updated = model.update(views, labels, **along)
-    before, after = (updated.summary_["update"]["new_rows"][stage]["accuracy"] for stage in ("before", "after"))
-    print(f"Update: {len(rows)} labels. Each while held out, {before:.0%} were right, and now {after:.0%} are.")
+    before, after = (
+        updated.summary_["update"]["new_rows"][stage]["accuracy"] for stage in ("before", "after")
+    )
+    print(
+        f"Update: {len(rows)} labels. Each while held out, {before:.0%} were right, and now {after:.0%} are."
+    )
     return updated
 
 
