@@ -51,14 +51,12 @@ def drive(live: LiveFusion, log: Log, title: str) -> None:
             live.push(name, view[row], now)
         answer = live.estimate(now)
         right += not answer.abstain and answer.label == log.ground[row]
-    blamed = [name for name, changed in live.health().views.items() if changed[0]]
-    print(
-        f"{title:17} {right / len(log.ground):4.0%} answered and right; changed: {', '.join(blamed) or 'nothing'}"
-    )
+    blamed = [name for name, changed in live.health().views.items() if changed[0]] or ["nothing"]
+    print(f"{title:17} {right / len(log.ground):4.0%} answered and right; changed: {', '.join(blamed)}")
 
 
 def put_right(model: fe.FusionClassifier, log: Log) -> fe.FusionClassifier:
-    """Find what changed in an unlabelled log, have the rows that the monitor picks labelled, and learn them."""
+    """Find what changed in an unlabelled log, label the rows that the monitor picks, and learn them."""
     health = model.monitor(log.views, **log.along)
     first = next(change for changes in health.changes for change in changes)
     print(

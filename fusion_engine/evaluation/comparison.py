@@ -9,7 +9,7 @@ ROWS = {"test_rows": "Test rows", "new_rows": "New rows", "remembered_rows": "Re
 SCORES = {"accuracy": "Accuracy", "coverage": "Coverage", "answered": "Answered"}
 HEADER = ["Before → after", "Samples", *SCORES.values()]
 HELD_OUT = (
-    "Each new or remembered row was scored by a fit without it, before filter and novelty. New rows that "
+    "Each new or remembered row was scored by a fit without it, before any filter. New rows that "
     "were recorded together flatter each other, so try the model on a later recording too."
 )
 

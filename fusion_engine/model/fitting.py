@@ -84,11 +84,11 @@ def fit_classifier(
                 fit_gates(model, *(read_vectors(embedding, model.network, sample) for sample in samples))
             held, vectors = held_out_rows(model, committee, data)
             fit_trust(model, held, summary)
-            learn_examples(model, held, data, examples, holding)
+            strangeness = learn_examples(model, held, data, examples, holding)
         if not settings.memory_mb:
             return model.cpu(), summary, None
         memory: Memory = (
-            memory_of_fit(model, data, examples, holding, held, vectors)
+            memory_of_fit(model, data, examples, holding, held, vectors, strangeness)
             if holding.folds
             else with_other_rows(None, model, data, examples, np.arange(len(data)))
         )

@@ -24,8 +24,11 @@ _OTHER_ROWS, _ROWS_A_CLASS, _SMALL_FAMILY = 2048, 8, 40
 
 def learn_examples(
     model: FusionModel, held: HeldOut, data: Dataset, examples: Examples, holding: Holding
-) -> None:
-    """Fit any novelty, and the monitor's baseline, on the held-out rows and on some of the rest."""
+) -> Tensor:
+    """Fit any novelty, and the monitor's baseline, on the held-out rows and on some of the rest.
+
+    Return the held-out rows' strangeness (N,).
+    """
     others, fusion = _others(examples, holding.rows), model.trust.fuse(held.opinions, held.readings)
     rows = np.concatenate([holding.rows, others])
     folds = [Fold(*(np.flatnonzero(np.isin(rows, part)) for part in fold)) for fold in holding.folds]
@@ -39,12 +42,15 @@ def learn_examples(
         )
     found = (x.cpu().numpy() for x in (fusion.fused.weight.argmax(1), strangeness.T, fusion.status.T))
     model.baseline = fit_baseline(model, data, rows, folds, Observed([], *found))
+    return strangeness[0]
 
 
-def learn_memory(model: FusionModel, held: HeldOut, memory: Memory, beside: Mapping[int, Tensor]) -> None:
-    """Fit any novelty on a memory, whose held-out rows are `held`. beside: as `fit_adapter` takes it."""
+def learn_memory(
+    model: FusionModel, held: HeldOut, memory: Memory, beside: Mapping[int, Tensor]
+) -> Tensor | None:
+    """The same for a memory, whose held-out rows are `held`. beside: as `Adapting` takes it."""
     if model.trust.novelty is None:
-        return
+        return None
     rows = (memory["fold"] == NOT_HELD_OUT).byte().argsort(stable=True)
     others, fold = rows[len(held.targets) :], memory["fold"][rows].numpy()
     vectors = memory.take(others).vectors(list(model.specs), held.targets.device) if len(others) else None
@@ -57,6 +63,7 @@ def learn_memory(model: FusionModel, held: HeldOut, memory: Memory, beside: Mapp
     strangeness = _learn(model, held, vectors, folds, memory["targets"][rows], groups, recent).cpu()
     if (tested := recent[: len(held.targets)]).any():
         model.baseline = allowing(model.baseline, strangeness[:, tested].median(1).values.numpy())
+    return strangeness[0].to(held.targets.device)
 
 
 def _learn(

@@ -61,6 +61,10 @@ class Memory:
         return replace(self, columns=self.columns | {key: x.cpu() for key, x in columns.items()})
 
     def take(self, rows: Tensor) -> Memory:
+        if torch.equal(
+            rows, torch.ones_like(self["recent"]) if rows.dtype == torch.bool else torch.arange(len(self))
+        ):
+            return self
         return replace(self, columns={key: column[rows] for key, column in self.columns.items()})
 
     def without_views(self, names: Collection[str]) -> Memory:
@@ -101,15 +105,10 @@ class Memory:
 
     def packed(self, megabytes: float) -> dict[str, Tensor] | None:
         """Return as many rows as fit in that size, with most numbers at half precision; None if none do."""
-        sizes = (
-            x[0].numel() * (2 if key.startswith(_HALVED) else x.element_size()) for key, x in self._items
-        )
-        fixed = sum(8 * x[0].numel() for key, x in self._items if key.startswith(_HALVED))
-        room = min(_MOST_ROWS, int(megabytes * 1e6 - fixed) // sum(sizes))
-        if room < 1:
+        if not len(kept := self.rows_within(megabytes)):
             return None
         tensors = {f"facts/{key}": fact for key, fact in self.facts.items()}
-        for key, column in (self if len(self) <= room else self.take(self._dearest(room)))._items:
+        for key, column in self.take(kept).columns.items():
             if key.startswith(_HALVED):
                 # Half precision is relative, so it is spent on the way from a usual value.
                 centre = column[:: len(column) // 32 + 1].median(0).values
@@ -128,12 +127,16 @@ class Memory:
         whole = {key: columns[key].float().mul_(unit).add_(centre) for key, (centre, unit) in scales.items()}
         return cls(columns | whole, facts)
 
-    @property
-    def _items(self) -> list[tuple[str, Tensor]]:
-        return list(self.columns.items())
+    def rows_within(self, megabytes: float, more_bytes: int = 0) -> Tensor:
+        """Return, in order, the rows that fit in that size once packed, if each takes so many bytes more.
 
-    def _dearest(self, count: int) -> Tensor:
-        """Return `count` rows in order: a few of each class, the newest updates' up to half, and the rest."""
+        First come a few of each class, then those of the newest updates up to half, then held-out ones.
+        """
+        halved = sum(x[0].numel() for key, x in self.columns.items() if key.startswith(_HALVED))
+        others = sum(x[0].nbytes for key, x in self.columns.items() if not key.startswith(_HALVED))
+        count = min(_MOST_ROWS, int(megabytes * 1e6 - 8 * halved) // (2 * halved + others + more_bytes))
+        if count < 1 or count >= len(self):
+            return torch.arange(len(self) if count > 0 else 0)
         order = self["stamp_ns"].argsort(stable=True)
         stretch = order[self["sequence"][order].argsort(stable=True)].argsort()
         stretch //= _STRETCH if self["stamp_ns"].any() else 1
@@ -144,13 +147,15 @@ class Memory:
         return cost.argsort(stable=True)[:count].sort().values
 
 
-def opinion_columns(opinions: Sequence[Opinions], present: Tensor, patterns: Tensor) -> dict[str, Tensor]:
-    """Return what each learner made of some rows, whose views are so `present` (V, N), as columns."""
+def opinion_columns(
+    opinions: Sequence[Opinions], present: Tensor, patterns: Tensor, rows: Tensor | slice = slice(None)
+) -> dict[str, Tensor]:
+    """Return what each learner made of these rows of N, whose views are so `present` (V, N)."""
     columns = {}
     for learner, (views, joint) in enumerate(opinions):
-        columns[f"views/{learner}"] = views.weight.transpose(0, 1)
+        columns[f"views/{learner}"] = views.weight.transpose(0, 1)[rows]
         if joint is not None and len(patterns):
-            under = [joint(present * pattern.unsqueeze(1)).weight for pattern in patterns.to(present)]
+            under = [joint(present * pattern.unsqueeze(1)).weight[rows] for pattern in patterns.to(present)]
             columns[f"joint/{learner}"] = torch.stack(under, 1)
     return columns
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fusion_engine.components import Examples, Opinions
+from fusion_engine.data.batches import sample_rows
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.features import read_vectors, vector_batches
 from fusion_engine.model.folds import Holding, times_of
@@ -18,18 +19,29 @@ from fusion_engine.trust.stack import Fusion
 
 # Beside the held-out rows, so many others stand for the groups and classes that those lack.
 _OTHER_ROWS = 512
+# What an update may hold while it works, even for a model that keeps no memory.
+_WORKING_MB = 32
 
 
 def memory_of_fit(
-    model: FusionModel, data: Dataset, examples: Examples, holding: Holding, held: HeldOut, vectors: Vectors
+    model: FusionModel,
+    data: Dataset,
+    examples: Examples,
+    holding: Holding,
+    held: HeldOut,
+    vectors: Vectors,
+    strangeness: Tensor | None = None,
 ) -> Memory:
     """Return the held-out rows, of these `vectors`, with their opinions, and then some of the rest."""
     facts = facts_of(model, held.worth, held.typical, holding.groups is not None)
     fold = np.repeat(np.arange(len(holding.folds)), [len(fold.held_out) for fold in holding.folds])
     present = vectors[1] * torch.stack([view.left for view in vectors[0]])
-    memory = rows_of(model, data, holding.rows, fold, facts, vectors).having(
-        verdicts=verdicts_of(model, held), **opinion_columns(held.opinions, present, facts["patterns"])
-    )
+    memory = rows_of(model, data, holding.rows, fold, facts, vectors)
+    memory = memory.having(verdicts=verdicts_of(model, held, strangeness))
+    # With many views and classes the opinions are large, so they are formed only of rows that will be kept.
+    cells = model.classes * sum(len(present) + len(facts["patterns"]) for _ in held.opinions)
+    kept = memory.rows_within(max(model.settings.memory_mb, _WORKING_MB), 2 * cells)
+    memory = memory.take(kept).having(**opinion_columns(held.opinions, present, facts["patterns"], kept))
     return with_other_rows(memory, model, data, examples, np.delete(np.arange(len(data)), holding.rows))
 
 
@@ -41,6 +53,7 @@ def with_other_rows(
         return memory
     places = places_within(torch.from_numpy(examples.targets[rows]), torch.randperm(len(rows)))
     rows = np.sort(rows[places.argsort(stable=True)[: max(_OTHER_ROWS, 4 * model.classes)].numpy()])
+    rows = sample_rows(examples.views, rows, examples.job.seed)
     vectors = read_vectors(model.embedding, model.network, examples.take(rows))
     others = rows_of(model, data, rows, np.full(len(rows), NOT_HELD_OUT), facts_of(model), vectors)
     return others if memory is None else memory.followed_by(others)
@@ -97,9 +110,9 @@ def with_learners_opinions(memory: Memory, model: FusionModel, device: torch.dev
     return memory.having(**{key: torch.cat([piece[key] for piece in pieces]) for key in pieces[0]})
 
 
-def verdicts_of(model: FusionModel, held: HeldOut) -> Tensor:
-    """Return (N, 3): whether each row is right, is in its set, and is answered, before filter and novelty."""
-    return _verdicts(model, model.trust.fuse(held.opinions, held.readings), held.targets)
+def verdicts_of(model: FusionModel, held: HeldOut, strangeness: Tensor | None) -> Tensor:
+    """Return (N, 3): whether each row is right, is in its set, and is answered, before any filter."""
+    return _verdicts(model, model.trust.fuse(held.opinions, held.readings), strangeness, held.targets)
 
 
 def verdicts_on(model: FusionModel, examples: Examples) -> Tensor:
@@ -109,11 +122,12 @@ def verdicts_on(model: FusionModel, examples: Examples) -> Tensor:
     found = []
     for vectors, present in batches:
         own, targets = targets[: present.shape[1]], targets[present.shape[1] :]
-        found.append(_verdicts(model, model.fuse(vectors, present), own))
+        fusion = model.fuse(vectors, present)
+        found.append(_verdicts(model, fusion, model.trust.strangeness(fusion)[0], own))
     return torch.cat(found)
 
 
-def _verdicts(model: FusionModel, fusion: Fusion, targets: Tensor) -> Tensor:
-    answer = model.trust.to(targets.device).answer(fusion.fused, fusion.usable)
+def _verdicts(model: FusionModel, fusion: Fusion, strangeness: Tensor | None, targets: Tensor) -> Tensor:
+    answer = model.trust.to(targets.device).answer(fusion.fused, fusion.usable, False, strangeness)
     covered = answer["prediction_set"].gather(1, targets.clamp_min(0).unsqueeze(1))[:, 0] & (targets >= 0)
     return torch.stack([answer["probability"].argmax(1) == targets, covered, ~answer["abstain"]], 1).cpu()

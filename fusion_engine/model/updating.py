@@ -186,7 +186,7 @@ def _fit(
 ) -> Tensor:
     """Fit the adapter and the trust. Return the verdicts (N, 3), which are false for rows not held out."""
     is_held, names = memory.held_out, list(model.specs)
-    held_out, anchors = memory if is_held.all() else memory.take(is_held), anchor_rows(memory)
+    held_out, anchors = memory.take(is_held), anchor_rows(memory)
     widths = {embedder.spec.name: embedder.width for embedder in model.embedding}
     model.adapter = Adapter(model.lineage, widths, model.classes, len(anchors)).to(job.device)
     adapting = Adapting(
@@ -214,9 +214,9 @@ def _fit(
     stance = adapting.best(lambda tried: model.trust.fuse(tried, held.readings).fused.weight)
     held = replace(held, opinions=adapting.take(stance))
     fit_trust(model, held, summary)
-    learn_memory(model, held, memory, beside)
+    strangeness = learn_memory(model, held, memory, beside)
     job.progress("Updating", 2, 2)
-    return found.index_put((is_held,), verdicts_of(model, held))
+    return found.index_put((is_held,), verdicts_of(model, held, strangeness))
 
 
 def _repeats(new: int, old: int) -> int:

@@ -35,9 +35,7 @@ class Votes:
         device, folds = adapter.own.device, memory["fold"][tested]
         needed, places = torch.cat([anchors, tested.nonzero()[:, 0]]).unique(return_inverse=True)
         anchored, others = places.to(device).split([len(anchors), len(folds)])
-        filled, present = (memory if len(needed) == len(memory) else memory.take(needed)).vectors(
-            adapter.names, device
-        )
+        filled, present = memory.take(needed).vectors(adapter.names, device)
         present = present * torch.stack([view.left for view in filled]) > 0
         targets, recent, shaping = (
             x[anchors].to(device) for x in (memory["targets"], memory["recent"], shaping)

@@ -11,6 +11,8 @@ from torch import nn
 import fusion_engine as fe
 from fusion_engine.basics.errors import DataError, FusionError, FusionWarning
 from fusion_engine.components import Opinions
+from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.copies.recognition import trained_rows
 from fusion_engine.model.memory import Memory, opinion_columns
 from fusion_engine.opinion import Opinion
 from fusion_engine.runtime import LiveFusion
@@ -171,7 +173,7 @@ def test_a_trained_encoder_of_ones_own_survives_a_drop(tmp_path):
     old = fe.FusionClassifier(views=settings, folds=1, train={"epochs": 5}, check_stuck=False, random_state=0)
     new, tests = old.fit(*series(150, 0)).update(*series(24, 1, 3), drop="b"), series(90, 2, 3)
     new.save(tmp_path)
-    assert new.score(*tests) > 0.8
+    assert new.score(*tests) > old.score(*tests) + 0.15
     np.testing.assert_array_equal(fe.load(tmp_path, modules=modules).predict(tests[0]), new.predict(tests[0]))
 
 
@@ -194,9 +196,17 @@ def test_without_a_memory_the_old_data_is_named(model, tmp_path):
         old.update(*labelled)
     with pytest.raises(DataError, match="trained on none"):
         old.update(*labelled, trained_on=three(240, 9))
-    new = old.update(*labelled, trained_on=three(240, 0))
-    assert new.memory_ is None
-    assert new.score(*three(150, 6, shift=4)) > 0.95
+    (views, labels), (tests, truth) = three(240, 0), three(120, 7)
+    with_tests = (
+        {name: np.concatenate([views[name], tests[name]]) for name in views},
+        np.append(labels, truth),
+    )
+    for data, held_out in (((views, labels), 240), (with_tests, 60)):
+        new = old.update(*labelled, trained_on=data)
+        assert new.memory_ is None
+        assert new.summary_["update"]["remembered_rows"]["samples"] == held_out
+        assert new.score(*three(150, 6, shift=4)) > 0.95
+    assert trained_rows(new.training_rows_, as_dataset(tests)).sum() == 60
 
 
 def test_a_damaged_memory_stops_only_an_update(model, tmp_path):
@@ -218,7 +228,10 @@ def test_a_packed_memory_gives_back_its_vectors_and_joint_opinions(seed):
         Opinion(views), lambda t: Opinion((views * t[..., None]).sum(0) * (t.sum(0)[:, None] > 1))
     )
     columns = opinion_columns([opinions], torch.ones(3, 50), patterns)
-    memory = Memory({"vectors/a": vectors, "targets": torch.zeros(50), **columns}, {"patterns": patterns})
+    memory = Memory(
+        {"vectors/a": vectors, "targets": torch.zeros(50), "recent": torch.zeros(50) > 0, **columns},
+        {"patterns": patterns},
+    )
     again = Memory.unpacked(memory.packed(1))
     assert ((again["vectors/a"] - vectors).abs() < 3e-3 * vectors.std(0)).all()
     trust = (torch.rand(3, 50, generator=random) < 0.7).float()

@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,16 @@ def test_the_control_loop_follows_the_ground_and_stops_when_blind(features):
     assert "'wheels': 'stale'" in lines[8]
     assert "-> don't know 0.00 m/s" in lines[11]
     assert "stale" not in lines[13]
+
+
+def test_the_field_loop_puts_a_remounted_sensor_right(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    loop = runpy.run_path(EXAMPLES / "field_loop.py")
+    model, later = loop["train"](), loop["record"](4, seed=3, upside_down=True)
+    updated = loop["put_right"](model, loop["record"](4, seed=2, upside_down=True))
+    assert "4 of 4 drives changed. In vibration" in capsys.readouterr().out
+    assert model.score(later.views, later.ground) < 0.7 < 0.85 < updated.score(later.views, later.ground)
+    assert not updated.monitor(later.views, **later.along).changed.any()
 
 
 def test_sensors_in_other_processes_are_fused_over_zenoh(features):

@@ -23,7 +23,10 @@ def with_update(page: Page, update: Mapping[str, Any]) -> Page:
         for title, of in parts.items()
     ]
     table = Table(comparison.HEADER, comparison.table(parts, percent))
-    sections = [Section("Before and after", comparison.HELD_OUT, [table]), _classes(update["classes"])]
+    sections = [
+        Section("Before and after", comparison.HELD_OUT, [table], wide=True),
+        _classes(update["classes"]),
+    ]
     return replace(
         page,
         kind="Updated classifier",
@@ -44,7 +47,7 @@ def _classes(classes: Mapping[str, Any]) -> Section | None:
     ]
     caption = "The share that is right, starting with the classes that were worst."
     return (
-        Section("The new rows by class", caption, [Bars(bars)], legend=list(_STAGES.items()))
+        Section("The new rows by class", caption, [Bars(bars)], wide=True, legend=list(_STAGES.items()))
         if bars
         else None
     )
