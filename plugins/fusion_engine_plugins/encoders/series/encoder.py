@@ -38,7 +38,8 @@ class Signal(Encoder):
     def build(self, view: ViewSpec) -> EncoderModule:
         if view.kind != "series":
             raise SettingsError(f'"signal" takes series (T, C), but view "{view.name}" is {view.kind}.')
-        return SignalModule(*view.shape, triples_of(view) if self.any_mounting else [], self.patterns)
+        steps, channels = view.shape
+        return SignalModule(steps, channels, triples_of(view) if self.any_mounting else [], self.patterns)
 
 
 class SignalModule(EncoderModule):
@@ -55,7 +56,7 @@ class SignalModule(EncoderModule):
         self.relations, self.stretches = Relations(self.lines.count), Stretches(steps, channels)
         matching = patterns and steps >= FEWEST_STEPS
         self.convolutions = Convolutions(steps, channels, self.lines.count, patterns) if matching else None
-        widths = {}
+        widths: dict[str, int] = {}
         for family, each in {"statistics": self.statistics.width, **self.spectra.widths}.items():
             widths |= {family: channels * each, f"{family}, any mounting": len(triples) * each}
         widths |= {"relations": self.relations.width, "stretches": self.stretches.width}
