@@ -1,8 +1,7 @@
 """The learner of randomised trees."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -12,19 +11,16 @@ from torch import Tensor
 from fusion_engine.components import Examples, Learner, LearnerModule, Opinions, Sample, ViewSpec
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.forests import Forest, Forests
+from fusion_engine_plugins.learners.growing import MOST_LEAVES, best_of, grown, scouted
 
-# These bound a tree's size, and the time to walk it.
-_DEEPEST, _MOST_LEAVES = 20, 2048
 # Each leaf holds a number for every class, so with very many classes the model would be huge.
 _SUITED_CELLS = 250_000
 # No class is ruled out by getting no vote: this much probability is spread over all of them.
 _DOUBT = 0.05
 # A split chooses from so many columns. Those of a shortlist are all good, so a few of them do.
-_FEWEST_COLUMNS, _MOST_COLUMNS, _MOST_SHORTLISTED = 4, 128, 12
-# Past this many columns, small scouting forests on so many rows pick those that the others may ask about.
-_NARROW, _SCOUTED_ROWS = 256, 1000
-# A second scout looks again at the first one's best, this many times as many as are wanted.
-_SECOND_LOOK = 8
+_FEWEST_COLUMNS, _MOST_SHORTLISTED = 4, 12
+# Past this many columns, forests keep to a shortlist.
+_NARROW = 256
 
 
 class Trees(Learner):
@@ -33,7 +29,7 @@ class Trees(Learner):
     name: ClassVar[str] = "trees"
     count: int = Field(96, ge=1, description="Trees over all views.")
     partial_count: int = Field(
-        24,
+        16,
         ge=0,
         description="Trees for each view alone, and for the rest without it, which serve when some lack.",
     )
@@ -51,7 +47,7 @@ class Trees(Learner):
         return TreesModule(self, [view.shape[0] for view in views], classes)
 
     def suits(self, examples: Examples) -> bool:
-        return min(len(examples), _MOST_LEAVES) * (examples.targets.max() + 1) <= _SUITED_CELLS
+        return min(len(examples), MOST_LEAVES) * (examples.targets.max() + 1) <= _SUITED_CELLS
 
     def sketch(self) -> Learner:
         return self.model_copy(
@@ -78,7 +74,8 @@ class TreesModule(LearnerModule):
         wanted = [(used, few) for used in alone] if views > 1 else []
         wanted += [(np.ones(views, bool), self.options.count)]
         wanted += [(used, few) for used in ~alone] if views > 2 else []
-        use = self._use_of_columns(sample)
+        is_wide = sum(self.widths) > max(_NARROW, self.options.shortlist)
+        use = scouted(sample, max(4, self.options.count // 8), self.options.shortlist) if is_wide else None
         self.forests.hold([self.grow(sample, used, count, use) for used, count in wanted], self.classes)
         counts = sample.targets.cpu().bincount(sample.weights.cpu(), self.classes) + 1
         self.shares.copy_(counts / counts.sum())
@@ -89,47 +86,13 @@ class TreesModule(LearnerModule):
         use: (D,) how much the scouts used each column of all views.
         """
         columns = np.flatnonzero(np.repeat(used, self.widths))
+        choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
         if use is not None:
-            columns = np.sort(columns[np.argsort(-use[columns], kind="stable")[: self.options.shortlist]])
+            columns, choice = best_of(use, columns, self.options.shortlist), min(choice, _MOST_SHORTLISTED)
         rows = sample.present[used].all(0) & (sample.weights > 0)
         if not (count and rows.any()):
             return Forest([], columns, columns[:0])
-        most = _MOST_COLUMNS if use is None else _MOST_SHORTLISTED
-        forest = self._fitted(sample, rows.nonzero().squeeze(1), columns, count, most)
-        return Forest(forest.estimators_, columns, forest.classes_)
-
-    def _use_of_columns(self, sample: Sample) -> np.ndarray | None:
-        if sum(self.widths) <= _NARROW:
-            return None
-        rows = (sample.weights > 0).nonzero().squeeze(1)
-        rows = rows[torch.randperm(len(rows))[:_SCOUTED_ROWS]]
-        count, columns = max(4, self.options.count // 6), np.arange(sum(self.widths))
-        use = self._fitted(sample, rows, columns, count).feature_importances_
-        best = np.sort(np.argsort(-use, kind="stable")[: _SECOND_LOOK * self.options.shortlist])
-        use[best] = 1 + self._fitted(sample, rows, best, count, _MOST_COLUMNS // 2).feature_importances_
-        return use
-
-    def _fitted(
-        self, sample: Sample, rows: Tensor, columns: np.ndarray, count: int, most: int = _MOST_COLUMNS
-    ) -> Any:
-        from sklearn.ensemble import ExtraTreesClassifier
-
-        choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
-        forest = ExtraTreesClassifier(
-            count,
-            max_depth=_DEEPEST,
-            min_samples_leaf=1 + len(rows) // _MOST_LEAVES,
-            # Alone in a leaf, a light row would count as much as any other.
-            min_weight_fraction_leaf=0.5 / len(rows),
-            max_features=min(len(columns), most, choice),
-            n_jobs=torch.get_num_threads(),
-            random_state=int(torch.randint(2**31, ())),
-        )
-        starts = np.cumsum([0, *self.widths])
-        own = (columns[(start <= columns) & (columns < end)] - start for start, end in pairwise(starts))
-        values = torch.cat([view[:, some][rows] for view, some in zip(sample.vectors, own, strict=True)], 1)
-        values = values.mT.contiguous().mT  # A split reads one column of many rows.
-        return forest.fit(*(x.cpu().numpy() for x in (values, sample.targets[rows], sample.weights[rows])))
+        return grown(sample, rows.nonzero().squeeze(1), columns, count, choice)
 
     def forward(self, vectors: list[Tensor]) -> Opinions:
         views, votes = len(vectors), self.forests(torch.cat(vectors, 1))

@@ -18,7 +18,7 @@ from fusion_engine_plugins.encoders.series.statistics import Statistics
 from fusion_engine_plugins.encoders.series.steadying import Steadier, disturbed
 from fusion_engine_plugins.encoders.series.stretches import Stretches
 
-_ADAPTING_ROWS, _ADAPTING_CELLS = 256, 1 << 23
+_ADAPTING_ROWS, _DISTURBED_ROWS, _ADAPTING_CELLS = 256, 128, 1 << 23
 # So many numbers at once stay in a CPU's cache, or keep a GPU busy.
 _CPU_CELLS, _GPU_CELLS = 1 << 21, 1 << 27
 # Features grow only slowly past this many deviations, so that one knock can't outweigh all the rest.
@@ -85,6 +85,7 @@ class SignalModule(EncoderModule):
         # Every feature is of the order of 1, so one that hardly varies here is not magnified.
         self.gain.copy_(1 / (_LINEAR_DEVIATIONS * (spread + 0.003)))
         if self.steadiers:
+            rows, features = rows[:_DISTURBED_ROWS], features[:_DISTURBED_ROWS]
             others = self._features(disturbed(rows, self.lines.triples, self.lines.rest[..., 0], generator))
             for steadier, shifts in self._by_family(self._standard(others) - self._standard(features)):
                 steadier.adapt(shifts)

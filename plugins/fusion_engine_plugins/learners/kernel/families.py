@@ -6,7 +6,8 @@ from torch import Tensor
 from fusion_engine.components import Sample
 from fusion_engine_plugins.learners.kernel.kernels import LEAST_RIDGE, Points, held_out_loss, likeness
 
-_ROWS = 400
+# Each sample of rows serves several steps, since its distances cost more than a step does.
+_ROWS, _STEPS_A_SAMPLE = 400, 3
 # A family's weight in one view strays from its weight in all of them only so fast.
 _OWN_PACE = 0.4
 
@@ -33,20 +34,20 @@ def family_weights(
     by_view, by_name, by_both, common = logs
 
     def weights() -> Tensor:
-        return (by_view[view_of] + by_name[name_of] + _OWN_PACE * by_both + common[0] - 1).exp() / len(
-            view_of
-        )
+        summed = by_view[view_of] + by_name[name_of] + _OWN_PACE * by_both
+        return (summed + common[0] - 1).exp() / len(view_of)
+
+    def distances_among(rows: Tensor) -> Tensor:
+        pairs = zip(points.views, families, strict=True)
+        pieces = [piece for view, own in pairs for piece in view[rows].split([*own.values()], 1)]
+        parts = Points.of(pieces, points.present[:, rows][view_of])[:]
+        return torch.stack([parts.distances(part, parts) for part in range(len(pieces))])
 
     optimiser = torch.optim.Adam(logs, lr=0.3, betas=(0.7, 0.9), eps=1e-4)
-    for _ in range(steps):
-        rows = torch.randperm(len(targets))[:_ROWS].to(targets.device)
-        pieces = [
-            piece
-            for view, own in zip(points.views, families, strict=True)
-            for piece in view[rows].split([*own.values()], 1)
-        ]
-        parts = Points.of(pieces, points.present[:, rows][view_of])[:]
-        distances = torch.stack([parts.distances(part, parts) for part in range(len(pieces))])
+    for step in range(steps):
+        if step % _STEPS_A_SAMPLE == 0:
+            rows = torch.randperm(len(targets))[:_ROWS].to(targets.device)
+            distances = distances_among(rows)
         gram = likeness(torch.tensordot(weights(), distances, 1), common.new_ones(()))
         ridge, sharpness = LEAST_RIDGE + 0.03 * common[1:2].exp(), 8 * common[2:].exp()
         held_out_loss(gram[None], ridge, sharpness, sample, rows, targets, shares).backward()
