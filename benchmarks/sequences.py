@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from benchmarks.common import data_folder, print_table
+from benchmarks.common import print_table
 from benchmarks.signal_sets import Windows
 
 NAMES = ["boreal_terrain", "phone_watch"]

@@ -19,8 +19,8 @@ _SUITED_CELLS = 250_000
 _DOUBT = 0.05
 # A split chooses from so many columns. Those of a shortlist are all good, so a few of them do.
 _FEWEST_COLUMNS, _MOST_SHORTLISTED = 4, 12
-# Past this many columns, forests keep to a shortlist.
-_NARROW = 256
+# An encoder of signals offers thousands of features for a few to be found. Other columns mostly all count.
+_USUAL_SHORTLIST = 48
 
 
 class Trees(Learner):
@@ -36,15 +36,18 @@ class Trees(Learner):
     columns: float = Field(
         0.5, gt=0, le=1, description="The share of the columns that a split chooses from; 128 at most."
     )
-    shortlist: int = Field(
-        48,
+    shortlist: int | None = Field(
+        None,
         ge=1,
-        description="Of more than 256 columns, how many a forest keeps: those that scouting trees used most.",
+        description="Keep each forest to so many columns, those that scouting trees used most. By default 48 "
+        "where a view has families of features, and otherwise all.",
     )
     max_rows: int = Field(20_000, ge=2, description="The most rows to learn from; past it, a sample.")
 
     def build(self, views: Sequence[ViewSpec], classes: int) -> LearnerModule:
-        return TreesModule(self, [view.shape[0] for view in views], classes)
+        usual = _USUAL_SHORTLIST if any("families" in view.origin for view in views) else None
+        options = self.model_copy(update={"shortlist": self.shortlist or usual})
+        return TreesModule(options, [view.shape[0] for view in views], classes)
 
     def suits(self, examples: Examples) -> bool:
         return min(len(examples), MOST_LEAVES) * (examples.targets.max() + 1) <= _SUITED_CELLS
@@ -74,8 +77,8 @@ class TreesModule(LearnerModule):
         wanted = [(used, few) for used in alone] if views > 1 else []
         wanted += [(np.ones(views, bool), self.options.count)]
         wanted += [(used, few) for used in ~alone] if views > 2 else []
-        is_wide = sum(self.widths) > max(_NARROW, self.options.shortlist)
-        use = scouted(sample, max(4, self.options.count // 8), self.options.shortlist) if is_wide else None
+        most = self.options.shortlist or sum(self.widths)
+        use = scouted(sample, max(4, self.options.count // 8), most) if most < sum(self.widths) else None
         self.forests.hold([self.grow(sample, used, count, use) for used, count in wanted], self.classes)
         counts = sample.targets.cpu().bincount(sample.weights.cpu(), self.classes) + 1
         self.shares.copy_(counts / counts.sum())
@@ -87,7 +90,7 @@ class TreesModule(LearnerModule):
         """
         columns = np.flatnonzero(np.repeat(used, self.widths))
         choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
-        if use is not None:
+        if use is not None and self.options.shortlist:
             columns, choice = best_of(use, columns, self.options.shortlist), min(choice, _MOST_SHORTLISTED)
         rows = sample.present[used].all(0) & (sample.weights > 0)
         if not (count and rows.any()):

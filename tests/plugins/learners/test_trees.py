@@ -52,3 +52,16 @@ def test_views_that_never_meet_in_training_are_learned_each_alone():
     views["a"][::2], views["b"][1::2] = np.nan, np.nan
     model = fe.FusionClassifier(learner="trees", random_state=0).fit(views, labels)
     assert model.score(*blobs(widths=(6, 5), seed=1)) > 0.86  # 0.92 if they do meet
+
+
+def test_a_shortlist_holds_the_few_columns_that_matter_among_many():
+    values = np.random.default_rng(0).normal(size=(2, 300, 200))
+    labels = (values[0, :, 7] > 0) + 2 * (values[1, :, 150] > 0)
+    examples = examples_of(dict(zip("ab", values, strict=True)), labels)
+    module = fe.create("learner", "trees", shortlist=4).build([view.spec for view in examples.views], 4)
+    torch.manual_seed(0)
+    module.fit(examples)
+    forests = module.forests
+    splits = forests.branches[::2] != torch.arange(len(forests.columns))
+    assert {7, 350} <= set(forests.columns[splits].tolist())
+    assert len(forests.columns[splits].unique()) <= 8  # four for each view alone, and the best of those
