@@ -16,7 +16,7 @@ from benchmarks.common import print_table
 from benchmarks.signal_rivals import RIVALS
 from benchmarks.signal_sets import NAMES, Windows
 
-ENGINES = {"default": {}, "conv1d": {"encoders": {"series": "conv1d"}}}
+ENGINES = {"default": {}, "conv1d": {"encoders": {"series": "conv1d"}, "folds": 1}}
 # Gives a fit's seconds, and the test windows' labels without a filter and, if there is one, with it.
 Method = Callable[[Windows, Windows], tuple[float, list[np.ndarray]]]
 

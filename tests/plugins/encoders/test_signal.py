@@ -82,7 +82,7 @@ def test_patterns_are_shares_of_a_dilated_convolution_above_its_threshold():
         for kernel, offset in zip(kernels.numpy(), offsets.numpy(), strict=True):
             spread = np.kron(kernel, np.eye(1, dilation))[:, : 8 * dilation + 1]
             response = signal.correlate(
-                np.pad(wave, [(0, 0), (0, 0), (4 * dilation,) * 2]), spread[None], "valid"
+                np.pad(wave, [(0, 0), (0, 0), (4 * dilation,) * 2]), spread[None], "valid", "fft"
             )
             shares.append((response[:, 0] + offset > 0).mean(1))
     assert module.kernels.sum(3).abs().max() < 1e-4
