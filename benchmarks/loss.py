@@ -13,7 +13,7 @@ from benchmarks.common import print_table, side_by_side
 from benchmarks.literal import literal_loss
 from fusion_engine.components import Divergence, create
 from fusion_engine.opinion import Opinion
-from fusion_engine.training.loss import evidential_loss
+from fusion_engine_plugins.losses.evidential import evidential_loss
 
 SIZES = [(views, classes) for views in (3, 6, 12) for classes in (10, 100, 1000)]
 DIVERGENCES = ["phd", "kl"]

@@ -12,7 +12,7 @@ from fusion_engine.cli.app import app
 from fusion_engine.cli.console import note, print_json, say
 
 # Asking the registry would make every completion wait for torch.
-_KINDS = ["reader", "encoder", "learner", "head", "divergence", "rule", "filter"]
+_KINDS = ["reader", "encoder", "learner", "head", "loss", "divergence", "rule", "filter"]
 
 
 @app.command()

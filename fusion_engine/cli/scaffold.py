@@ -56,6 +56,7 @@ sweep:  # for `fusion-engine sweep`
 RIVALS = {
     "learner": "kernel",
     "divergence": "phd",
+    "loss": "evidential",
     "head": "softplus",
     "rule": "simplified_dst",
     "filter": "kalman",

@@ -1,4 +1,4 @@
-"""All that a plugin needs: the seven interfaces, what they take and give, the hook and the registry."""
+"""All that a plugin needs: the eight interfaces, what they take and give, the hook and the registry."""
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.components.base import Component
@@ -7,6 +7,7 @@ from fusion_engine.components.evidence import Divergence, Head, Rule
 from fusion_engine.components.examples import Examples, Fold, Sample
 from fusion_engine.components.filter import Filter, FilterModule
 from fusion_engine.components.learner import Learner, LearnerModule, Opinions
+from fusion_engine.components.loss import Loss, TrainingStep
 from fusion_engine.components.per_view import PerView
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import KINDS, create, hookimpl, register, registry
@@ -32,6 +33,7 @@ __all__ = [
     "Head",
     "Learner",
     "LearnerModule",
+    "Loss",
     "Opinions",
     "Part",
     "PerView",
@@ -42,6 +44,7 @@ __all__ = [
     "Sample",
     "Tally",
     "Timeline",
+    "TrainingStep",
     "ViewSpec",
     "Window",
     "create",

@@ -16,12 +16,13 @@ from fusion_engine.components.encoder import Encoder
 from fusion_engine.components.evidence import Divergence, Head, Rule
 from fusion_engine.components.filter import Filter
 from fusion_engine.components.learner import Learner
+from fusion_engine.components.loss import Loss
 from fusion_engine.components.reader import Reader
 
 GROUP = "fusion_engine"
 _OWN_PACKAGES = ("fusion_engine.", "fusion_engine_plugins.")
 KINDS: dict[str, type[Component]] = {
-    k.kind: k for k in (Reader, Encoder, Learner, Head, Divergence, Rule, Filter)
+    k.kind: k for k in (Reader, Encoder, Learner, Head, Loss, Divergence, Rule, Filter)
 }
 hookimpl = pluggy.HookimplMarker(GROUP)
 ComponentClass = TypeVar("ComponentClass", bound=type[Component])

@@ -61,6 +61,7 @@ class FusionEstimator(BaseEstimator):
     head: Any = _DEFAULT["head"]
     pseudo_view: bool = _DEFAULT["pseudo_view"]
     pseudo_hidden: int | None = _DEFAULT["pseudo_hidden"]
+    loss: Any = _DEFAULT["loss"]
     divergence: Any = _DEFAULT["divergence"]
     prior: str | None = _DEFAULT["prior"]
     rule: Any = _DEFAULT["rule"]

@@ -13,6 +13,7 @@ from fusion_engine.components import (
     Filter,
     Head,
     Learner,
+    Loss,
     Reader,
     Rule,
     registry,
@@ -47,6 +48,7 @@ _AS_SETTINGS = PlainSerializer(lambda component: component.as_settings())
 ReaderChoice = Annotated[Reader, BeforeValidator(partial(_chosen, "reader")), _AS_SETTINGS]
 EncoderChoice = Annotated[Encoder, BeforeValidator(partial(_chosen, "encoder")), _AS_SETTINGS]
 HeadChoice = Annotated[Head, BeforeValidator(partial(_chosen, "head")), _AS_SETTINGS]
+LossChoice = Annotated[Loss, BeforeValidator(partial(_chosen, "loss")), _AS_SETTINGS]
 DivergenceChoice = Annotated[Divergence, BeforeValidator(partial(_chosen, "divergence")), _AS_SETTINGS]
 RuleChoice = Annotated[Rule, BeforeValidator(partial(_chosen, "rule")), _AS_SETTINGS]
 FilterChoice = Annotated[Filter, BeforeValidator(partial(_chosen, "filter")), _AS_SETTINGS]

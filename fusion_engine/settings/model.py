@@ -16,6 +16,7 @@ from fusion_engine.settings.choices import (
     FilterChoice,
     HeadChoice,
     LearnerChoice,
+    LossChoice,
     RuleChoice,
     chosen_learners,
 )
@@ -74,7 +75,14 @@ class TrainSettings(Options):
 class ModelSettings(Options):
     """What classifiers and clusterers share."""
 
-    NETWORK_KEYS: ClassVar[tuple[str, ...]] = ("head", "pseudo_hidden", "divergence", "prior", "train")
+    NETWORK_KEYS: ClassVar[tuple[str, ...]] = (
+        "head",
+        "pseudo_hidden",
+        "loss",
+        "divergence",
+        "prior",
+        "train",
+    )
 
     learner: LearnerChoice | None = Field(
         None,
@@ -90,6 +98,7 @@ class ModelSettings(Options):
     pseudo_hidden: int = Field(
         64, ge=0, description="Width of a layer before the pseudo-view's head, where views interact; 0: none."
     )
+    loss: LossChoice = _named("evidential", "What the network's training minimises.")
     divergence: DivergenceChoice = _named("phd", "Penalises evidence for wrong classes.")
     prior: Literal["uniform", "class_frequency"] = Field("uniform", description="The divergence's target.")
     rule: RuleChoice = _named("simplified_dst", "Fuses the views' opinions.")

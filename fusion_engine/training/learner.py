@@ -14,7 +14,7 @@ _FEW_ROWS = 20_000
 
 
 class Network(Learner):
-    """KPHD-Net, trained by gradient. Only it trains encoders; `head`, `divergence` and `train` set it."""
+    """KPHD-Net, trained by gradient. Only it trains encoders. `loss`, `head` and `train` are its keys."""
 
     name: ClassVar[str] = NETWORK
 

@@ -53,7 +53,7 @@ def train(
             total = torch.zeros((), dtype=torch.float64, device=job.device)
             shuffled = batches.shuffled(own_size, schedule.steps, order_seed, ranks.shard())
             for index, batch in enumerate(shuffled, epoch * schedule.steps):
-                total += step(batch, schedule.lr(index), schedule.strength(index))
+                total += step(batch, schedule.lr(index), schedule.strength(index), schedule.done(index))
                 job.progress(stage, index + 1, epochs * schedule.steps)
             loss = float(np.mean(ranks.from_all(total.item()))) / schedule.steps
             if not isfinite(loss):

@@ -5,15 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fusion_engine.components import Examples, Opinions
+from fusion_engine.basics.errors import PluginError
+from fusion_engine.components import Examples, Opinions, TrainingStep
 from fusion_engine.data.batches import Batch
 from fusion_engine.opinion import Opinion
-from fusion_engine.training.loss import evidential_loss
 from fusion_engine.training.network import EvidenceNetwork
 
 
 class Objective(nn.Module):
-    """The mean loss of a batch, over each present view, the pseudo-view and the fused opinion."""
+    """The mean loss of a batch: it runs the network, and hands the loss component what came of it."""
 
     def __init__(self, network: EvidenceNetwork, examples: Examples) -> None:
         super().__init__()
@@ -21,6 +21,7 @@ class Objective(nn.Module):
         targets = torch.from_numpy(examples.targets).to(device)
         self.network, self.targets, self.settings = network, targets, settings
         self.row_weights = None if examples.weights is None else torch.from_numpy(examples.weights).to(device)
+        self.view_divergences = [settings.divergence for _ in network.branches]
         compiled = settings.train.compile
         self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
@@ -29,25 +30,41 @@ class Objective(nn.Module):
         rarity = 1 / counts if settings.train.balance else torch.ones_like(counts)
         self.class_weights = (rarity / rarity[targets].mean()).float()
 
-    def forward(self, batch: Batch, strength: Tensor) -> Tensor:
+    def forward(self, batch: Batch, strength: Tensor, progress: Tensor) -> Tensor:
         network, train = self.network, self.settings.train
         features = self.encode(batch.inputs)
         opinions = network.opinions(features)
         # Each view learns from all its readings; only what is fused sees them hidden or swapped.
         views, trust = opinions.views, batch.present
         if train.swap_views and len(features) > 2:
-            features, shown, trust = _swapped(features, views, trust, train.swap_views)
-            opinions = Opinions(shown, partial(network.pseudo_view, features) if network.joined else None)
+            mixed, shown, trust = _swapped(features, views, trust, train.swap_views)
+            opinions = Opinions(shown, partial(network.pseudo_view, mixed) if network.joined else None)
         if train.drop_views and len(features) > 1:
             trust = trust * (torch.rand_like(trust) >= train.drop_views)
-        voices = opinions.voices(trust)
-        weights = [views.weight, voices.weight[len(features) :], self.settings.rule(voices).weight[None]]
-        counted = [batch.present, *([network.pseudo_trust(trust)[None]] if network.joined else [])]
-        targets, divergence = self.targets[batch.rows], self.settings.divergence
-        counted = [torch.cat(counted) * self.class_weights[targets], trust.amax(0, keepdim=True)]
-        losses = evidential_loss(Opinion(torch.cat(weights)), targets, divergence, strength, self.prior)
-        losses = losses if self.row_weights is None else losses * self.row_weights[batch.rows]
-        return (losses * torch.cat(counted)).sum() / len(batch)
+        voices, targets = opinions.voices(trust), self.targets[batch.rows]
+        step = TrainingStep(
+            views=views,
+            features=features,
+            present=batch.present,
+            pseudo_view=voices[-1] if network.joined else None,
+            pseudo_present=network.pseudo_trust(trust) if network.joined else None,
+            fused=self.settings.rule(voices),
+            fused_present=trust.amax(0),
+            targets=targets,
+            balance=self.class_weights[targets],
+            progress=progress,
+            strength=strength,
+            prior=self.prior,
+            divergence=self.settings.divergence,
+            view_divergences=self.view_divergences,
+        )
+        losses = self.settings.loss(step)
+        if losses.shape != targets.shape:
+            raise PluginError(
+                f'The loss "{self.settings.loss.name}" gave shape {tuple(losses.shape)}. It must give one '
+                f"value for each sample, shape {tuple(targets.shape)}."
+            )
+        return (losses if self.row_weights is None else losses * self.row_weights[batch.rows]).mean()
 
 
 def _swapped(

@@ -45,9 +45,13 @@ class Schedule:
         # Batches of one size leave out fewer than `steps` rows an epoch, other ones each time.
         return cls(settings, settings.epochs or epochs, steps, rows // steps, settings.lr or lr, surely)
 
+    def done(self, step: int) -> float:
+        """The share of the schedule that is done after this step."""
+        return (step + 1) / (self.epochs * self.steps)
+
     def lr(self, step: int) -> float:
         """A short rise, then a cosine down to `lr_decay` of the peak."""
-        done, left = (step + 1) / (self.epochs * self.steps), self.settings.lr_decay
+        done, left = self.done(step), self.settings.lr_decay
         return self.peak_lr * min(1, done / _WARM_UP) * (left + (1 - left) * (1 + cos(pi * done)) / 2)
 
     def strength(self, step: int) -> float:

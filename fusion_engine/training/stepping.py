@@ -18,7 +18,14 @@ _KNOWN_PACKAGES = {"fusion_engine", "fusion_engine_plugins", "torch", "torchvisi
 
 def replays_safely(objective: Objective) -> bool:
     """Tell whether a step runs only known code. A graph would freeze any choice that Python makes in it."""
-    parts = [*objective.modules(), objective.settings.rule, objective.settings.divergence]
+    settings = objective.settings
+    parts = [
+        *objective.modules(),
+        settings.rule,
+        settings.loss,
+        settings.divergence,
+        *objective.view_divergences,
+    ]
     return {type(part).__module__.partition(".")[0] for part in parts} <= _KNOWN_PACKAGES
 
 
@@ -28,7 +35,7 @@ class Stepper:
     def __init__(self, objective: Objective, device: torch.device) -> None:
         train = objective.settings.train
         on_gpu, alone = device.type == "cuda", ranks.shard()[1] == 1
-        self.lr, self.strength = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.lr, self.strength, self.progress = (torch.zeros((), device=device) for _ in range(3))
         self.optimiser = torch.optim.AdamW(
             [parameter for parameter in objective.parameters() if parameter.requires_grad],
             lr=self.lr,
@@ -36,17 +43,18 @@ class Stepper:
             fused=True,
             capturable=on_gpu,
         )
-        self.objective: Callable[[Batch, Tensor], Tensor] = (
+        self.objective: Callable[[Batch, Tensor, Tensor], Tensor] = (
             objective if alone else DistributedDataParallel(objective)
         )
         replay = replays_safely(objective) if train.cuda_graph is None else train.cuda_graph
         self.eager_steps_left = _STEPS_BEFORE_CAPTURE if on_gpu and alone and replay else -1
         self.graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, batch: Batch, lr: float, strength: float) -> Tensor:
+    def __call__(self, batch: Batch, lr: float, strength: float, progress: float) -> Tensor:
         """Return the batch's loss, which is valid until the next call."""
         self.optimiser.param_groups[0]["lr"] = self.lr.fill_(lr)
         self.strength.fill_(strength)
+        self.progress.fill_(progress)
         if self.eager_steps_left:
             self.eager_steps_left -= 1
             return self._step(batch)
@@ -58,7 +66,7 @@ class Stepper:
         return self.loss
 
     def _step(self, batch: Batch) -> Tensor:
-        loss = self.objective(batch, self.strength)
+        loss = self.objective(batch, self.strength, self.progress)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()

@@ -27,11 +27,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
-    """A new plugin of each kind and the Rényi example, installed by pip into site/."""
+    """A new plugin of each kind and the examples, installed by pip into site/."""
     folder = tmp_path_factory.mktemp("packages")
     for kind in KINDS:
         assert main(["new-plugin", kind, "my_own", "--out", str(folder / kind)]) == 0
-    pip("install", "--target", folder / "site", ROOT / "examples/renyi", *(folder / kind for kind in KINDS))
+    examples = ROOT / "examples/renyi", ROOT / "examples/rcml"
+    pip("install", "--target", folder / "site", *examples, *(folder / kind for kind in KINDS))
     return folder
 
 
@@ -97,6 +98,17 @@ def test_the_renyi_example_installs_trains_and_is_missed(packages, capsys):
     assert not schema(capsys).is_valid({"divergence": "renyi"})
     assert main(["export", "run", "export"]) == 2
     assert "Install the package fusion-renyi" in capsys.readouterr().err
+
+
+def test_the_rcml_example_installs_and_trains(packages):
+    example = ROOT / "examples/rcml"
+    with installed(packages / "site"):
+        for name, test in runpy.run_path(example / "tests/test_rcml.py").items():
+            if name.startswith("test_"):
+                test()
+        assert main(["run", str(example / "pipeline.yaml"), "--out", "run", *QUICK]) == 0
+        assert fe.load("run").settings_.loss.name == "rcml"
+    assert json.loads(Path("run/metrics.json").read_text())["test"]["accuracy"] > 0.7
 
 
 def test_new_plugin_prints_commands_that_name_its_files(capsys):

@@ -45,7 +45,8 @@ def test_the_objective_is_the_papers_three_part_loss():
             wrong = Dirichlet(concentration.index_fill(0, target, 1))
             penalty = 0.3 * kl_divergence(wrong, Dirichlet(torch.ones(3)))
             expected += concentration.sum().digamma() - concentration[target].digamma() + penalty
-    loss = objective_for(network, targets)(Batch(inputs, present, torch.arange(4)), torch.tensor(0.3))
+    batch = Batch(inputs, present, torch.arange(4))
+    loss = objective_for(network, targets)(batch, torch.tensor(0.3), torch.tensor(1.0))
     assert loss.item() == pytest.approx(expected.item() / 4, rel=1e-4)
 
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from benchmarks.literal import literal_loss
 from fusion_engine.components import Divergence, create
 from fusion_engine.opinion import Opinion
-from fusion_engine.training.loss import evidential_loss
+from fusion_engine_plugins.losses.evidential import evidential_loss
 
 
 class Squared(Divergence):

@@ -1,13 +1,14 @@
 """The evidential loss (KPHD-Net, Eq. 6 to 9), with its gradient from the same pass."""
 
+from itertools import groupby
 from math import ceil, log1p
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fusion_engine.components import Divergence
+from fusion_engine.components import Divergence, Loss, TrainingStep
 from fusion_engine.opinion import Opinion
 
 # Past this evidence even float64 cancels in a divergence.
@@ -16,6 +17,29 @@ _MOST_EVIDENCE = 1e10
 _LOGARITHMIC = 40.0
 # A CPU takes this many numbers at a time, so that every intermediate stays in its cache.
 _CACHED_CELLS = 131_072
+
+
+class Evidential(Loss):
+    """Expected cross-entropy and a divergence, for each view, the pseudo-view and the fused opinion."""
+
+    name: ClassVar[str] = "evidential"
+
+    def __call__(self, step: TrainingStep) -> Tensor:
+        weights, counted = [step.views.weight], [step.present]
+        if step.pseudo_view is not None and step.pseudo_present is not None:
+            weights.append(step.pseudo_view.weight[None])
+            counted.append(step.pseudo_present[None])
+        weight = torch.cat([*weights, step.fused.weight[None]])
+        divergences = [*step.view_divergences, *[step.divergence] * len(weights)]
+        # Neighbours with the same divergence share a pass, so there is usually just one.
+        runs = [(divergence, len(list(run))) for divergence, run in groupby(divergences)]
+        parts = weight.split([length for _, length in runs]) if len(runs) > 1 else [weight]
+        losses = [
+            evidential_loss(Opinion(part), step.targets, divergence, step.strength, step.prior)
+            for part, (divergence, _) in zip(parts, runs, strict=True)
+        ]
+        shares = torch.cat([torch.cat(counted) * step.balance, step.fused_present[None]])
+        return ((torch.cat(losses) if len(runs) > 1 else losses[0]) * shares).sum(0)
 
 
 def evidential_loss(

@@ -1,0 +1,70 @@
+"""A loss as a component: what it is given, and what is asked of it."""
+
+from typing import ClassVar
+
+import numpy as np
+import pytest
+import torch
+
+import fusion_engine as fe
+from fusion_engine.basics.errors import PluginError, SettingsError
+from fusion_engine.components import Loss, create
+
+Y = np.arange(60) % 3
+VIEWS = {name: np.random.default_rng(v).normal(size=(60, 4)) + Y[:, None] for v, name in enumerate("ab")}
+QUICK = {"folds": 1, "novelty": False, "weigh_views": False, "random_state": 0, "train": {"epochs": 2}}
+
+
+def loss_of(function):
+    class Mine(Loss):
+        """Calls a function."""
+
+        name: ClassVar[str] = "mine"
+
+        def __call__(self, step):
+            return function(step)
+
+    return Mine()
+
+
+def evidential(step):
+    return create("loss", "evidential")(step)
+
+
+def test_a_loss_sees_each_step_and_asks_for_the_network():
+    steps = []
+    views = {**VIEWS, "b": np.where(Y[:, None] == 0, np.nan, VIEWS["b"])}
+    watching = loss_of(lambda step: steps.append((step, float(step.progress))) or evidential(step))
+    model = fe.FusionClassifier(loss=watching, **QUICK).fit(views, Y)
+    assert list(model.summary_["learners"]) == ["network"]
+    built_in = fe.FusionClassifier(**QUICK).fit(views, Y)
+    assert np.array_equal(model.predict_proba(views), built_in.predict_proba(views))
+    assert [progress for _, progress in steps[:4]] == [0.25, 0.5, 0.75, 1]
+    for step, _ in steps:
+        assert step.present[1].bool().equal(step.targets != 0)
+        assert [features.requires_grad for features in step.features] == [True, True]
+    assert fe.FusionClassifier(loss="evidential")._settings().network_keys == [("loss",)]
+    with pytest.raises(SettingsError, match="loss sets the network"):
+        fe.FusionClassifier(loss="evidential", learner="kernel").fit(VIEWS, Y)
+
+
+def test_a_loss_that_takes_the_mean_itself_is_refused():
+    with pytest.raises(PluginError, match="one value for each sample"):
+        fe.FusionClassifier(loss=loss_of(lambda step: evidential(step).mean()), **QUICK).fit(VIEWS, Y)
+
+
+@pytest.mark.parametrize(
+    ("broken", "function"),
+    [
+        ("shapes", lambda step: evidential(step).mean()),
+        ("ignores_absent_views", lambda step: evidential(step) + step.views.uncertainty.sum(0)),
+        ("ignores_absent_views", lambda step: evidential(step) + torch.stack(step.features).mean((0, 2))),
+        ("prefers_the_truth", lambda step: -evidential(step)),
+        ("finite_at_extremes", lambda step: evidential(step) + 1e-6 * step.fused.evidence.sum(-1).log()),
+        ("leaves_inputs_alone", lambda step: evidential(step) + 0 * step.features[0].mul_(2).sum()),
+    ],
+)
+def test_each_check_finds_its_own_fault(broken, function):
+    with pytest.raises(fe.ContractError) as raised:
+        fe.check_component(loss_of(function))
+    assert list(raised.value.failures) == [broken]
