@@ -6,4 +6,4 @@ data:
   reader:
     name: sound_folder
     files: "{label}_{group}_*"  # 7_jackson_3.wav is take 3 of Jackson saying "seven"
-    test: "*_[0-4].wav"
+    test: ["*_[0-4].wav"]

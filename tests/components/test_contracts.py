@@ -41,6 +41,10 @@ def divergence(formula, **methods):
     return made("divergence", __call__=lambda _, p, q: formula(p, q), **methods)
 
 
+def loss(change):
+    return made("loss", __call__=lambda _, step: change(fe.create("loss", "evidential")(step), step))
+
+
 def rule(formula):
     return made("rule", __call__=lambda _, opinions: fe.Opinion(formula(opinions.weight)))
 
@@ -171,6 +175,12 @@ WRONG = [
     (divergence(lambda p, q: KL(p.add_(1), q + 1)), "leaves_inputs_alone", "in place"),
     (divergence(lambda p, q: p.no_such_method()), "shapes", "raised AttributeError"),
     (divergence(KL, __doc__=None), "described", "no docstring"),
+    (loss(lambda value, step: value.mean()), "shapes", "has shape"),
+    (loss(lambda value, step: value + step.views.uncertainty.sum(0)), "ignores_absent_views", "step.present"),
+    (loss(lambda value, step: value + sum(step.features).mean(1)), "ignores_absent_views", "step.present"),
+    (loss(lambda value, step: -value), "prefers_the_truth", "the true class costs"),
+    (loss(lambda value, step: value + step.fused.evidence.sum(-1).log()), "finite_at_extremes", "holds"),
+    (loss(lambda value, step: value + step.features[0].mul_(2).sum()), "leaves_inputs_alone", "in place"),
     (rule(lambda w: w.sum(-2)), "shapes", "has shape"),
     (rule(lambda w: w.sum(0) - 3), "shapes", "holds -"),
     (rule(lambda w: w.sum(0).double()), "shapes", "became torch.float64"),

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-import torch
 
 import fusion_engine as fe
 from fusion_engine.basics.errors import PluginError, SettingsError
@@ -51,20 +50,3 @@ def test_a_loss_sees_each_step_and_asks_for_the_network():
 def test_a_loss_that_takes_the_mean_itself_is_refused():
     with pytest.raises(PluginError, match="one value for each sample"):
         fe.FusionClassifier(loss=loss_of(lambda step: evidential(step).mean()), **QUICK).fit(VIEWS, Y)
-
-
-@pytest.mark.parametrize(
-    ("broken", "function"),
-    [
-        ("shapes", lambda step: evidential(step).mean()),
-        ("ignores_absent_views", lambda step: evidential(step) + step.views.uncertainty.sum(0)),
-        ("ignores_absent_views", lambda step: evidential(step) + torch.stack(step.features).mean((0, 2))),
-        ("prefers_the_truth", lambda step: -evidential(step)),
-        ("finite_at_extremes", lambda step: evidential(step) + 1e-6 * step.fused.evidence.sum(-1).log()),
-        ("leaves_inputs_alone", lambda step: evidential(step) + 0 * step.features[0].mul_(2).sum()),
-    ],
-)
-def test_each_check_finds_its_own_fault(broken, function):
-    with pytest.raises(fe.ContractError) as raised:
-        fe.check_component(loss_of(function))
-    assert list(raised.value.failures) == [broken]
