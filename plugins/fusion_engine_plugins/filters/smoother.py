@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fusion_engine.basics.fading import faded
 from fusion_engine.components import Timeline
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.filters.fading import as_opinion
@@ -52,13 +53,8 @@ class SmootherModule(KalmanModule):
 
 def _smoothed(forward: np.ndarray) -> np.ndarray:
     """Return the smoothed masses (T, K + 1) of one sequence's recorded steps."""
-    from filterpy.kalman import rts_smoother
-
-    masses, variance, keep = forward[:, :-2], forward[:, -2], forward[:, -1]
+    masses, variance, keep = forward[:, :-2], forward[:, -2:-1], forward[:, -1:]
     predicted = variance[1:] / np.maximum(keep[1:], 1e-30)  # an update scales the variance by `keep`
-    process_noise = np.append(np.maximum(predicted - variance[:-1], 0), 0)[:, None, None]
-    # With one shared variance the masses are the columns of a one-dimensional state.
-    smoothed, *_ = rts_smoother(
-        masses[:, None], variance[:, None, None], np.ones_like(process_noise), process_noise
-    )
-    return smoothed[:, 0].clip(0)
+    # Rauch-Tung-Striebel: each state moves towards the next smoothed one, by P / (P + Q).
+    gain = np.vstack([variance[:-1] / np.maximum(predicted, variance[:-1]), [[0.0]]])
+    return faded(((1 - gain) * masses)[::-1], gain[::-1])[::-1]
