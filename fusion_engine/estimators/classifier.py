@@ -26,6 +26,7 @@ from fusion_engine.model.columns import shared_groups_note, with_group_column
 from fusion_engine.model.fitting import fit_classifier
 from fusion_engine.model.screening import screened
 from fusion_engine.model.stuck import with_stillness
+from fusion_engine.settings.idle import idle_on, refuse_idle
 from fusion_engine.settings.model import VALIDATION_SHARE, ClassifierSettings
 
 _DEFAULT = defaults(ClassifierSettings)
@@ -86,6 +87,7 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
         sample_weight = columns.pop("sample_weight")
         data = self._to_fit(views, **columns)
         weights = None if sample_weight is None else _checked_weights(sample_weight, len(data))
+        refuse_idle(idle_on(settings, data))
         data = with_group_column(data, settings)
         notes = shared_groups_note(data) if settings.columns else []
         given, weights, on_rows = _training_rows(data, weights, settings)

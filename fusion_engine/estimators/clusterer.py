@@ -20,7 +20,8 @@ from fusion_engine.estimators.base import FusionEstimator, defaults
 from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.inference import assess
 from fusion_engine.model.screening import screened
-from fusion_engine.settings.clustering import PLAIN_IMAGE_ENCODERS, ClustererSettings
+from fusion_engine.settings.clustering import ClustererSettings
+from fusion_engine.settings.idle import idle_on, refuse_idle
 from fusion_engine.training import ranks
 
 _DEFAULT = defaults(ClustererSettings)
@@ -75,7 +76,8 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
         """
         settings = self._settings()
         data = _unlabelled(self._to_fit(views, sequence=sequence, stamp=stamp), settings)
-        settings = _with_default_views(settings, data)
+        settings = settings.with_default_views({name: view.spec for name, view in data.views.items()})
+        refuse_idle(idle_on(settings, data))
         with _features_kept(data, self._job(None, progress, checkpoint)) as (data, job):
             sound, notes = screened(data, settings)
             model, summary = fit_clusterer(settings, sound, job)
@@ -110,15 +112,6 @@ def _unlabelled(data: Dataset, settings: ClustererSettings) -> Dataset:
     if settings.filter is None:
         return Dataset(views)
     return Dataset(views, sequence=data.sequence, stamp_ns=data.stamp_ns)
-
-
-def _with_default_views(settings: ClustererSettings, data: Dataset) -> ClustererSettings:
-    (source, first), *others = data.views.items()
-    chosen = settings.views or first.spec.kind in (settings.encoders or {})
-    if chosen or others or first.spec.kind not in ("colour", "grey"):
-        return settings
-    views = {name: {"source": source, "encoder": encoder} for name, encoder in PLAIN_IMAGE_ENCODERS.items()}
-    return ClustererSettings.parse({**settings.stated(), "views": views})
 
 
 @contextmanager

@@ -35,6 +35,7 @@ from fusion_engine.model.adapter import Adapter, Lineage
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.learners import build_learner
 from fusion_engine.model.model import FusionModel
+from fusion_engine.settings.idle import idle_options, without_options
 
 _ESTIMATORS = {"classify": "FusionClassifier", "cluster": "FusionClusterer"}
 _SAME_CODE = "Restore the code, or pass the module as it was built then: load(..., modules={view: module})."
@@ -97,6 +98,10 @@ def load(
         _refuse_code(settings, folder)
     # The device that it was trained on says nothing of this machine.
     given = {**saved.settings, **saved.parameters, "channels_first": saved.channels_first, "device": "auto"}
+    # What had no effect must not keep the estimator from being fitted again.
+    now = estimator.settings_class.parse(saved.settings) if saved.dropped else settings
+    if idle := idle_options(now, saved.views, saved.filtered):
+        given |= without_options(now, idle).model_dump(mode="json", include={key[0] for key in idle})
     estimator.set_params(**{key: given[key] for key in estimator.get_params(deep=False) if key in given})
     estimator.classes_ = np.array(saved.classes, dtype=saved.class_dtype)
     with torch.random.fork_rng([]):

@@ -54,7 +54,7 @@ def _trials(model: FusionModel) -> Iterator[tuple[Component, Callable[[], Trial]
             yield named[name], partial(_learner, module, list(model.lineage.views.values()))
     if model.network is not None:
         yield settings.head, partial(_head, settings.head, classes)
-        for spec, encoder, head in model.network.branches:
+        for spec, encoder, head, _ in model.network.branches:
             if head != settings.head:
                 yield head, partial(_head, head, classes)
             if encoder is not None and len(spec.shape) == 1:

@@ -51,6 +51,7 @@ def build_learner(
             embedder.learnable,
             embedder.encoder if embedder.backbone is None else view.neck or settings.encoder_for("vector"),
             view.head or settings.head,
+            view.divergence,
         )
         for embedder, view in zip(embedding, views, strict=True)
     ]

@@ -2,18 +2,23 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ruamel.yaml import YAML
 
-from fusion_engine.basics.errors import DataError, SettingsError, unknown
+from fusion_engine.basics.errors import DataError, FusionError, FusionWarning, SettingsError, unknown
 from fusion_engine.components.assigning import reader_kinds
 from fusion_engine.components.unpacking import unpack_sources
 from fusion_engine.data.options import Options
+from fusion_engine.data.views import ViewSpec
 from fusion_engine.pipeline.document import Document, Location, Origin, parse_yaml, read_document
+from fusion_engine.pipeline.folder import is_run, read_json
+from fusion_engine.settings.idle import idle_options, without_options
 from fusion_engine.settings.pipeline import TASKS, DataSettings, Pipeline
 
 Settings = TypeVar("Settings", bound=Options)
@@ -48,12 +53,21 @@ def load_pipeline(path: str | Path, overrides: Mapping[str, Any] | None = None) 
 
     An override replaces the value at its dotted key. Paths in the result are absolute.
     """
-    return pipeline_from(read_pipeline(path), overrides or {})
+    return pipeline_from(read_pipeline(path, overrides), overrides or {})
 
 
-def read_pipeline(path: str | Path) -> Document:
-    """Return the file as it is now, laid over what it extends."""
-    return _extended(Path(path), ())
+def read_pipeline(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Document:
+    """Return the file as it is now, laid over what it extends, or over what the overrides say it does."""
+    if not overrides or "extends" not in overrides:
+        return _extended(Path(path), ())
+    document = _extended(Path(path), (), alone=True)
+    if overrides["extends"] is None:
+        return document
+    base = _extended(Path(str(overrides["extends"])).expanduser(), ())
+    # The file's study was not written to be crossed with that of another base.
+    if "sweep" in document.values:
+        base.values.pop("sweep", None)
+    return base.merged(document)
 
 
 def pipeline_from(written: Document, overrides: Mapping[str, Any]) -> Pipeline:
@@ -71,7 +85,7 @@ def check_pipeline(path: str | Path, overrides: Mapping[str, Any]) -> Pipeline:
     """Return the pipeline, after checking that its data exists and that it is also valid for real data."""
     pipeline = load_pipeline(path, overrides)
     if pipeline.sample is not None:
-        _pipeline(overridden(read_pipeline(path), overrides))
+        _pipeline(overridden(read_pipeline(path, overrides), overrides))
     for source in pipeline.data.paths:
         if not source.exists():
             raise DataError(f"{source} does not exist. Check data.path in {path}, or --data.")
@@ -126,12 +140,12 @@ def dump_pipeline(pipeline: Pipeline) -> str:
     return text.getvalue()
 
 
-def _extended(path: Path, heirs: tuple[Path, ...]) -> Document:
+def _extended(path: Path, heirs: tuple[Path, ...], alone: bool = False) -> Document:
     document = read_document(path)
     if isinstance(document.values.get("data"), str | list):
         document.values["data"] = {"path": document.values["data"]}
     base = document.values.pop("extends", None)
-    if base is None:
+    if base is None or alone:
         return document
     base, heirs = path.parent / str(base), (*heirs, path.resolve())
     if base.resolve() in heirs:
@@ -142,6 +156,7 @@ def _extended(path: Path, heirs: tuple[Path, ...]) -> Document:
 
 
 def _pipeline(document: Document) -> Pipeline:
+    document.values.pop("extends", None)
     task = document.values["task"] = str(document.values.get("task", "classify")).lower()
     if document.values.get("version") == "1":
         document.values["version"] = 1
@@ -154,7 +169,23 @@ def _pipeline(document: Document) -> Pipeline:
         # `views: [rgb, depth]`, and a name with nothing after it, both mean a view with its defaults.
         pairs = views.items() if isinstance(views, dict) else ((name, None) for name in views)
         document.values["views"] = {str(name): {} if view is None else view for name, view in pairs}
-    return parse_document(TASKS[task], document)
+    return _without_stored_idle_options(parse_document(TASKS[task], document), document)
+
+
+def _without_stored_idle_options(pipeline: Pipeline, document: Document) -> Pipeline:
+    """Leave out what a run folder's own pipeline sets in vain, so that the run can be repeated."""
+    for folder in filter(is_run, {origin.folder for origin in document.origins.values()}):
+        idle = {}
+        # A model that is damaged, or has other views, is no reason not to train.
+        with suppress(FusionError, KeyError, ValueError):
+            saved = read_json(folder / "model.json")
+            views = {name: ViewSpec.model_validate(spec) for name, spec in saved["views"].items()}
+            idle = idle_options(pipeline, views, saved["filtered"])
+        stored = [key for key in idle if document.origin(key).where.startswith(str(folder / "pipeline.yaml"))]
+        for key in stored:
+            warnings.warn(f"{'.'.join(key)} had no effect in {folder}, and is left out.", FusionWarning, 1)
+        pipeline = without_options(pipeline, stored)
+    return pipeline
 
 
 def _name_components(schema: type[Options], document: Document) -> None:

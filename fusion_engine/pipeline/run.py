@@ -26,6 +26,7 @@ from fusion_engine.pipeline.predictions import save_predictions
 from fusion_engine.pipeline.scoring import Scored, score_pipeline
 from fusion_engine.pipeline.steps import fit_pipeline, open_pipeline_data, resolved
 from fusion_engine.pipeline.trained import run_settings
+from fusion_engine.settings.idle import idle_on, refuse_idle
 from fusion_engine.settings.model import EVERY_KEY
 from fusion_engine.settings.pipeline import Pipeline
 from fusion_engine.training import ranks
@@ -61,6 +62,7 @@ def run_pipeline(
         if out is not None:
             _on_first_rank(RunFolder(out, resume, overwrite).refuse_if_taken)
         data = open_pipeline_data(pipeline, cache=cache, progress=progress)
+        refuse_idle(idle_on(pipeline, data))
         fingerprints = _fingerprints(pipeline, data)
 
         def claim() -> tuple[RunFolder, dict[str, Any] | None]:

@@ -1,9 +1,11 @@
 """The settings of a clusterer."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 from pydantic import Field
 
+from fusion_engine.data.views import ViewSpec
 from fusion_engine.settings.choices import FilterChoice
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
 
@@ -36,3 +38,15 @@ class ClustererSettings(ClassifierSettings):
         False, description="Score how new each sample is, and abstain on a clearly novel one."
     )
     filter: FilterChoice | None = Field(None, description="Carries opinions along each sequence; null: none.")
+
+    def with_default_views(self, stored: Mapping[str, ViewSpec]) -> Self:
+        (source, first), *others = stored.items()
+        if (
+            self.views
+            or first.kind in (self.encoders or {})
+            or others
+            or first.kind not in ("colour", "grey")
+        ):
+            return self
+        views = {name: {"source": source, "encoder": each} for name, each in PLAIN_IMAGE_ENCODERS.items()}
+        return self.parse({**self.stated(), "views": views})

@@ -7,7 +7,7 @@ from pydantic import Field, SerializationInfo, TypeAdapter, model_serializer, mo
 
 from fusion_engine.basics.errors import SettingsError, unknown
 from fusion_engine.basics.kinds import VIEW_KINDS, Kind
-from fusion_engine.components import Encoder, Learner
+from fusion_engine.components import Divergence, Encoder, Learner
 from fusion_engine.data.options import Options
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.settings.choices import (
@@ -47,6 +47,14 @@ class ViewSettings(Options):
         None, description="What trains on a frozen encoder's features; by default the encoder of vectors."
     )
     head: HeadChoice | None = Field(None, description="By default the model's head.")
+    divergence: DivergenceChoice | None = Field(
+        None, description="For this view's own loss; by default the model's. Options alone change that one."
+    )
+
+    @model_serializer(mode="wrap")
+    def _without_unset_divergence(self, serialise: Any) -> Any:
+        """Runs from before there was this key must keep their fingerprints."""
+        return {key: value for key, value in serialise(self).items() if value or key != "divergence"}
 
 
 class TrainSettings(Options):
@@ -116,6 +124,23 @@ class ModelSettings(Options):
     train: TrainSettings = Field(TrainSettings(), description="The training loop.")
     device: str = Field("auto", description="cpu, cuda, cuda:1, ...; auto takes a GPU when there is one.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_view_divergences(cls, given: Any) -> Any:
+        """Lay a view's options that name no divergence over those of the model's."""
+        if not (isinstance(given, dict) and isinstance(given.get("views"), dict)):
+            return given
+        views, shared = dict(given["views"]), given.get("divergence", cls.model_fields["divergence"].default)
+        for name, view in views.items():
+            own = view.get("divergence") if isinstance(view, dict) else None
+            if isinstance(own, dict) and "name" not in own:
+                if isinstance(shared, Divergence):
+                    own = type(shared).parse(shared.stated() | own)
+                else:
+                    own = (shared if isinstance(shared, dict) else {"name": shared}) | own
+                views[name] = view | {"divergence": own}
+        return given | {"views": views}
+
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:
         for key in () if self.may_have_network else self.network_keys:
@@ -155,9 +180,8 @@ class ModelSettings(Options):
         ]
         keys += [(key,) for key in self.NETWORK_KEYS if key in self.model_fields_set - {"train"}]
         views = (self.views or {}).items()
-        return keys + [
-            ("views", name, key) for name, view in views for key in ("head", "neck") if getattr(view, key)
-        ]
+        own = ("head", "neck", "divergence")
+        return keys + [("views", name, key) for name, view in views for key in own if getattr(view, key)]
 
     def without_network(self, key: tuple[str, ...]) -> SettingsError:
         """Return the error for a setting that would have no effect."""
@@ -167,6 +191,10 @@ class ModelSettings(Options):
             f"learner: [{names}, network].",
             key,
         )
+
+    def with_default_views(self, stored: Mapping[str, ViewSpec]) -> Self:
+        """Return the settings with any views that the task makes of the stored ones, where none are named."""
+        return self
 
     def views_of(self, stored: Mapping[str, ViewSpec]) -> dict[str, ViewSettings]:
         """Return the settings of each of the model's views, with the stored view that it reads named."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.components import Encoder, Head, Opinions, PerView
+from fusion_engine.components import Divergence, Encoder, Head, Opinions, PerView
 from fusion_engine.components.encoder import encode_images
 from fusion_engine.components.outputs import OUTPUT_KINDS, OutputEncoder, OutputHead
 from fusion_engine.data.views import ViewSpec
@@ -22,6 +22,7 @@ class Branch(NamedTuple):
     spec: ViewSpec
     encoder: Encoder | None
     head: Head
+    divergence: Divergence | None = None
 
 
 class EvidenceNetwork(nn.Module):
@@ -31,7 +32,7 @@ class EvidenceNetwork(nn.Module):
         super().__init__()
         self.specs, self.classes, self.settings = [branch.spec for branch in branches], classes, settings
         self.branches, encoders, heads = branches, {}, {}
-        for spec, encoder, head in branches:
+        for spec, encoder, head, _ in branches:
             if encoder is None and spec.shape != (classes,):
                 raise DataError(
                     f'View "{spec.name}" holds {spec.kind} of shape {spec.shape}, but there are {classes} '

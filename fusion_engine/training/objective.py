@@ -21,7 +21,7 @@ class Objective(nn.Module):
         targets = torch.from_numpy(examples.targets).to(device)
         self.network, self.targets, self.settings = network, targets, settings
         self.row_weights = None if examples.weights is None else torch.from_numpy(examples.weights).to(device)
-        self.view_divergences = [settings.divergence for _ in network.branches]
+        self.view_divergences = [branch.divergence or settings.divergence for branch in network.branches]
         compiled = settings.train.compile
         self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()

@@ -11,7 +11,6 @@ import fusion_engine as fe
 from fusion_engine.basics.errors import DataError, FusionWarning, SettingsError
 from fusion_engine.components.importing import open_data
 from fusion_engine.data.arrays import as_dataset
-from fusion_engine.estimators import clusterer
 from fusion_engine.evaluation.metrics import auroc, clustering_accuracy, matched_clusters
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine_plugins.encoders.images.backbone import Backbone
@@ -111,7 +110,7 @@ def test_series_are_compared_whatever_their_phase():
 def test_plain_images_get_two_backbones_that_see_each_image_once(monkeypatch):
     (images, truth), seen, forward = striped(), [], Backbone.forward
     encoders = {"fine": {"name": "hog", "cell": 8}, "coarse": {"name": "hog", "cell": 16}}
-    monkeypatch.setattr(clusterer, "PLAIN_IMAGE_ENCODERS", encoders)
+    monkeypatch.setattr("fusion_engine.settings.clustering.PLAIN_IMAGE_ENCODERS", encoders)
     monkeypatch.setattr(Backbone, "forward", lambda self, rows: seen.append(len(rows)) or forward(self, rows))
     model = quick(2).fit(images)
     assert list(model.settings_.views) == ["fine", "coarse"]

@@ -83,8 +83,8 @@ def test_a_setting_of_the_network_asks_for_it_and_is_refused_without_it(named):
 
 
 def test_other_settings_leave_the_choice_to_auto(tmp_path):
-    assert fitted(train={"crop": 1}, rule="average").settings_.learner == "auto"
-    assert fe.FusionClassifier().set_params(train__crop=1).fit(*blobs(30)).settings_.learner == "auto"
+    assert fitted(rule="average").settings_.learner == "auto"
+    assert not fe.FusionClassifier().set_params(train__crop=1)._settings().network_keys
     frozen = {"colour": {**TINY_BACKBONE, "frozen": True}}
     views, labels = pictures(12)
     model = fe.FusionClassifier(learner="kernel", encoders=frozen, train={"crop": 1}).fit(
