@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from fusion_engine.components.shortcuts import softmax
 from fusion_engine.opinion import Opinion
 
 
@@ -14,7 +15,7 @@ def dissent(opinions: Opinion, prior: float | Tensor) -> Tensor:
     """
     weight = opinions.weight
     others = weight.sum(0, keepdim=True) - weight
-    agreement = (weight.softmax(-1) * others.softmax(-1)).sum(-1).clamp(1e-12, 1)
+    agreement = (softmax(weight) * softmax(others)).sum(-1).clamp(1e-12, 1)
     speaks = (weight.amax(-1) > 0).to(weight.dtype)
     speakers = speaks.sum(0, keepdim=True)
     share = speaks * (speakers - 1).clamp(0, 1) / speakers.clamp_min(1)

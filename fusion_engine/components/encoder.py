@@ -37,6 +37,10 @@ class EncoderModule(nn.Module):
         """Do the first part of the work, where nothing trains. Training does it once, not each epoch."""
         return rows
 
+    def features_of(self, rows: Tensor) -> Tensor:
+        """Do both parts of the work. Override it where they are quicker folded into one."""
+        return self(self.prepare(rows))
+
     def load_pretrained(self) -> None:
         """Fetch starting weights. Called before training, but not for a saved model, which has its own."""
 
@@ -57,6 +61,6 @@ def encode_images(
     """Return float32 features of images cropped at `places`, or centrally; a GPU works in bfloat16."""
     cropped = centre_crop(images, crop) if places is None else crop_at(images, crop, places)
     if not images.is_cuda:
-        return encoder(encoder.prepare(cropped))
+        return encoder.features_of(cropped)
     with torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(False), cache_enabled=False):
-        return encoder(encoder.prepare(cropped)).float()
+        return encoder.features_of(cropped).float()

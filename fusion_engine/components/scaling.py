@@ -3,10 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.components.shortcuts import linear, surely
+
 
 def rooted(rows: Tensor, columns: Tensor) -> Tensor:
     """Take the root of the columns marked 1. Counts and energies vary more where large; it evens that out."""
-    return torch.where(columns > 0, rows.sign() * rows.abs().sqrt(), rows)
+    if surely(columns == 0):
+        return rows
+    roots = rows.sign() * rows.abs().sqrt()
+    return roots if surely(columns > 0) else torch.where(columns > 0, roots, rows)
 
 
 class Standardiser(nn.Module):
@@ -72,4 +77,8 @@ class Whitener(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         standard = self.standardiser(rows)
-        return torch.addmm(standard, standard @ self.directions, self.damping)
+        return linear(linear(standard, self.directions.T), self.damping.T) + standard
+
+    def folded_into(self, weight: Tensor) -> Tensor:
+        """Return the weight (H, D) that does to centred rows what `weight` does to whitened ones."""
+        return torch.addmm(weight, weight @ self.damping.T, self.directions.T) * self.standardiser.gain

@@ -22,7 +22,7 @@ from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
-from fusion_engine.model.inference import assess
+from fusion_engine.model.inference import assess, probabilities
 from fusion_engine.model.model import FusionModel
 from fusion_engine.model.monitoring import Inspection, inspect_log
 from fusion_engine.settings.model import ModelSettings
@@ -110,11 +110,13 @@ class FusionEstimator(BaseEstimator):
 
     def predict(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
         """Return the most probable label (N,), also where `assess` would abstain."""
-        return self.assess(views, sequence=sequence, stamp=stamp).label
+        best = self.predict_proba(views, sequence=sequence, stamp=stamp).argmax(1)
+        return self.classes_[best]
 
     def predict_proba(self, views: Any, *, sequence: Any = None, stamp: Any = None) -> np.ndarray:
         """Return probabilities (N, K), with columns in the order of `classes_`."""
-        return self.assess(views, sequence=sequence, stamp=stamp).probability
+        data = self._to_predict(views, sequence, stamp)
+        return probabilities(self.model_, data, self._job(0, silent))
 
     def monitor(
         self,

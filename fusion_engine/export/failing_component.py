@@ -85,4 +85,4 @@ def _head(head: Head, classes: int) -> Trial:
 
 def _encoder(encoder: Encoder, spec: ViewSpec) -> Trial:
     module = encoder.build(spec)
-    return Traced(lambda rows: module(module.prepare(rows)), module), (1, *spec.shape)
+    return Traced(module.features_of, module), (1, *spec.shape)

@@ -62,9 +62,9 @@ class Embedder(nn.Module):
         if self.spec.is_image:
             return encode_images(encoder, rows, self.crop)
         if self.filling is None:
-            return encoder(encoder.prepare(rows))
+            return encoder.features_of(rows)
         rows, left, _ = self.filling(rows)
-        return torch.cat([encoder(encoder.prepare(rows)), left.unsqueeze(1)], 1)
+        return torch.cat([encoder.features_of(rows), left.unsqueeze(1)], 1)
 
     def adapt(self, data: Dataset) -> None:
         """Fit the filling and any frozen encoder to a sample of these training rows."""

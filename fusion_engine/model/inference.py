@@ -1,5 +1,7 @@
 """Run a fitted model over a data set."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,12 +28,29 @@ def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> 
 
 
 @torch.no_grad()
+def probabilities(model: FusionModel, data: Dataset, job: Job) -> np.ndarray:
+    """Return the `probability` (N, K) that `assess` would, without the work that only the rest needs."""
+    weight, usable = _fused(model, without_stuck(data, model.stored)[0], job, lambda _: ())
+    calibration = model.trust.calibration(filtered=False)
+    if model.filter is not None and data.sequence is not None:
+        weight = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns)).weight
+        calibration = model.trust.calibration(filtered=True)
+    pieces = zip(weight.split(_ANSWER_ROWS), usable.split(_ANSWER_ROWS), strict=True)
+    return torch.cat([calibration.probability(Opinion(own), views.T) for own, views in pieces]).numpy()
+
+
+@torch.no_grad()
 def assess_closely(
     model: FusionModel, classes: np.ndarray, data: Dataset, job: Job, by_view: bool
 ) -> tuple[Assessment, np.ndarray, np.ndarray]:
     """Return the answers, the strangeness (N, 1) or `by_view` (N, 1 + V), and the statuses' codes (N, V)."""
     data, stuck = without_stuck(data, model.stored)
-    weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, by_view)
+
+    def details(fusion: Fusion) -> Sequence[Tensor]:
+        evidence, strangeness = _own_evidence(model, fusion), model.trust.strangeness(fusion, by_view)
+        return fusion.status.T.byte(), fusion.conflict, evidence.transpose(0, 1), strangeness.T
+
+    weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, details)
     whole = strangeness[:, 0]
     for v, source in enumerate(model.sources.values()):
         status.numpy()[stuck.get(source, []), v] = STATUSES.index("stuck")
@@ -55,8 +74,10 @@ def assess_closely(
     return answers, strangeness.numpy(), status.numpy()
 
 
-def _fused(model: FusionModel, data: Dataset, job: Job, by_view: bool) -> list[Tensor]:
-    """Return the fused weights, usable views, statuses, conflict, evidence and strangeness, rows first."""
+def _fused(
+    model: FusionModel, data: Dataset, job: Job, details: Callable[[Fusion], Sequence[Tensor]]
+) -> list[Tensor]:
+    """Return the fused weights, the usable views, and the details of each batch, all with rows first."""
     pieces, done, total = [], 0, len(ranks.own_rows(len(data)))
     with ranks.placed(model, job.device):
         inputs = learner_inputs(model.embedding, data, job)
@@ -64,9 +85,7 @@ def _fused(model: FusionModel, data: Dataset, job: Job, by_view: bool) -> list[T
             model.embedding, model.network, inputs, job, model.rows_at_once
         ):
             fusion = model.fuse(vectors, present)
-            evidence = _own_evidence(model, fusion).transpose(0, 1)
-            piece = (fusion.fused.weight, fusion.usable.T, fusion.status.T.byte(), fusion.conflict, evidence)
-            pieces.append([tensor.cpu() for tensor in (*piece, model.trust.strangeness(fusion, by_view).T)])
+            pieces.append([x.cpu() for x in (fusion.fused.weight, fusion.usable.T, *details(fusion))])
             done += present.shape[1]
             job.progress("Predicting", done, total)
     return ranks.concatenated(pieces)

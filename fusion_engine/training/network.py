@@ -11,6 +11,7 @@ from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Divergence, Encoder, Head, Opinions, PerView
 from fusion_engine.components.encoder import encode_images
 from fusion_engine.components.outputs import OUTPUT_KINDS, OutputEncoder, OutputHead
+from fusion_engine.components.shortcuts import Linear
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ModelSettings
@@ -46,7 +47,7 @@ class EvidenceNetwork(nn.Module):
         self.joined = joined if settings.pseudo_view and len(joined) > 1 else []
         if self.joined:
             width, hidden = sum(encoders[self.specs[v].name].width for v in joined), settings.pseudo_hidden
-            layers = [nn.Linear(width, hidden), nn.ReLU()] if hidden else []
+            layers = [Linear(width, hidden), nn.ReLU()] if hidden else []
             self.pseudo_head = nn.Sequential(*layers, settings.head.build(hidden or width, classes))
 
     def forward(self, vectors: list[Tensor]) -> Opinions:
@@ -55,7 +56,7 @@ class EvidenceNetwork(nn.Module):
     def features(self, vectors: list[Tensor]) -> list[Tensor]:
         """Return what the heads take. The vectors of an image or a series are its features already."""
         parts = zip(self.specs, self.encoders, vectors, strict=True)
-        return [encoder(encoder.prepare(x)) if len(spec.shape) == 1 else x for spec, encoder, x in parts]
+        return [encoder.features_of(x) if len(spec.shape) == 1 else x for spec, encoder, x in parts]
 
     def opinions(self, features: list[Tensor]) -> Opinions:
         views = Opinion.from_evidence(torch.stack([h(f) for h, f in zip(self.heads, features, strict=True)]))

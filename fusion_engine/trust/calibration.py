@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.components.shortcuts import softmax
 from fusion_engine.opinion import Opinion
 from fusion_engine.trust.thresholds import NEVER, least_in_set, least_to_answer, worth_in_groups
 
@@ -57,7 +58,7 @@ class Calibration(nn.Module):
             return
         scores = opinions.log_concentration
         sharpness = _best_sharpness(scores, targets, worth * len(targets)) if self.calibrate else 1.0
-        probability = (scores * sharpness).softmax(-1)
+        probability = _sharpened(opinions, sharpness)
         confidence, predicted = probability.max(-1)
         wrong, units = (predicted != targets).numpy(), None if groups is None else groups.numpy()
         self.table[row, 0] = sharpness
@@ -73,11 +74,8 @@ class Calibration(nn.Module):
         shares = usable.T.to(self.patterns.dtype)
         used = shares.sign()
         count = used.sum(-1)
-        mismatch = count.unsqueeze(1) + self.patterns.sum(-1) - 2 * used @ self.patterns.T
-        least, nearest = mismatch.min(-1)
-        chosen = self.table[torch.where(least < 0.5, nearest, count.long())]
-        sharpness, to_answer, in_set = chosen.split([1, 1, opinion.classes], -1)
-        probability = (opinion.log_concentration * sharpness).softmax(-1)
+        sharpness, to_answer, in_set = self._row_for(used).split([1, 1, opinion.classes], -1)
+        probability = _sharpened(opinion, sharpness)
         top = probability.amax(-1)
         chance = 1 / opinion.classes
         # The more is gaps, the less the held-out rows say. So the threshold moves towards one under which
@@ -92,6 +90,20 @@ class Calibration(nn.Module):
             "abstain": (top < to_answer.squeeze(1)) | (count < 0.5),
         }
 
+    def probability(self, opinion: Opinion, usable: Tensor) -> Tensor:
+        return _sharpened(opinion, self._row_for(usable.T.to(self.patterns.dtype).sign())[:, :1])
+
+    def _row_for(self, used: Tensor) -> Tensor:
+        """Return the table's rows (B, 2 + K) for the views that are `used` (B, V), 1 or 0."""
+        count = used.sum(-1)
+        mismatch = count.unsqueeze(1) + self.patterns.sum(-1) - 2 * used @ self.patterns.T
+        least, nearest = mismatch.min(-1)
+        return self.table[torch.where(least < 0.5, nearest, count.long())]
+
+
+def _sharpened(opinion: Opinion, sharpness: Tensor | float) -> Tensor:
+    return softmax(opinion.log_concentration * sharpness)
+
 
 def _best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:
     """Return the inverse temperature of greatest likelihood, by Newton's method.
@@ -104,7 +116,7 @@ def _best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:
     aim = (1 - doubt) * scores.gather(1, targets.unsqueeze(1)).mean() + doubt * runner_up
     sharpness = 1.0
     for _ in range(20):
-        weighted = (scores * sharpness).softmax(-1) * scores
+        weighted = softmax(scores * sharpness) * scores
         mean = weighted.sum(-1)
         variance = ((weighted * scores).sum(-1) - mean.square()).mean().clamp_min(1e-12)
         change = float((aim - mean.mean()) / variance)

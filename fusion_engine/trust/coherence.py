@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fusion_engine.components import PerView
 from fusion_engine.components.scaling import Standardiser
+from fusion_engine.components.shortcuts import Linear
 
 _DIRECTIONS = 16
 # The most that one pair may say, in nats, so that a drifting sensor isn't condemned on this alone.
@@ -27,7 +28,7 @@ class Coherence(nn.Module):
     def __init__(self, widths: Mapping[str, int]) -> None:
         super().__init__()
         count = len(widths)
-        self.projections = PerView({name: nn.Linear(width, _DIRECTIONS) for name, width in widths.items()})
+        self.projections = PerView({name: Linear(width, _DIRECTIONS) for name, width in widths.items()})
         for parameter in self.requires_grad_(False).parameters():
             parameter.zero_()
         self.register_buffer("covariance", torch.zeros(count, _DIRECTIONS, count * _DIRECTIONS))

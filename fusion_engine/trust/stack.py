@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from fusion_engine.basics.assessment import STATUSES
 from fusion_engine.components import Opinions, PerView
+from fusion_engine.components.shortcuts import surely
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.trust.calibration import Calibration
@@ -88,7 +90,11 @@ class Trust(nn.Module):
         present = present * torch.stack([view.left for view in filled])
         trust = present * torch.stack([gate(view) for gate, view in zip(self.gates, filled, strict=True)])
         # What has no trust must not reach a learner at all: NaN times zero is NaN.
-        vectors = [torch.where(trust[v, :, None] > 0, view.rows, 0) for v, view in enumerate(filled)]
+        trusted = (trust[v, :, None] > 0 for v in range(len(filled)))
+        vectors = [
+            x.rows if surely(has) else torch.where(has, x.rows, 0)
+            for x, has in zip(filled, trusted, strict=True)
+        ]
         return Readings(vectors, present, trust, self.cross_check.coherence(vectors))
 
     def fuse(self, opinions: Sequence[Opinions], readings: Readings) -> Fusion:
@@ -138,8 +144,10 @@ class Trust(nn.Module):
 
         strangeness: (B,); without it, no sample is novel.
         """
-        stage = -1 if filtered else 0
-        answer = self.calibrations[stage](opinion, usable)
+        answer = self.calibration(filtered)(opinion, usable)
         if self.novelty is None or strangeness is None:
             return {**answer, "novelty": torch.zeros_like(answer["uncertainty"])}
-        return self.novelty.scales[stage](strangeness, answer)
+        return self.novelty.scales[-1 if filtered else 0](strangeness, answer)
+
+    def calibration(self, filtered: bool) -> Calibration:
+        return cast(Calibration, self.calibrations[-1 if filtered else 0])

@@ -52,3 +52,11 @@ def test_evidence_is_the_learners_own_and_none_for_a_missing_view(fitted):
     np.testing.assert_allclose(result.evidence["a"][heard], own[0][heard], rtol=1e-4)
     assert not result.evidence["b"].any()
     assert (result.view_targets["b"] == -1).all()
+
+
+def test_predicting_alone_gives_what_assessing_does(fitted):
+    model, views, data = fitted
+    for given in (data, views, {"a": views["a"], "b": 1000 * views["b"]}):
+        result = model.assess(given)
+        np.testing.assert_array_equal(model.predict_proba(given), result.probability)
+        np.testing.assert_array_equal(model.predict(given), result.label)

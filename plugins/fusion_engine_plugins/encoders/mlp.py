@@ -1,5 +1,6 @@
 """The default encoder of vectors."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from fusion_engine.components import Encoder, EncoderModule
 from fusion_engine.components.scaling import Whitener, rooted
+from fusion_engine.components.shortcuts import Linear, linear
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.encoders.identity import flat_width
 
@@ -37,7 +39,7 @@ class MlpModule(EncoderModule):
         self.width = options.hidden[-1]
         self.register_buffer("compressed", torch.zeros(inputs))
         self.whitener = Whitener(inputs, WHITENED_DIRECTIONS)
-        self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((inputs, *options.hidden)))
+        self.layers = nn.ModuleList(Linear(*sizes) for sizes in pairwise((inputs, *options.hidden)))
 
     def adapt(self, rows: Tensor, targets: Tensor) -> None:
         rows = rows.flatten(1)
@@ -51,8 +53,21 @@ class MlpModule(EncoderModule):
     def prepare(self, rows: Tensor) -> Tensor:
         return self.whitener(rooted(rows.flatten(1), self.compressed))
 
+    def features_of(self, rows: Tensor) -> Tensor:
+        # Folding costs as much as whitening a row for each unit. A graph pays that only once.
+        if self.training or not (torch.compiler.is_exporting() or len(rows) > 2 * self.options.hidden[0]):
+            return super().features_of(rows)
+        first, *others = self.layers
+        centred = rooted(rows.flatten(1), self.compressed) - self.whitener.standardiser.mean
+        return self._through(
+            others, linear(centred, self.whitener.folded_into(first.weight), first.bias).relu_()
+        )
+
     def forward(self, rows: Tensor) -> Tensor:
-        for layer in self.layers:
+        return self._through(self.layers, rows)
+
+    def _through(self, layers: Iterable[nn.Module], rows: Tensor) -> Tensor:
+        for layer in layers:
             rows = layer(rows).relu_()
             if self.training and self.options.dropout:
                 rows = rows * self._dropout_mask(rows)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.components import Head
+from fusion_engine.components.shortcuts import Linear, surely
 
 _KNEE = 20.0
 _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
@@ -14,14 +15,13 @@ _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
 
 def tamed_exp(scores: Tensor) -> Tensor:
     """Return exp(scores) up to a knee and its tangent beyond: a clamp would leave no gradient there."""
-    # Few scores pass the knee, and a CPU can look without waiting.
-    if scores.is_cpu and not torch.compiler.is_compiling() and not (scores > _KNEE).any():
+    if scores.numel() and surely(scores.detach().amax() <= _KNEE):
         return scores.exp()
     beyond = (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
     return torch.where(beyond > 0, _KNEE, scores).exp() * (1 + beyond)
 
 
-class LinearHead(nn.Linear):
+class LinearHead(Linear):
     """Maps features (B, width) to evidence (B, K), in at least float32 even under mixed precision."""
 
     def __init__(self, width: int, classes: int, activation: Callable[[Tensor], Tensor]) -> None:

@@ -56,3 +56,11 @@ def test_conv1d_options_shape_the_network():
 def test_images_are_refused():
     with pytest.raises(SettingsError, match="holds images"):
         fe.create("encoder", "mlp").build(ViewSpec(name="a", kind="grey", shape=(8, 8)))
+
+
+@pytest.mark.parametrize("hidden", [(8,), (8, 5)])
+def test_folding_the_whitening_into_the_first_layer_changes_nothing(rows, hidden):
+    rows[:, 0] = rows[:, 0].abs()
+    module = fe.create("encoder", "mlp", hidden=hidden).build(VECTORS).eval()
+    module.adapt(rows, torch.arange(len(rows)) % 2)
+    torch.testing.assert_close(module.features_of(rows), module(module.prepare(rows)))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fusion_engine.components import Sample
+from fusion_engine.components.shortcuts import linear
 from fusion_engine_plugins.learners.kernel.ridge import held_out_scores
 from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE
 
@@ -49,7 +50,7 @@ class Points:
 
     def distances(self, view: int, others: "Points") -> Tensor:
         """Return one view's squared distances (N, M). Between slices of one set, a row's own is 0."""
-        found = torch.addmm(others.squares[view], self.views[view], others.views[view].T, alpha=-2)
+        found = linear(-2 * self.views[view], others.views[view], others.squares[view])
         found.add_(self.squares[view].unsqueeze(1))
         if self.start is not None and others.start is not None:
             found.diagonal(self.start - others.start).zero_()

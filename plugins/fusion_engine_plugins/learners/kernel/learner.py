@@ -20,6 +20,7 @@ from fusion_engine.components import (
     ViewSpec,
 )
 from fusion_engine.components.ridge import exact_ridge
+from fusion_engine.components.shortcuts import linear
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.kernel.families import family_weights
 from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points, likeness
@@ -113,7 +114,7 @@ class KernelModule(LearnerModule):
         for space, readings, squares in zip(self.spaces, vectors, self.squares, strict=True):
             points = space(readings)
             # onnxruntime would fold a factor of -2 into the product, and then take three times as long.
-            products = (points + points) @ space.anchors
+            products = linear(points + points, space.anchors.T)
             rows.append((squares + points.square().sum(1, True)).sub_(products))
         distances = torch.stack(rows)
         alike = likeness(distances, kernels.narrowness[:, None, None])
@@ -130,7 +131,7 @@ class KernelModule(LearnerModule):
             apart = (kernels.relevance - relevance.T) @ (self.squares + USUAL_SQUARE) + 1
             for own, share in zip(rows, relevance, strict=True):
                 apart.addcmul_(own, share.unsqueeze(1))
-            scores = apart.reciprocal_() @ self.crossed + (added * trust.unsqueeze(-1)).sum(0)
+            scores = linear(apart.reciprocal_(), self.crossed.T) + (added * trust.unsqueeze(-1)).sum(0)
             return Opinion.from_scores((scores + kernels.sharpness[-1] * self.shares) * say)
 
         # Only the joint opinion knows how common a class is, or fusing would count that once for each view.

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.components.scaling import Whitener, rooted
+from fusion_engine.components.shortcuts import linear
 
 _DIRECTIONS, _KEPT_DIRECTIONS = 64, 160
 # A view with fewer entries than this share is read as counts of words.
@@ -100,4 +101,4 @@ class FamilySpace(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         points = (rows - self.centre) * self.gain
-        return points @ self.directions if len(self.directions) else points
+        return linear(points, self.directions.T) if len(self.directions) else points
