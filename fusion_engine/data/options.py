@@ -1,11 +1,20 @@
 """The base of everything that users configure, and the wording of what they get wrong."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
 from fusion_engine.basics.errors import SettingsError, unknown
+
+# A list of names, for which a single one may stand.
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str | int) else given,
+        json_schema_input_type=str | tuple[str, ...],
+    ),
+]
 
 
 class Options(BaseModel):

@@ -97,6 +97,7 @@ def test_a_saved_estimator_knows_its_training_rows(cli):
 
 
 def test_a_format_1_run_works_its_training_rows_out_or_says_that_it_cannot(cli):
+    Path("quick.yaml").write_text(QUICK + "novelty: false")
     cli("run quick.yaml --data data.csv --out run")
     description = json.loads(Path("run/model.json").read_text())
     weights = {key: x for key, x in load_file("run/model.safetensors").items() if "training_rows" not in key}

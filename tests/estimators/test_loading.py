@@ -87,6 +87,7 @@ def test_saving_replaces_a_run_only_when_told_and_drops_its_scores(run):
     assert (run / "pipeline.yaml").read_bytes() == before
     model.save(run, overwrite=True)
     assert {path.name for path in run.iterdir()} == {
+        "memory.safetensors",
         "model.json",
         "model.safetensors",
         "pipeline.yaml",

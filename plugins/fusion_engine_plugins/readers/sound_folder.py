@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from fusion_engine.basics.errors import listed
 from fusion_engine.basics.sound import HIGHEST_RATE_HZ, LOWEST_RATE_HZ, Sound
@@ -34,6 +34,7 @@ from fusion_engine.components import (
 )
 from fusion_engine.data.dataset import TEST, TRAIN
 from fusion_engine.data.importing.joining import failing_plan, with_failures
+from fusion_engine.data.options import Names
 from fusion_engine.data.sound_files import (
     SOUND_SUFFIXES,
     Extent,
@@ -64,7 +65,7 @@ class SoundFolder(Reader):
         description='What a path says, as in "{label}_{group}_*". It may also hold {split}, and {sensor} '
         "where a sample has a file for each of several microphones.",
     )
-    test: tuple[str, ...] = Field(
+    test: Names = Field(
         (), description='Patterns of the names or paths of the test files, as in "*_[0-4].wav".'
     )
     rate_hz: int | None = Field(
@@ -78,11 +79,6 @@ class SoundFolder(Reader):
         {}, description='Options of the reader "table", for tables that name the files, or "none".'
     )
     recorded: bool = Field(False, description="Set by an import: new files needn't fit `files` or `test`.")
-
-    @field_validator("test", mode="before")
-    @classmethod
-    def _one_pattern_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
 
     @classmethod
     def recognises(cls, path: Path) -> float:

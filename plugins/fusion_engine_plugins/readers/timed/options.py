@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from fusion_engine.basics.sound import HIGHEST_RATE_HZ, LOWEST_RATE_HZ
-from fusion_engine.data.options import Options
+from fusion_engine.data.options import Names, Options
 from fusion_engine.data.views import Kind, Window
 from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, key
 
@@ -89,7 +89,7 @@ class RecordingOptions(Options):
     )
     label_unit: TimeUnit | None = Field(None, description="Of its times; by default the one that fits.")
     group: str | None = Field(None, description='The column of a person or site, or "none".')
-    keep: tuple[str, ...] = Field(
+    keep: Names = Field(
         (), description="Columns or fields that are features, whatever their names or values suggest."
     )
     gaps: bool = Field(True, description="An empty cell is a gap; if false, it costs the whole reading.")
@@ -101,11 +101,6 @@ class RecordingOptions(Options):
     window: Window | Literal["none"] | None = Field(
         None, description='Used unless the pipeline gives data.window. With "none", each line is a sample.'
     )
-
-    @field_validator("keep", mode="before")
-    @classmethod
-    def _one_name_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str | int) else given
 
     @property
     def features(self) -> frozenset[str]:
@@ -133,18 +128,13 @@ class TableOptions(RecordingOptions):
         None, description='The column that pairs the rows of tables without times, or "none" for their order.'
     )
     sequence: str | None = Field(None, description='The column that parts a file\'s recordings, or "none".')
-    categories: tuple[str, ...] | Literal["none"] = Field(
+    categories: Literal["none"] | Names = Field(
         (),
         description='Columns whose numbers name categories, as text does; or "none" to leave all text out.',
     )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark; by default found.")
     header: bool | None = Field(None, description="Whether a row names the columns; by default found.")
     encoding: str | None = Field(None, description="Of the text; by default UTF-8, UTF-16 or Windows-1252.")
-
-    @field_validator("categories", mode="before")
-    @classmethod
-    def _one_category_is_a_list(cls, given: Any) -> Any:
-        return given if given == "none" else cls._one_name_is_a_list(given)
 
     @property
     def category_columns(self) -> frozenset[str]:
