@@ -84,6 +84,8 @@ def _values(annotation: Any) -> str:
         return f"list of {_values(inner[0])}"
     if origin is dict or annotation is dict:
         return "mapping"
+    if Path in inner:  # An address, which is kept as text, is a path to the reader.
+        inner = tuple(part for part in inner if part is not str)
     if inner:
         return ", ".join(dict.fromkeys(filter(None, map(_values, inner))))
     if isinstance(annotation, str | int):

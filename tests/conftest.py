@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from benchmarks import s3_server
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
@@ -22,6 +24,16 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("FUSION_ENGINE_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    """SeaweedFS on loopback: the one that .ci/run started, else a new one, or None if it isn't installed."""
+    if (running := os.environ.get(s3_server.PORT_VARIABLE)) or not s3_server.WEED:
+        yield int(running) if running else None
+        return
+    with s3_server.seaweedfs() as port:
+        yield port
 
 
 @pytest.fixture(scope="session", autouse=True)

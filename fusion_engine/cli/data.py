@@ -18,7 +18,9 @@ _MOST_CLASSES = 30
 @app.command("import")
 def import_(
     source: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files or folders, as they come.")],
-    store: Annotated[Path, Argument(metavar="STORE", help="The zarr store to make.")],
+    store: Annotated[
+        Path, Argument(metavar="STORE", help="The zarr store to make, on disk or at s3://BUCKET/KEY.")
+    ],
     sets: options.ReaderSets = None,
     limit: options.Limit = None,
     skip_bad: options.SkipBad = False,

@@ -169,23 +169,23 @@ def _save_estimates(path: Path, played: Any) -> None:
     """Write the columns of `predict`, and each answer's age, whole or not at all."""
     import csv
     from io import StringIO
-    from tempfile import TemporaryDirectory
 
     import numpy as np
 
     from fusion_engine.data.dataset import Dataset
+    from fusion_engine.data.staging import staged
     from fusion_engine.pipeline.predictions import write_predictions
 
     text, ages = StringIO(newline=""), ["age_s", *(answer.age_s for answer in played.answers)]
     rows = Dataset({}, sequence=np.array(played.recordings), stamp_ns=np.array(played.stamps_ns))
     write_predictions(text, played.assessment, rows, np.arange(len(played.answers)))
     text.seek(0)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        with Path(scratch, path.name).open("w", encoding="utf-8", newline="") as file:
-            lines = ([*cells, age] for cells, age in zip(csv.reader(text), ages, strict=True))
-            csv.writer(file, lineterminator="\n").writerows(lines)
-        Path(scratch, path.name).replace(path)
+    with (
+        staged(path.parent) as scratch,
+        (scratch / path.name).open("w", encoding="utf-8", newline="") as file,
+    ):
+        lines = ([*cells, age] for cells, age in zip(csv.reader(text), ages, strict=True))
+        csv.writer(file, lineterminator="\n").writerows(lines)
 
 
 def _print_replay(summary: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -24,14 +25,16 @@ from fusion_engine.data.importing.importer import import_plan
 from fusion_engine.data.importing.joining import failing_plan, join_plans, plan_each, with_failures
 from fusion_engine.data.importing.tallying import with_every_file
 from fusion_engine.data.plan import Plan
+from fusion_engine.data.s3.address import Address, Place, as_place, on_disk
 from fusion_engine.data.sources import entries_under, is_empty, reworded, signature
 from fusion_engine.data.store import open_store, plan_of, require_every_shard
 from fusion_engine.data.store.layout import FORMAT_VERSION, is_store
+from fusion_engine.data.store.uploading import require_room, upload
 from fusion_engine.data.views import Window
 
 __all__ = ["ReaderChoice", "Source", "choose_reader", "import_data", "is_for_others", "open_data", "unpacked"]
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Source = str | os.PathLike[str] | Address | Iterable[str | os.PathLike[str] | Address]
 
 
 def open_data(
@@ -49,11 +52,21 @@ def open_data(
     An import is reused while the source's files, the reader and all options are unchanged.
     """
     paths = _paths(source)
-    if len(paths) == 1 and is_store(paths[0]) and limit is None:
+    if len(paths) == 1 and (isinstance(paths[0], Address) or is_store(paths[0])) and limit is None:
         return open_store(paths[0])
     folder = (cache_folder(cache).expanduser() / "imports").resolve()
-    job = _Import(paths, reader, window, folder, cache)
-    store = folder / f"{paths[0].stem[:40]}-{digest([job.info, limit, skip_bad])[:16]}.zarr"
+    with _kept(
+        _Import(paths, reader, window, folder, cache), folder, limit, skip_bad, progress=progress
+    ) as data:
+        return data
+
+
+@contextmanager
+def _kept(
+    job: "_Import", folder: Path, limit: int | None, skip_bad: bool, **options: Any
+) -> Iterator[Dataset]:
+    """Give the job's store in a folder of the cache, importing it unless it is there already."""
+    store = folder / f"{job.name[:40]}-{digest([job.info, limit, skip_bad])[:16]}.zarr"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Processes that want the same import wait for the first, and then reuse it.
@@ -61,16 +74,17 @@ def open_data(
     except OSError as error:
         raise DataError(f"The cache {folder} can't be written ({error.strerror}). Give --cache.") from error
     with held:
+        data = None
         with suppress(DataError):
-            if (data := open_store(store)).info["source_key"] == job.source_key:
-                require_every_shard(data)
-                return data
-        return job.run(store, limit=limit, skip_bad=skip_bad, overwrite=True, progress=progress)
+            if (found := open_store(store)).info["source_key"] == job.source_key:
+                require_every_shard(found)
+                data = found
+        yield data or job.run(store, limit=limit, skip_bad=skip_bad, overwrite=True, **options)
 
 
 def import_data(
     source: Source,
-    store: str | Path,
+    store: str | Place,
     reader: ReaderChoice = None,
     window: Window | None = None,
     *,
@@ -81,19 +95,30 @@ def import_data(
     workers: int | None = None,
 ) -> Dataset:
     """Import a file, a folder or a list of them into `store`, and return it opened."""
-    job = _Import(_paths(source), reader, window, Path(store).expanduser().resolve())
-    return job.run(
-        store, limit=limit, skip_bad=skip_bad, overwrite=overwrite, progress=progress, workers=workers
-    )
+    paths, target = _paths(source), as_place(store)
+    options: dict[str, Any] = {"limit": limit, "skip_bad": skip_bad, "progress": progress, "workers": workers}
+    if isinstance(target, Path):
+        return _Import(paths, reader, window, target.resolve()).run(target, overwrite=overwrite, **options)
+    require_room(target, overwrite)
+    if len(paths) == 1 and isinstance(paths[0], Path) and is_store(paths[0]) and limit is None:
+        require_every_shard(open_store(paths[0]))
+        upload(paths[0], target, overwrite, progress)
+    else:
+        # It stays in the cache until it is uploaded, so that the same command goes on from there.
+        folder = (cache_folder().expanduser() / "uploads").resolve()
+        with _kept(_Import(paths, reader, window, folder), folder, **options) as data:
+            upload(Path(data.info["path"]), target, overwrite, progress)
+            shutil.rmtree(data.info["path"])
+    return open_store(target)
 
 
-def _paths(source: Source) -> list[Path]:
-    given = [source] if isinstance(source, str | os.PathLike) else list(source)
+def _paths(source: Source) -> list[Place]:
+    given = map(as_place, [source] if isinstance(source, str | os.PathLike | Address) else source)
     # Links keep their own names, since a file's name and folder may be its label.
-    paths = [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100
+    paths = [Path(os.path.abspath(at)) if isinstance(at, Path) else at for at in given]  # noqa: PTH100
     if not paths:
         raise SettingsError("No data was given. Name a file, a folder or a store.")
-    for path in paths:
+    for path in on_disk(paths):
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")
     if len({path.resolve() for path in paths}) < len(paths):
@@ -106,13 +131,14 @@ class _Import:
 
     def __init__(
         self,
-        paths: list[Path],
+        paths: list[Place],
         choice: ReaderChoice,
         window: Window | None,
         output: Path,
         cache: str | Path | None = None,
     ) -> None:
-        self.window, self.sources = window, unpack_sources(paths, cache)
+        self.name, self.window, self.sources = paths[0].stem, window, unpack_sources(on_disk(paths), cache)
+        self._on_s3 = [open_store(path) for path in paths if isinstance(path, Address)]
         self._ignored = (f"{output}{os.sep}", f"{cache_folder(cache).expanduser().absolute()}{os.sep}")
         self._listings: dict[Path, list[Path]] = {}
         with self._in_users_terms():
@@ -139,7 +165,9 @@ class _Import:
         code = sorted(map(_revision, {type(reader) for reader in used}))
         files = (file for place in inputs for file in self._listing(place))
         zips = [*self.sources.passed_over, *self.sources.failed]
-        self.source_key = signature(files, FORMAT_VERSION, code, names, zips)
+        self.source_key = signature(
+            files, FORMAT_VERSION, code, names, zips, *(store.info["fingerprint"] for store in self._on_s3)
+        )
 
     def _listing(self, path: Path) -> list[Path]:
         if path not in self._listings:
@@ -159,7 +187,7 @@ class _Import:
 
     def _plan_with(self, reader: Reader | None, paths: list[Path]) -> Plan:
         if reader is None:
-            return replace(plan_of(open_store(paths[0]), str(paths[0])), used_files={paths[0]: "store"})
+            return _plan_of_store(open_store(paths[0]), paths[0])
         links = {key: self.sources.mirrored(value) for key, value in reader if isinstance(value, Path)}
         plan = reader.model_copy(update=links).plan_all(paths, self.window)
         files = (file for path in paths for file in self._listing(path))
@@ -172,6 +200,8 @@ class _Import:
         planners = {
             paths[0]: partial(self._plan_with, self.readers[paths[0]], paths) for paths in alike.values()
         }
+        for store in self._on_s3:
+            planners[Path(store.info["path"])] = partial(_plan_of_store, store, store.info["path"])
         plan = join_plans(plan_each(planners))
         if not plan.views:
             for part in plan.parts:
@@ -186,13 +216,18 @@ class _Import:
         return replace(plan, used_files=used, unused_files=unused)
 
     def run(self, store: str | Path, **options: Any) -> Dataset:
-        root = os.path.commonpath([p if self._listing(p) != [p] else p.parent for p in self.sources.paths])
+        folders = [p if self._listing(p) != [p] else p.parent for p in self.sources.paths]
+        root = os.path.commonpath(folders or [Path(os.sep)])
         with self._in_users_terms():
             plan, info = self._plan(), dict(self.info)
             if isinstance(info["reader"], dict):
                 info["reader"] = {**info["reader"], **plan.settings}
             options |= {"root": Path(root), "reword": self.sources.in_users_terms}
             return import_plan(plan, store, info=info, source_key=self.source_key, **options)
+
+
+def _plan_of_store(store: Dataset, name: str | Path) -> Plan:
+    return replace(plan_of(store, str(name)), used_files={Path(name): "store"})
 
 
 def _revision(reader: type[Reader]) -> str:

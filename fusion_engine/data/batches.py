@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -18,6 +19,7 @@ RESIDENT_BYTES = 256 << 20
 # A stream shuffles within a buffer, filled with short runs of rows from all over the data.
 _BUFFER_BYTES = 32 << 20
 _RUN_BYTES = 128 << 10
+_AHEAD, _AHEAD_IF_REMOTE = 2, 6
 _SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 64 << 20
 
 
@@ -98,16 +100,19 @@ class Batches:
         return self.load(np.arange(len(self)))
 
     def _streamed(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
-        """Yield buffers of whole batches, reading the next two while one is in use."""
+        """Yield buffers of whole batches, reading the next few while one is in use."""
         length = size * max(1, _BUFFER_BYTES // (self.row_bytes * size))
         pieces = [rows[start : start + length] for start in range(0, len(rows), length)]
         if len(pieces) < 2:
             yield from map(self.load, pieces)
             return
-        with ThreadPoolExecutor(2) as readers:
-            ahead = [readers.submit(self._read, piece) for piece in pieces[:2]]
-            for index in range(2, len(pieces) + 2):
-                ahead += [readers.submit(self._read, piece) for piece in pieces[index : index + 1]]
+        most = _AHEAD_IF_REMOTE if any(view.is_remote for view in self.views) else _AHEAD
+        with ThreadPoolExecutor(most) as readers:
+            reads = (readers.submit(self._read, piece) for piece in pieces)
+            ahead: list[Future[list[Tensor]]] = []
+            for index in range(len(pieces)):
+                # The lead grows by degrees, so that the first buffer needn't wait behind the rest.
+                ahead += islice(reads, 1 + min(1 + index, most) - len(ahead))
                 yield self._placed(ahead.pop(0).result())
 
     def _read(self, rows: np.ndarray) -> list[Tensor]:

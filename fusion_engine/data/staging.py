@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock, Timeout
 
 from fusion_engine.basics.errors import DataError, FusionError
+from fusion_engine.data.s3.address import require_on_disk
 
 # SQLite has its own words. The other libraries quote the system's, in exceptions of their own.
 _WORDS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
@@ -24,6 +25,7 @@ class DiskFullError(DataError):
 @contextmanager
 def room_for(path: Path) -> Iterator[None]:
     """Raise `DiskFullError` if the work, which writes `path`, fails for lack of room."""
+    require_on_disk(path)
     try:
         yield
     except FusionError:

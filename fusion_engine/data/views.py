@@ -98,6 +98,11 @@ class View:
     def shape(self) -> tuple[int, ...]:
         return (len(self), *self.spec.shape)
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether each read waits for a network."""
+        return getattr(self.source, "is_remote", False)
+
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.rows is None else self.rows[rows]
 
@@ -156,6 +161,10 @@ class View:
 class _Converted:
     source: RowSource
     convert: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def is_remote(self) -> bool:
+        return getattr(self.source, "is_remote", False)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self.convert(_dense(self.source[rows]))

@@ -7,10 +7,12 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from fusion_engine.basics.errors import FusionError
+from fusion_engine.data.s3.address import require_on_disk
 
 
 @contextmanager
 def writing(what: str, folder: Path | str, otherwise: str = "choose another folder") -> Iterator[None]:
+    require_on_disk(folder)
     try:
         yield
     except (OSError, SafetensorError) as error:

@@ -9,6 +9,7 @@ import numpy as np
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.dataset import TEST, TRAIN, UNLABELLED, VALIDATION, Dataset
+from fusion_engine.data.s3.address import Address, as_place
 from fusion_engine.data.store import is_store, open_store
 from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import RunFolder, is_run, read_json
@@ -18,8 +19,9 @@ def describe(
     path: Path, cache: Path | None = None, progress: Progress = silent, sets: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Describe a run folder or a store. Anything else is first imported into the cache, as `sets` say."""
-    if sets and (is_run(path) or is_store(path)):
-        raise SettingsError(f"--set tells how to read files, but {path} is read already. Leave it out.")
+    is_data = isinstance(place := as_place(path), Address) or is_store(path)
+    if sets and (is_run(path) or is_data):
+        raise SettingsError(f"--set tells how to read files, but {place} is read already. Leave it out.")
     if is_run(path):
         metrics = path / "metrics.json"
         return {
@@ -35,7 +37,7 @@ def describe(
         raise DataError(f"{path} is a sweep, not a store or a run. Open its report.html or results.csv.")
     if (path / "manifest.json").is_file() and any(path.glob("*.onnx")):
         raise DataError(f"{path} is an export, not a store or a run. Its manifest.json describes it.")
-    if is_store(path):
+    if is_data:
         return describe_data(open_store(path))
     # Only an import needs the plugins, and with them torch.
     from fusion_engine.components.importing import open_data

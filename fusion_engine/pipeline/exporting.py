@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.data.s3.address import Place
 from fusion_engine.estimators.loading import load
 from fusion_engine.export import export_model
 from fusion_engine.export.folder import refuse_if_taken
@@ -17,7 +18,7 @@ def export_run(
     folder: Path,
     *,
     int8: bool = False,
-    paths: Sequence[Path] | None = None,
+    paths: Sequence[Place] | None = None,
     package: str = PACKAGE,
     overwrite: bool = False,
     allow_code: bool = False,

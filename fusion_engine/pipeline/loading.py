@@ -15,6 +15,8 @@ from fusion_engine.basics.errors import DataError, FusionError, FusionWarning, S
 from fusion_engine.components.assigning import reader_kinds
 from fusion_engine.components.unpacking import unpack_sources
 from fusion_engine.data.options import Options
+from fusion_engine.data.s3.address import on_disk
+from fusion_engine.data.store import open_store
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.pipeline.document import Document, Location, Origin, parse_yaml, read_document
 from fusion_engine.pipeline.folder import is_run, read_json
@@ -87,7 +89,9 @@ def check_pipeline(path: str | Path, overrides: Mapping[str, Any]) -> Pipeline:
     if pipeline.sample is not None:
         _pipeline(overridden(read_pipeline(path, overrides), overrides))
     for source in pipeline.data.paths:
-        if not source.exists():
+        if not isinstance(source, Path):
+            open_store(source)
+        elif not source.exists():
             raise DataError(f"{source} does not exist. Check data.path in {path}, or --data.")
     return pipeline
 
@@ -197,7 +201,7 @@ def _name_components(schema: type[Options], document: Document) -> None:
     options, source = document.get(_READER), document.get(_DATA_PATH)
     if isinstance(options, dict) and "name" not in options and source:
         named = source if isinstance(source, list) else [source]
-        paths = [_absolute(Path(str(path)), document.origin(_DATA_PATH)) for path in named]
+        paths = [_absolute(path, document.origin(_DATA_PATH)) for path in on_disk(map(str, named))]
         for path in paths:
             if not path.exists():
                 raise DataError(f"{path} does not exist. Check data.path, or --data.")

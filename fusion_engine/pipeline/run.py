@@ -11,6 +11,7 @@ from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
+from fusion_engine.data.s3.address import Place, require_on_disk
 from fusion_engine.data.staging import room_for
 from fusion_engine.evaluation.report import write_report
 from fusion_engine.pipeline.folder import (
@@ -60,6 +61,7 @@ def run_pipeline(
     ranks.choose_device(pipeline.device)
     with ranks.joined(pipeline.device), ExitStack() as held:
         if out is not None:
+            require_on_disk(out)
             _on_first_rank(RunFolder(out, resume, overwrite).refuse_if_taken)
         data = open_pipeline_data(pipeline, cache=cache, progress=progress)
         refuse_idle(idle_on(pipeline, data))
@@ -139,7 +141,7 @@ def remove_if_empty(path: Path) -> None:
 
 
 def write_run(
-    folder: Path, name: str, paths: Sequence[Path], pipeline: Pipeline, model: Any, scored: Scored
+    folder: Path, name: str, paths: Sequence[Place], pipeline: Pipeline, model: Any, scored: Scored
 ) -> None:
     text = dump_pipeline(pipeline)
     model.save(folder)

@@ -15,6 +15,7 @@ from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.copies.recognition import trained_rows
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
+from fusion_engine.data.s3.address import Place, as_place, on_disk
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.views import View, ViewSpec
@@ -49,7 +50,7 @@ class Trained:
 
 def open_trained(
     folder: Path,
-    paths: Sequence[Path],
+    paths: Sequence[Place],
     overrides: Mapping[str, Any] | None = None,
     *,
     allow_code: bool = False,
@@ -151,7 +152,7 @@ def run_settings(folder: Path, overrides: Mapping[str, Any] | None = None) -> Ru
 
 def _as_then(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return the overrides under which today's reader gives the values that a format 1 model knows."""
-    paths = [path for path in settings.data.paths if path.exists() and not is_store(path)]
+    paths = [path for path in on_disk(settings.data.paths) if path.exists() and not is_store(path)]
     reader = settings.data.reader or (choose_reader(paths) if paths else None)
     if reader is None or not reader.format_1_options:
         return {}
@@ -163,7 +164,7 @@ def _as_then(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, A
 
 
 def settings_for(
-    folder: Path, paths: Sequence[Path], overrides: Mapping[str, Any], cache: Path | None
+    folder: Path, paths: Sequence[Place], overrides: Mapping[str, Any], cache: Path | None
 ) -> RunSettings:
     """Return how a run reads and scores these paths."""
     for key in overrides:
@@ -173,10 +174,10 @@ def settings_for(
             )
     own = run_settings(folder).data
     changes: dict[str, Any] = {"data.path": [str(path) for path in paths]}
-    if [path.resolve() for path in paths] != [path.resolve() for path in own.paths]:
+    if [as_place(path).resolve() for path in paths] != [path.resolve() for path in own.paths]:
         changes |= {"data.limit": None, "data.skip_bad": False}
         if own.reader and is_for_others(
-            own.reader, unpacked([path for path in paths if path.exists()], cache)
+            own.reader, unpacked([path for path in on_disk(paths) if path.exists()], cache)
         ):
             changes["data.reader"] = None
     return run_settings(folder, {**changes, **overrides})

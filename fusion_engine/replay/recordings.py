@@ -12,6 +12,7 @@ from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.basics.windows import Grid, lasting_ns
 from fusion_engine.components.importing import choose_reader, open_data, unpacked
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.s3.address import on_disk
 from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.timeline import in_time_order
 from fusion_engine.data.views import ViewSpec
@@ -41,13 +42,17 @@ def sensor_spec(entry: SensorEntry, manifest: Manifest) -> ViewSpec:
 
 def holds_rows(paths: Sequence[Path], cache: Path | None = None) -> bool:
     """Tell whether these are stores, whose windows are already cut."""
-    return any(map(is_store, unpacked([path for path in paths if path.exists()], cache)))
+    local = on_disk(paths)
+    return len(local) < len(paths) or any(map(is_store, unpacked([*filter(Path.exists, local)], cache)))
 
 
 def open_recordings(
     paths: Sequence[Path], manifest: Manifest, cache: Path | None = None
 ) -> Iterator[Recording]:
     """Give each recording's name and its readings in time order, read as the training data was."""
+    if len(on_disk(paths)) < len(paths):
+        yield from stored_recordings(open_data(paths, cache=cache), manifest)
+        return
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")

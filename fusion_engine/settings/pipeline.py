@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, ValidationError, f
 from fusion_engine.basics.errors import unknown
 from fusion_engine.data.corruptions import CORRUPTIONS, Corruption
 from fusion_engine.data.options import Options
+from fusion_engine.data.s3.address import Address, Place, as_place
 from fusion_engine.data.views import Window
 from fusion_engine.settings.choices import ReaderChoice
 from fusion_engine.settings.clustering import ClustererSettings
@@ -53,8 +54,8 @@ class SplitSettings(Options):
 class DataSettings(Options):
     """Where the data is, and how to read it."""
 
-    path: Path | list[Path] | None = Field(
-        None, description="Files, folders or a store, relative to this file; --data overrides it."
+    path: Path | str | list[Path | str] | None = Field(
+        None, description="Files, folders or a store, relative to this file or on s3://; --data overrides it."
     )
     reader: ReaderChoice | None = Field(None, description="By default the one that recognises the data.")
     window: Window | None = Field(None, description="Cuts timed readings into rows.")
@@ -62,9 +63,16 @@ class DataSettings(Options):
     skip_bad: bool = Field(False, description="Skip files that can't be read, and list them.")
     split: SplitSettings = SplitSettings()
 
+    @field_validator("path")
+    @classmethod
+    def _keep_only_addresses_as_text(cls, given: Any) -> Any:
+        if given is None or isinstance(given, list):
+            return given and list(map(cls._keep_only_addresses_as_text, given))
+        return str(place) if isinstance(place := as_place(given), Address) else place
+
     @property
-    def paths(self) -> list[Path]:
-        return [self.path] if isinstance(self.path, Path) else self.path or []
+    def paths(self) -> list[Place]:
+        return list(map(as_place, [self.path] if isinstance(self.path, Path | str) else self.path or []))
 
 
 class EvaluateSettings(Options):

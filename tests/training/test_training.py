@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import pytest
 import torch
 
 import fusion_engine as fe
+from benchmarks.s3_server import BUCKET, pointed_at
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.components import Divergence
+from fusion_engine.components.importing import import_data
 from fusion_engine.model.embedding import Embedder
 from fusion_engine.training.schedule import Schedule
 from tests.generated import TINY_BACKBONE, blobs, pictures
@@ -164,7 +167,7 @@ main()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
-def test_two_ranks_survive_a_kill_and_count_every_sample_once(tmp_path):
+def test_two_ranks_survive_a_kill_and_count_every_sample_once(tmp_path, s3_port):
     views, labels = blobs(505)
     views["b"][::3] = np.nan
     views["c"][:250] = np.nan
@@ -175,7 +178,11 @@ def test_two_ranks_survive_a_kill_and_count_every_sample_once(tmp_path):
     assert torchrun(tmp_path, *run).returncode != 0
     assert not (tmp_path / "run" / "model.json").exists()
     (tmp_path / "kill").unlink()
-    resumed = torchrun(tmp_path, *run, "--resume")
+    # Where there is a server, the data has moved to S3 meanwhile.
+    with pointed_at(s3_port) if s3_port else nullcontext():
+        if s3_port:
+            run[run.index("d.zarr")] = import_data(tmp_path / "d.zarr", f"s3://{BUCKET}/ranks").info["path"]
+        resumed = torchrun(tmp_path, *run, "--resume")
     assert resumed.returncode == 0, resumed.stderr
     assert resumed.stdout.count("fused") == 1
     table = pd.read_csv(tmp_path / "run" / "predictions.csv")

@@ -1,7 +1,7 @@
 """Reads data once, and keeps what tells its rows apart: hashes, their surprise, thumbnails and overlaps."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 
 import numpy as np
+from filelock import FileLock
 
 from fusion_engine.data.copies import hashing
 from fusion_engine.data.copies.lookalikes import thumbnails
@@ -58,12 +59,15 @@ def _of_store(views: Mapping[str, View], cache: Path | None) -> Content:
 
 def _kept(file: Path, views: Mapping[str, View]) -> Content:
     """The archive checks its own sums. A damaged one, or no room for one, only costs time."""
-    with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(file) as saved:
-        return {name: saved[f"arr_{index}"] for index, name in enumerate(saved["names"].tolist())}
-    content = _read(views)
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=file.parent) as scratch:
+    with ExitStack() as held:
+        with suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            # The ranks of a machine wait for one of them, or each would read all of the store.
+            held.enter_context(FileLock(file.with_suffix(".lock")))
+        with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(file) as saved:
+            return {name: saved[f"arr_{index}"] for index, name in enumerate(saved["names"].tolist())}
+        content = _read(views)
+        with suppress(OSError), TemporaryDirectory(dir=file.parent) as scratch:
             np.savez(Path(scratch, file.name), *content.values(), names=list(content))
             Path(scratch, file.name).replace(file)
     return content

@@ -1,34 +1,38 @@
 """Open and write stores: zarr v3 folders that hold a data set of any size."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
-
-import numpy as np
 
 from fusion_engine.basics.errors import DataError, FusionWarning, unknown
 from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
+from fusion_engine.data.cache import cache_folder
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.plan import Part, Plan, Rows
+from fusion_engine.data.s3.address import Address, Place, as_place
 from fusion_engine.data.sensor_lists import cloud_view
 from fusion_engine.data.store.building import StoreBuilder, workshop
 from fusion_engine.data.store.chunks import StoredRows, sharding_of
 from fusion_engine.data.store.layout import is_store, read_columns, read_manifest
+from fusion_engine.data.store.uploading import require_room, upload
 from fusion_engine.data.views import Kind, View, ViewSpec
 
 __all__ = ["is_store", "open_store", "plan_of", "require_every_shard", "write_store"]
 
 
-def open_store(path: str | Path) -> Dataset:
-    """Return the data set at `path`. Its views stay on disk, and are read as rows are asked for.
+def open_store(path: str | Place) -> Dataset:
+    """Return the data set at a path or at `s3://BUCKET/KEY`. Its views are read as rows are asked for.
 
     `info` holds `path`, `reader`, `generated`, `notes`, `skipped`, the import's `account`, and the
     content's `fingerprint`.
     """
-    path = Path(path).expanduser().resolve()
+    place = as_place(path)
+    path = place.listed() if isinstance(place, Address) else place.resolve()
     manifest = read_manifest(path)
     views = {}
     columns: dict[str, Any] = read_columns(path, manifest)
@@ -37,11 +41,14 @@ def open_store(path: str | Path) -> Dataset:
         shard_rows = manifest.get("shard_rows", {}).get(spec.name) or sharding_of(spec).shard_rows
         source = StoredRows(path / "views" / array, spec, fingerprint, manifest["rows"], shard_rows)
         views[spec.name] = View(spec, source, columns.pop(f"present/{array}"), fingerprint)
-    return Dataset(views, **columns, info={**manifest["info"], "path": str(path)})
+    store = Dataset(views, **columns, info={**manifest["info"], "path": str(path)})
+    if isinstance(path, Address):  # Another tool's upload may have brought the manifest early.
+        require_every_shard(store)
+    return store
 
 
 def write_store(
-    path: str | Path,
+    path: str | Place,
     views: Any,
     labels: Any = None,
     *,
@@ -68,7 +75,7 @@ def write_store(
     if not len(data):
         raise DataError("There are no rows to write. Give at least one sample.")
     plan = plan_of(data)
-    with workshop(Path(path).expanduser(), overwrite) as folder:
+    with _workshop_for(as_place(path), overwrite) as folder:
         builder = StoreBuilder(folder, plan.views)
         builder.append(_all_rows(data))
         builder.finish(plan.classes, {k: v for k, v in data.info.items() if k not in ("path", "source_key")})
@@ -79,11 +86,25 @@ def write_store(
     return store
 
 
+@contextmanager
+def _workshop_for(place: Place, overwrite: bool) -> Iterator[Path]:
+    if isinstance(place, Path):
+        with workshop(place, overwrite) as folder:
+            yield folder
+        return
+    require_room(place, overwrite)
+    (uploads := cache_folder().expanduser() / "uploads").mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=uploads) as scratch:
+        with workshop(Path(scratch, place.name), overwrite) as folder:
+            yield folder
+        upload(Path(scratch, place.name), place, overwrite)
+
+
 def require_every_shard(store: Dataset) -> None:
-    """Read a row of each file of each view, so that a lost or cut file shows at once."""
+    """Make a lost or cut file show at once, and not when its rows are read."""
     for view in store.views.values():
-        for row in range(0, len(store), sharding_of(view.spec).shard_rows):
-            view.source[np.array([row])]
+        assert isinstance(view.source, StoredRows)
+        view.source.require_every_shard()
 
 
 def plan_of(data: Dataset, name: str = "data") -> Plan:

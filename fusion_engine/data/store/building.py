@@ -16,6 +16,7 @@ from fusion_engine.data.account import Account, add_up, left_out_notes
 from fusion_engine.data.arrays import encode_labels
 from fusion_engine.data.dataset import UNASSIGNED, UNLABELLED
 from fusion_engine.data.plan import Rows
+from fusion_engine.data.s3.address import Place
 from fusion_engine.data.staging import held
 from fusion_engine.data.store import layout
 from fusion_engine.data.store.chunks import RowWriter
@@ -34,15 +35,15 @@ def workshop(path: Path, overwrite: bool) -> Iterator[Path]:
     path = path.resolve()
     folder = path.with_name(f".{path.name}.partial")
     try:
-        _refuse_to_replace(path, overwrite)
+        refuse_to_replace(path, overwrite)
         with held(folder, path):
             try:
                 if (folder / "replaced").exists() and not path.exists():
                     (folder / "replaced").rename(path)
-                    _refuse_to_replace(path, overwrite)
+                    refuse_to_replace(path, overwrite)
                 shutil.rmtree(folder / "replaced", ignore_errors=True)
                 yield folder
-                _refuse_to_replace(path, overwrite)
+                refuse_to_replace(path, overwrite)
                 shutil.rmtree(folder / "journal", ignore_errors=True)
                 if path.exists():
                     path.rename(folder / "replaced")
@@ -58,8 +59,8 @@ def workshop(path: Path, overwrite: bool) -> Iterator[Path]:
         ) from error
 
 
-def _refuse_to_replace(path: Path, overwrite: bool) -> None:
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+def refuse_to_replace(path: Place, overwrite: bool) -> None:
+    if not path.exists() or (isinstance(path, Path) and path.is_dir() and not any(path.iterdir())):
         return
     if not layout.is_store(path):
         raise DataError(f"{path} exists and is not a store, so it is never replaced. Choose another path.")

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from fusion_engine.basics.errors import DataError
-from fusion_engine.data.store.shards import OmittedChunkError, Sharding, chunk_file
+from fusion_engine.data.s3.address import Address, Place
+from fusion_engine.data.s3.client import S3Error
+from fusion_engine.data.store.shards import OmittedChunkError, Opener, Sharding, opened_on_disk, shard_name
+from fusion_engine.data.store.streaming import StreamedShards
 from fusion_engine.data.views import ViewSpec
 
 CHUNK_BYTES = 16 << 10
@@ -36,31 +40,73 @@ def sharding_of(spec: ViewSpec) -> Sharding:
 
 @dataclass(frozen=True)
 class StoredRows:
-    """A view's array on disk, indexed by an array of row numbers. It holds no open file, so it pickles.
+    """A view's array on disk or S3, indexed by an array of row numbers. It holds no open file, so it pickles.
 
     An array that zarr has copied or rewritten may have any layout, and may omit chunks of zeros. zarr
     reads that, once the whole has matched the fingerprint, which was taken `shard_rows` at a time.
     """
 
-    folder: Path
+    folder: Place
     spec: ViewSpec
     fingerprint: str | None
     rows: int
     shard_rows: int
 
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.folder, Address)
+
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         rows = np.asarray(rows, np.int64)
         if len(rows) and not -self.rows <= rows.min() <= rows.max() < self.rows:
             raise IndexError(f'View "{self.spec.name}" has only {self.rows} rows.')
-        try:
+        with self._naming_damage():
             return self._read(rows % self.rows)
+
+    def require_every_shard(self) -> None:
+        """Fail if a file is missing. On disk, also if one is cut, which no upload to S3 leaves."""
+        with self._naming_damage():
+            own = self._own_shards()
+        for row in range(0, self.rows, self.shard_rows) if not (self.is_remote and own) else ():
+            self[np.array([row])]
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except S3Error:
+            raise
         except (ArithmeticError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
-            raise DataError(
-                f'{self.folder.parents[1]}: view "{self.spec.name}" is lost or damaged ({error}). {REBUILD}'
-            ) from error
+            view = f'{self.folder.parent.parent}: view "{self.spec.name}"'
+            raise DataError(f"{view} is lost or damaged ({error}). {REBUILD}") from error
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
         values = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
+        if not len(rows):
+            return values
+        if own := self._own_shards():
+            sharding, opened = own
+            with suppress(OmittedChunkError):
+                sharding.read(opened, rows, values)
+                return values
+        wanted, places = np.unique(rows, return_inverse=True)
+        return np.take(self._checked_array.oindex[wanted].astype(values.dtype), places, 0)
+
+    def _own_shards(self) -> tuple[Sharding, Opener] | None:
+        """Return how to read the array, unless zarr must. On S3 every request checks for a change."""
+        if isinstance(self.folder, Address):
+            return self._streamed
+        if sharding := self._sharding():
+            return sharding, partial(opened_on_disk, self.folder, 1 + len(self.spec.shape))
+        return None
+
+    @cached_property
+    def _streamed(self) -> tuple[Sharding, Opener] | None:
+        if isinstance(self.folder, Address) and (sharding := self._sharding()):
+            return sharding, StreamedShards(self.folder, sharding, (self.rows, *self.spec.shape)).opened
+        return None
+
+    def _sharding(self) -> Sharding | None:
         file = self.folder / "zarr.json"
         metadata = json.loads(file.read_bytes()) if file.exists() else {}
         if self.fingerprint not in (
@@ -68,22 +114,11 @@ class StoredRows:
             metadata.get("attributes", {}).get("fingerprint", self.fingerprint),
         ):
             raise ValueError("it has changed since the store was opened")
-        if sharding := Sharding.if_own(metadata):
-            with suppress(OmittedChunkError):
-                sharding.read(self.folder, rows, values)
-                return values
-        wanted, places = np.unique(rows, return_inverse=True)
-        return (
-            np.take(self._checked_array.oindex[wanted].astype(values.dtype), places, 0)
-            if len(rows)
-            else values
-        )
+        return Sharding.if_own(metadata)
 
     @cached_property
     def _checked_array(self) -> Any:
-        import zarr
-
-        array = zarr.open_array(self.folder, mode="r")
+        array = zarr_array(self.folder)
         if array.shape != (self.rows, *self.spec.shape):
             raise ValueError(f"shape {array.shape} in place of {(self.rows, *self.spec.shape)}")
         found = ""
@@ -93,6 +128,14 @@ class StoredRows:
         if found != self.fingerprint:
             raise ValueError("it does not match its fingerprint")
         return array
+
+
+def zarr_array(folder: Place) -> Any:
+    import zarr
+
+    from fusion_engine.data.s3.for_zarr import ListedStore
+
+    return zarr.open_array(ListedStore(folder) if isinstance(folder, Address) else folder, mode="r")
 
 
 def _chained(earlier: str, spec: ViewSpec, shard: np.ndarray) -> str:
@@ -156,8 +199,8 @@ class RowWriter:
     def flush(self) -> None:
         """Put the open shard on disk."""
         if self._filled:
-            file = chunk_file(self.folder, (self.rows - 1) // len(self._shard), self._shard.ndim)
-            self._sharding.write(Path(file), self._shard[: self._filled])
+            name = shard_name((self.rows - 1) // len(self._shard), self._shard.ndim)
+            self._sharding.write(self.folder / name, self._shard[: self._filled])
             self._describe({})
 
     def finish(self) -> str:

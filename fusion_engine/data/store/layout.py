@@ -10,10 +10,16 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.data.digest import digest
-from fusion_engine.data.store.chunks import REBUILD
-from fusion_engine.data.store.shards import chunk_file
+from fusion_engine.data.s3.address import Address, Place
+from fusion_engine.data.s3.client import S3Error
+from fusion_engine.data.store.chunks import REBUILD, zarr_array
+from fusion_engine.data.store.shards import shard_name
 
 FORMAT_VERSION = 2
+# zarr may have copied a store into its version 2.
+MANIFESTS = ("zarr.json", ".zattrs")
+# Marks an address to which a store is being uploaded.
+UNFINISHED = "unfinished-upload"
 _KEY = "fusion_engine"
 _COLUMN_CHUNK_ROWS = 1 << 20
 
@@ -31,16 +37,15 @@ def array_names(view_names: list[str]) -> list[str]:
     return names
 
 
-def is_store(path: Path) -> bool:
+def is_store(path: Place) -> bool:
     try:
         return f'"{_KEY}"'.encode() in _manifest_file(path).read_bytes()
     except OSError:
         return False
 
 
-def _manifest_file(path: Path) -> Path:
-    """zarr may have copied the store into its version 2."""
-    return path / ("zarr.json" if (path / "zarr.json").exists() else ".zattrs")
+def _manifest_file(path: Place) -> Place:
+    return path / MANIFESTS[not (path / MANIFESTS[0]).exists()]
 
 
 def write_group(folder: Path, attributes: dict[str, Any] | None = None) -> None:
@@ -54,7 +59,14 @@ def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
     write_group(path, {_KEY: {**manifest, "checksum": digest(manifest)}})
 
 
-def read_manifest(path: Path) -> dict[str, Any]:
+def read_manifest(path: Place) -> dict[str, Any]:
+    if isinstance(path, Address) and not _manifest_file(path).exists():
+        if (path / UNFINISHED).exists():
+            raise DataError(f"The upload to {path} is not finished. Wait for it, or give its command again.")
+        raise DataError(
+            f"{path} holds no store, and nothing else is read from S3. Check the address, or put one there "
+            f"with: fusion-engine import SOURCE {path}"
+        )
     if not path.exists():
         raise DataError(f"{path} does not exist. Check the path.")
     if not is_store(path):
@@ -105,7 +117,7 @@ def content_fingerprint(views: list[Any], columns: dict[str, np.ndarray]) -> str
     )
 
 
-def read_columns(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
+def read_columns(path: Place, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
     """Return the columns and masks by path. They are checked, as zarr reads a lost chunk as zeros."""
     titles = {name: f'the column "{name}"' for name in manifest["columns"]}
     titles |= {f"present/{v['array']}": f'the mask of view "{v["spec"]["name"]}"' for v in manifest["views"]}
@@ -119,6 +131,8 @@ def read_columns(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
                 unproven += [title] * (not is_whole)
             elif column_checksum(columns[name]) != manifest["checksums"][name]:
                 raise ValueError("it does not match its checksum")
+        except S3Error:
+            raise
         except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
             raise DataError(f"{path / name}: {title} is lost or damaged ({error}). {REBUILD}") from error
     # Format 1 has one fingerprint for all its columns.
@@ -127,18 +141,17 @@ def read_columns(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
     return columns
 
 
-def _read_column(folder: Path, rows: int) -> tuple[np.ndarray, bool]:
+def _read_column(folder: Place, rows: int) -> tuple[np.ndarray, bool]:
     """Return the values, and whether every chunk is there and has a CRC."""
-    import zarr
     from zarr.codecs import Crc32cCodec
 
-    array = zarr.open_array(folder, mode="r")
+    array = zarr_array(folder)
     if array.shape != (rows,):
         raise ValueError(f"shape {array.shape} in place of {(rows,)}")
     values = np.asarray(array[:])
-    files = [Path(chunk_file(folder, chunk, 1)) for chunk in range(array.nchunks)]
+    files = [folder / shard_name(chunk, 1) for chunk in range(array.nchunks)]
     is_whole = Crc32cCodec() in array.compressors and all(
-        file.is_file() and file.stat().st_size for file in files
+        file.exists() and (file.size if isinstance(file, Address) else file.stat().st_size) for file in files
     )
     if values.dtype.kind in "TO":
         return np.array(values.tolist(), dtype=str), is_whole

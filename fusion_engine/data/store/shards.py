@@ -6,16 +6,20 @@ faster for shuffled rows, and because it starts no threads, which a forked proce
 
 import os
 import sys
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import google_crc32c
 import numpy as np
 
-_CRC_BYTES = 4
+_CRC_BYTES, _ENTRY_BYTES = 4, 16
 _ZSTD_LEVEL = 1
 _NO_CHUNK = np.iinfo(np.uint64).max
+# Given the rows and, by shard, the chunks that hold them, it yields each of those shards as an open file.
+Opener = Callable[[np.ndarray, Mapping[int, Mapping[int, Any]]], Generator[Any]]
 
 
 class OmittedChunkError(Exception):
@@ -43,6 +47,10 @@ class Sharding:
         except KeyError:
             return None
         return found if own == metadata else None
+
+    @property
+    def index_bytes(self) -> int:
+        return self.shard_rows // self.chunk_rows * _ENTRY_BYTES + _CRC_BYTES
 
     def metadata(self, shape: tuple[int, ...], dtype: str, attributes: dict[str, Any]) -> dict[str, Any]:
         """Return the zarr.json of an array of this shape."""
@@ -90,33 +98,39 @@ class Sharding:
             os.fsync(shard.fileno())
         file.with_suffix(".new").replace(file)
 
-    def read(self, folder: Path, rows: np.ndarray, values: np.ndarray) -> None:
-        """Fill `values` with these rows of the array in `folder`. Damage raises ValueError or OSError."""
+    def read(self, opened: Opener, rows: np.ndarray, values: np.ndarray) -> None:
+        """Fill `values` with these rows of an array. Damage raises ValueError or OSError."""
         wanted: dict[int, dict[int, np.ndarray]] = {}
         order = np.argsort(rows)
         chunks, starts = np.unique(rows[order] // self.chunk_rows, return_index=True)
         for chunk, start, end in zip(chunks.tolist(), starts, [*starts[1:], len(rows)], strict=False):
             shard, place = divmod(chunk, self.shard_rows // self.chunk_rows)
             wanted.setdefault(shard, {})[place] = order[start:end]
-        index = np.empty((self.shard_rows // self.chunk_rows, 2), "<u8")
-        for shard, places in wanted.items():
-            with open(chunk_file(folder, shard, values.ndim), "rb", buffering=0) as file:  # noqa: PTH123
-                index_at = file.seek(0, os.SEEK_END) - index.nbytes - _CRC_BYTES
-                _read_checked(file, max(index_at, 0), index)
-                for place, targets in places.items():
-                    offset, length = index[place].tolist()
-                    if offset == _NO_CHUNK:
-                        raise OmittedChunkError
-                    if offset + length > index_at:
-                        raise ValueError(f"{file.name} lacks chunk {place}")
+        with closing(opened(rows, wanted)) as files:
+            for file, places in zip(files, wanted.values(), strict=True):
+                spans = self.spans(file, list(places))
+                for (start, end), targets in zip(spans, places.values(), strict=True):
                     if self.packed or self.chunk_rows > 1:
-                        chunk_values = self._unpack(file, offset, length - _CRC_BYTES, values)
+                        chunk_values = self._unpack(file, start, end - start - _CRC_BYTES, values)
                         values[targets] = chunk_values[rows[targets] % self.chunk_rows]
                     else:
                         for target in targets:
-                            _read_checked(file, offset, values[target])
+                            _read_checked(file, start, values[target])
 
-    def _unpack(self, file: BinaryIO, offset: int, length: int, like: np.ndarray) -> np.ndarray:
+    def spans(self, file: Any, places: list[int]) -> list[tuple[int, int]]:
+        """Return where in a shard each of these chunks starts and ends."""
+        index = np.empty((self.shard_rows // self.chunk_rows, 2), "<u8")
+        index_at = file.seek(0, os.SEEK_END) - self.index_bytes
+        _read_checked(file, max(index_at, 0), index)
+        found = index[places].tolist()
+        for place, (offset, length) in zip(places, found, strict=True):
+            if offset == _NO_CHUNK:
+                raise OmittedChunkError
+            if offset + length > index_at:
+                raise ValueError(f"{file.name} lacks chunk {place}")
+        return [(offset, offset + length) for offset, length in found]
+
+    def _unpack(self, file: Any, offset: int, length: int, like: np.ndarray) -> np.ndarray:
         from numcodecs import zstd
 
         coded = np.empty(length, np.uint8)
@@ -125,9 +139,15 @@ class Sharding:
         return plain.reshape(self.chunk_rows, *like.shape[1:])
 
 
-def chunk_file(folder: Path, index: int, axes: int) -> str:
+def shard_name(index: int, axes: int) -> str:
     """Return the file of a shard or plain chunk, for an array that is cut along its first axis only."""
-    return f"{folder}/c/{index}" + "/0" * (axes - 1)
+    return f"c/{index}" + "/0" * (axes - 1)
+
+
+def opened_on_disk(folder: Path, axes: int, rows: np.ndarray, wanted: Mapping[int, Any]) -> Generator[Any]:
+    for shard in wanted:
+        with open(f"{folder}/{shard_name(shard, axes)}", "rb", buffering=0) as file:  # noqa: PTH123
+            yield file
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:

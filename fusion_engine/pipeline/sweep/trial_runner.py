@@ -8,6 +8,7 @@ from fusion_engine.basics.errors import FusionError, SettingsError
 from fusion_engine.basics.progress import Progress
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
+from fusion_engine.data.s3.address import on_disk
 from fusion_engine.data.staging import DiskFullError, room_for
 from fusion_engine.pipeline.loading import pipeline_from, read_pipeline
 from fusion_engine.pipeline.scoring import score_pipeline
@@ -48,7 +49,7 @@ class TrialRunner:
 
     def pipeline(self, setting: Setting, seed: int) -> Pipeline:
         changes = dict(setting.changes)
-        if isinstance(changes.get("data.path"), str):
+        if isinstance(changes.get("data.path"), str) and on_disk([changes["data.path"]]):
             changes["data.path"] = str(self._path.parent / Path(changes["data.path"]).expanduser())
         # Overrides apply in order, and the setting's must come last.
         kept = {key: value for key, value in self._overrides.items() if key not in changes}
