@@ -12,11 +12,14 @@ cross_check: false
 weigh_views: false
 calibrate: false
 novelty: false
+filter: null
 folds: 1
 train: {drop_views: 0}
 evaluate: {corruptions: [conflictive_views]}
 sweep:
-  seeds: [0, 1, 2, 3, 4]
+  splits: 10
+  scores: [accuracy, corruptions, ece, error_auroc]
+  focus: RCML
   variants:
     without its loss: {loss: evidential}
     RCML: {}

@@ -69,7 +69,7 @@ def new_plugin(
     pipeline = _typed(folder / "pipeline.yaml")
     say(f"  fusion-engine run {pipeline}")
     if rival := scaffold.RIVALS.get(kind.lower()):
-        say(f"To compare it with {rival}:")
+        say(f"To compare it with {rival}, on generated data or with --data PATH on yours:")
         say(f"  fusion-engine sweep {pipeline}")
 
 

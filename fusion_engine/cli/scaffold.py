@@ -52,10 +52,45 @@ sweep:  # for `fusion-engine sweep`
   grid:
     {kind}: [{rival}, "{name}"]
 """
+_TRIAL = """\
+# `fusion-engine sweep` gives it a fair trial. All that would repair the network's own uncertainty is off.
+learner: network
+gate: false
+cross_check: false
+weigh_views: false
+calibrate: false
+novelty: false
+filter: null
+folds: 1
+evaluate:
+  corruptions: [{{name: gaussian_noise, noise_std: 0.1, relative: true}}, conflictive_views]
+sweep:
+  folds: 5  # of whole groups, where there are groups
+  scores: [accuracy, ece, nll, error_auroc, unknown_auroc, mean_uncertainty, corruptions]
+  focus: "{name}"
+  metric: nll
+"""
+_TRIALS = {
+    "divergence": """\
+  variants:
+    "{control}": {{train.divergence_weight: 0}}
+    kl: {{divergence: kl}}
+    phd: {{divergence: phd}}
+    "{name}": {{}}
+  # Divergences differ in scale, so each takes its own best weight, on the validation rows of each fold.
+  tune:
+    train.divergence_weight: [0.0001, 0.001, 0.01, 0.1, 1]
+""",
+    "loss": """\
+  variants:
+    evidential: {{loss: evidential}}
+    "{name}": {{}}
+""",
+}
 # The built-in that a new component is compared with.
 RIVALS = {
     "learner": "kernel",
-    "divergence": "phd",
+    "divergence": "kl, phd and none",
     "loss": "evidential",
     "head": "softplus",
     "rule": "simplified_dst",
@@ -79,7 +114,7 @@ The {kind} `{name}` for the fusion engine. It lives in `{module}/__init__.py`.
 ```sh
 pip install -e .                  # in the environment that has the engine
 fusion-engine run pipeline.yaml   # add --data PATH for your own data
-pytest                            # checks the {kind}'s contract
+{compare}pytest                            # checks the {kind}'s contract
 ```
 """
 
@@ -118,9 +153,14 @@ def plugin_package(kind: str, name: str) -> dict[Path, bytes]:
     choice = _CHOICES.get(kind, '{kind}: "{name}"').format(**names)
     sample = _SAMPLES.get(kind, 'data: {{reader: "table"}}').format(**names)
     sweep = _SWEEP.format(**names, rival=RIVALS[kind]) if kind in RIVALS else ""
+    if kind in _TRIALS:
+        sweep = (_TRIAL + _TRIALS[kind]).format(
+            **names, control="no divergence" if name == "none" else "none"
+        )
+    compare = f"fusion-engine sweep pipeline.yaml # compares it with {RIVALS[kind]}\n" if sweep else ""
     files = {
         "pyproject.toml": _PROJECT.format(**names),
-        "README.md": _README.format(**names),
+        "README.md": _README.format(**names, compare=compare),
         "pipeline.yaml": _PIPELINE.format(**names, choice=choice, sample=sample) + sweep,
         f"{names['module']}/__init__.py": code,
         f"tests/test_{names['module']}.py": _TEST.format(**names),

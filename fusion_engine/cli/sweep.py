@@ -1,5 +1,7 @@
 """The `sweep` command."""
 
+from typing import Any
+
 from fusion_engine.cli.app import app
 from fusion_engine.cli.console import note, print_json, print_table, progress_bars, say
 from fusion_engine.cli.options import (
@@ -14,6 +16,8 @@ from fusion_engine.cli.options import (
     Seed,
     Sets,
 )
+
+_MOST_COLUMNS = 5
 
 
 @app.command()
@@ -33,7 +37,9 @@ def sweep(
 
     To share one sweep among GPUs, start it once for each --device, with the same --out and --resume.
     """
-    from fusion_engine.evaluation.report.sweep import results_table, verdict
+    from fusion_engine.evaluation.report import columns
+    from fusion_engine.evaluation.report.sweep import validation_column
+    from fusion_engine.evaluation.report.verdict import findings, verdict
     from fusion_engine.pipeline.loading import overrides_from
     from fusion_engine.pipeline.sweep import run_sweep
     from fusion_engine.pipeline.sweep.tables import summary_lines
@@ -44,14 +50,33 @@ def sweep(
             pipeline, out, overrides, resume=resume, overwrite=overwrite, cache=cache, progress=progress
         )
     if as_json:
-        print_json({"folder": str(out), "generated": study.generated, "settings": summary_lines(study)})
+        said = {"verdict": verdict(study)[0], "findings": findings(study), "notes": study.notes}
+        print_json(
+            {"folder": str(out), "generated": study.generated, **said, "settings": summary_lines(study)}
+        )
         return
     for text in study.notes:
         note(f"Note: {text}")
-    table = results_table(study, brief=True)
-    print_table(table.header, table.rows)
-    say()
+    shown = (
+        columns.judged_columns(study)
+        if study.scores
+        else validation_column(study) + columns.score_columns(study)
+    )
+    _print(columns.results_table(study, shown), columns.spread_in_words(study))
+    if differences := columns.differences_table(study):
+        _print(differences, f"Paired by {study.unit}, with 95% intervals.")
+    for line in findings(study):
+        say(line)
     say(" ".join(verdict(study)).strip())
     if study.generated:
         say("The data is generated, so these figures are not results.")
     say(f"Report: {out / 'report.html'}")
+
+
+def _print(table: Any, caption: str) -> None:
+    """Turn a table of few settings and many scores on its side, so that it fits a terminal."""
+    header, *rows = table.header, *table.rows
+    if len(header) > max(_MOST_COLUMNS, len(rows) + 1):
+        header, *rows = zip(header, *rows, strict=True)
+    print_table(header, rows)
+    say(f"{caption}\n")

@@ -57,9 +57,13 @@ def calibration_error(probability: np.ndarray, targets: np.ndarray) -> float:
 
 def auroc(score: np.ndarray, positive: np.ndarray) -> float | None:
     """Return the chance that a positive row scores above a negative one; None without both."""
-    from sklearn.metrics import roc_auc_score
-
-    return float(roc_auc_score(positive, score)) if 0 < positive.sum() < len(positive) else None
+    # By ranks, since scikit-learn's checks of its input would take most of a run's scoring with many classes.
+    above, below = (
+        np.asarray(score)[np.greater(positive, 0)],
+        np.sort(np.asarray(score)[np.equal(positive, 0)]),
+    )
+    ranks = sum(np.searchsorted(below, above, side).sum() for side in ("left", "right"))
+    return float(ranks / (2 * len(above) * len(below))) if len(above) and len(below) else None
 
 
 def label_scores(targets: np.ndarray, predicted: np.ndarray) -> Scores:
@@ -75,25 +79,41 @@ def label_scores(targets: np.ndarray, predicted: np.ndarray) -> Scores:
     }
 
 
+def probability_scores(probability: np.ndarray, uncertainty: np.ndarray, targets: np.ndarray) -> Scores:
+    """Return the scores of any classifier that gives probabilities (N, K) and an uncertainty (N,).
+
+    `auc` sets each class against the rest. It and `balanced_accuracy` are means over the classes that occur.
+    """
+    scores = label_scores(targets, probability.argmax(1))
+    if not scores["samples"]:
+        return scores
+    rows = np.flatnonzero(targets != UNLABELLED)
+    probability, targets = probability[rows], targets[rows]
+    wrong, seen = probability.argmax(1) != targets, targets < probability.shape[1]
+    likelihood = probability[np.arange(len(rows)), np.where(seen, targets, 0)] * seen
+    classes, which, counts = np.unique(targets, return_inverse=True, return_counts=True)
+    areas = [auroc(probability[:, k], targets == k) if k < probability.shape[1] else 0.5 for k in classes]
+    return scores | {
+        "balanced_accuracy": float(np.mean(np.bincount(which, ~wrong) / counts)),
+        "auc": float(np.mean(np.array(areas, float))) if len(classes) > 1 else None,
+        "ece": calibration_error(probability, targets),
+        "nll": float(-np.log(likelihood.clip(_LEAST_PROBABILITY), dtype=np.float64).mean()),
+        "error_auroc": auroc(uncertainty[rows], wrong),
+    }
+
+
 def assessment_scores(assessment: Assessment, targets: np.ndarray) -> Scores:
     """Return accuracy, and how far the probabilities, sets, uncertainty and abstentions can be trusted."""
-    predicted = assessment.probability.argmax(1)
-    scores = label_scores(targets, predicted)
+    scores = probability_scores(assessment.probability, assessment.uncertainty, targets)
     if not scores["samples"]:
         return scores
     rows = np.flatnonzero(targets != UNLABELLED)
     targets = targets[rows]
-    wrong = predicted[rows] != targets
-    seen = targets < len(assessment.classes)
-    true_class = (rows, np.where(seen, targets, 0))
-    likelihood = (assessment.probability[true_class] * seen).clip(_LEAST_PROBABILITY)
+    wrong, seen = assessment.probability.argmax(1)[rows] != targets, targets < len(assessment.classes)
     answered = ~assessment.abstain[rows]
     return scores | {
-        "ece": calibration_error(assessment.probability[rows], targets),
-        "nll": float(-np.log(likelihood, dtype=np.float64).mean()),
-        "coverage": float(np.mean(assessment.prediction_set[true_class] & seen)),
+        "coverage": float(np.mean(assessment.prediction_set[rows, np.where(seen, targets, 0)] & seen)),
         "set_size": float(assessment.prediction_set.sum(1)[rows].mean()),
-        "error_auroc": auroc(assessment.uncertainty[rows], wrong),
         "answered": float(answered.mean()),
         "answered_error": float(wrong[answered].mean()) if answered.any() else None,
         "mean_uncertainty": float(assessment.uncertainty[rows].mean()),

@@ -106,23 +106,30 @@ def _under_corruptions(
     model: Any, test: Dataset, settings: EvaluateSettings, progress: Progress
 ) -> tuple[list[Scores], dict[str, Dataset]]:
     """Return the scores under each corruption, after those of the same rows clean, and the spoilt data."""
-    named = {_title(corruption): corruption for corruption in settings.corruptions or ()}
-    limit = settings.max_samples
-    if settings.corruptions is None and model.task == "classify":
-        named = {f"{name} lost": MissingViews(views=(name,), rate=1) for name in test.views}
-        named |= {f"{name} broken": BrokenSensor(views=(name,)) for name in test.views}
-        has_images = any(view.spec.is_image for view in test.views.values())
-        limit = limit or (DEFAULT_IMAGE_SAMPLES if has_images else DEFAULT_SAMPLES)
-    if not named:
-        return [], {}
-    sample = test.take(np.sort(np.random.default_rng(0).permutation(len(test))[:limit]))
-    corrupted = {"clean": sample} | {name: corruption(sample, test) for name, corruption in named.items()}
+    named, corrupted = corrupted_sets(test, model.task, settings)
     entries = []
     for name, data in corrupted.items():
         applied = named[name].as_settings() if name in named else None
         entries.append({"name": name, "corruption": applied, **_scores(model, data, model.assess(data))})
         progress("Corruptions", len(entries), len(corrupted))
     return entries, corrupted
+
+
+def corrupted_sets(
+    test: Dataset, task: str, settings: EvaluateSettings
+) -> tuple[dict[str, Corruption], dict[str, Dataset]]:
+    """Return the corruptions by their titles, and the same rows "clean" and under each."""
+    named = {_title(corruption): corruption for corruption in settings.corruptions or ()}
+    limit = settings.max_samples
+    if settings.corruptions is None and task == "classify":
+        named = {f"{name} lost": MissingViews(views=(name,), rate=1) for name in test.views}
+        named |= {f"{name} broken": BrokenSensor(views=(name,)) for name in test.views}
+        has_images = any(view.spec.is_image for view in test.views.values())
+        limit = limit or (DEFAULT_IMAGE_SAMPLES if has_images else DEFAULT_SAMPLES)
+    if not named:
+        return {}, {}
+    sample = test.take(np.sort(np.random.default_rng(0).permutation(len(test))[:limit]))
+    return named, {"clean": sample} | {name: corruption(sample, test) for name, corruption in named.items()}
 
 
 def _title(corruption: Corruption) -> str:

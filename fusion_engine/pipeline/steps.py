@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -35,10 +35,19 @@ def open_pipeline_data(
     data = open_source(pipeline, cache=cache, progress=progress)
     if pipeline.task == "cluster":
         return data
+    data, sharing = ready_to_split(pipeline, data, cache)
+    return with_test_rows(data, pipeline.data.split.test, pipeline.split_seed, sharing)
+
+
+def ready_to_split(pipeline: Pipeline, data: Dataset, cache: Path | None) -> tuple[Dataset, Sharing]:
+    """Return a classifier's data with its groups, and which of its rows share readings."""
     require_labels(data, "to learn from", "To do without, use `task: cluster`.")
     data = with_group_column(data, pipeline)
-    sharing = Sharing.of(data, cache_folder(cache).expanduser())
-    data = assign_test(data, pipeline.data.split.test, pipeline.split_seed, sharing)
+    return data, Sharing.of(data, cache_folder(cache).expanduser())
+
+
+def with_test_rows(data: Dataset, test: float | Sequence[Any], seed: int, sharing: Sharing) -> Dataset:
+    data = assign_test(data, test, seed, sharing)
     if not np.any(data.split == TEST):
         if sharing.overlaps:
             raise DataError(

@@ -1,11 +1,12 @@
 # Table VIII and more, on any data: each variant changes one thing in the paper's method.
 #   fusion-engine sweep pipelines/paper/ablation.yaml --data PATH
-extends: method.yaml
+extends: linear.yaml
 # The paper's alpha for ADE20K. At its alpha for the other sets, 2, Hölder is already symmetric.
 divergence: {alpha: 1.7}
 evaluate: {corruptions: []}
 sweep:
   seeds: [0, 1, 2, 3, 4]
+  scores: [accuracy, ece, error_auroc]
   baseline: KL (ETMC)
   variants:
     KL (ETMC): {divergence: kl}

@@ -1,6 +1,6 @@
 # Table IX, on any data: the Hölder divergence's alpha against its gamma.
 #   fusion-engine sweep pipelines/paper/grid.yaml --data PATH
-extends: method.yaml
+extends: linear.yaml
 evaluate: {corruptions: []}
 sweep:
   seeds: [0, 1, 2, 3, 4]

@@ -68,12 +68,17 @@ def test_a_new_plugin_is_compared_with_a_built_in(packages, kind, capsys):
     sweep = ["sweep", str(packages / kind / "pipeline.yaml"), "--out", "study", "--seed", "0"]
     sweep += ["--set", "folds=1", "--set", "evaluate.corruptions=[]"]
     sweep += [] if kind == "learner" else ["--set", "train.epochs=1"]
+    rows = {"divergence": ["none", "kl", "phd", "my_own"]}.get(kind, [RIVALS[kind], "my_own"])
+    is_trial = kind in ("divergence", "loss")
+    sweep += ["--set", "sweep.folds=2"] * is_trial
+    sweep += ["--set", "sweep.tune={train.divergence_weight: [0.1]}"] * (kind == "divergence")
     assert main(sweep) == 2
     assert "install that in this Python environment" in capsys.readouterr().err
     with installed(packages / "site"):
         assert main(sweep) == 0
-    with Path("study/results.csv").open(encoding="utf-8") as file:
-        assert [trial[kind] for trial in csv.DictReader(file)] == [RIVALS[kind], "my_own"]
+    assert ("my_own against" in capsys.readouterr().out) == is_trial
+    with Path("study/summary.csv").open(encoding="utf-8") as file:
+        assert [line["variant" if is_trial else kind] for line in csv.DictReader(file)] == rows
 
 
 def test_new_plugins_export_together(packages):

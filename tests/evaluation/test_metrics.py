@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score, log_loss
+from sklearn.metrics import f1_score, log_loss, recall_score, roc_auc_score
 
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.data.arrays import as_dataset
@@ -35,6 +35,11 @@ def test_scores_agree_with_independent_sums(seed):
     bins = [(confidence > low / 15) & (confidence <= (low + 1) / 15) for low in range(15)]
     ece = sum(b.mean() * abs(right[b].mean() - confidence[b].mean()) for b in bins if b.any())
     assert scores["ece"] == pytest.approx(ece)
+    recall = recall_score(targets, probability.argmax(1), labels=np.unique(targets), average="macro")
+    assert scores["balanced_accuracy"] == pytest.approx(recall)
+    if len(classes := np.unique(targets)) > 1:
+        areas = [roc_auc_score(targets == k, probability[:, k]) for k in classes]
+        assert scores["auc"] == pytest.approx(np.mean(areas))
     assert scores["macro_f1"] == pytest.approx(f1_score(targets, probability.argmax(1), average="macro"))
     assert scores["nll"] == pytest.approx(log_loss(targets, probability, labels=range(6)))
     assert scores["error_auroc"] == pytest.approx(np.mean(confidence[~right][:, None] < confidence[right]))

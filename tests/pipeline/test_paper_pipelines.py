@@ -56,6 +56,10 @@ def data(tmp_path_factory, save_v73):  # noqa: F811
     savemat(root / "nyu/splits.mat", {"trainNdxs": np.arange(1, 13), "testNdxs": np.arange(13, 17)})
     for n in range(120):
         put(root / "pictures" / ("Faces", "snoopy", "yin_yang", "Faces_easy")[n % 4] / f"{n}.png", colour())
+    for n in range(12):
+        stem = root / f"washington/{SCENES[n]}/thing_1_{1 + n // 4}_{n}"
+        put(Path(f"{stem}_crop.png"), colour())
+        put(Path(f"{stem}_depthcrop.png"), RANDOM.integers(1, 9999, (16, 16), np.uint16))
     create("reader", "scannet").write_sample(root / "scannet")
     return root
 
@@ -67,6 +71,13 @@ def command(name, file, source, out, changes):
 
 RUNS = {
     "method": ("features.npz", {}, 12, ["a", "b"]),
+    "linear": ("features.npz", {}, 12, ["a", "b"]),
+    "washington": (
+        "washington",
+        RGBD | {"encoders.colour": FROZEN, "encoders.depth": FROZEN},
+        4,
+        ["rgb", "depth"],
+    ),
     "etmc": ("features.npz", {}, 12, ["a", "b"]),
     "tmc": ("features.npz", {}, 12, ["a", "b"]),
     "nyu_depth": ("nyu", RGBD, 4, ["rgb", "depth"]),
@@ -80,11 +91,13 @@ RUNS = {
     "mnist": ("pictures", {"data.reader.size": 16, "folds": 1}, 120, ["fine", "coarse"]),
 }
 CORNER = {"sweep.grid": {"divergence.alpha": [1.1, 2], "divergence.gamma": [2]}}
+UNTUNED = {"sweep.tune": {"train.divergence_weight": [1]}}
 SWEEPS = {
-    "ablation": ("features.npz", {"sweep.tune": {"train.divergence_weight": [1]}}, 11),
+    "ablation": ("features.npz", UNTUNED, 11),
     "grid": ("features.npz", {}, 36),
-    "noise": ("features.npz", {}, 10),
-    "missing": ("features.npz", {}, 5),
+    "noise": ("features.npz", UNTUNED, 10),
+    "missing": ("features.npz", UNTUNED, 5),
+    "per_view": ("features.npz", {"sweep.draws": 2}, 2),
     "cluster_grid": ("pictures", PICTURES | CORNER, 2),
 }
 
@@ -118,11 +131,11 @@ def test_each_sweep(file, data, tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(PAPER.glob("*.yaml")), ids=lambda path: path.stem)
-def test_every_file_is_run_here_documented_and_valid_in_all_its_settings(path):
+def test_every_file_is_run_here_documented_and_valid_in_all_its_settings(path, data):
     assert path.stem in {*RUNS, *SWEEPS, "backbones"}
     assert re.search(rf"\b{path.stem}\.yaml", (ROOT / "docs/results.md").read_text("utf-8"))
-    trial_runner = TrialRunner(path, {}, None, print)
-    for setting in Design(trial_runner.base.sweep, [0]).declared() if trial_runner.base.sweep else ():
+    trial_runner = TrialRunner(path, {"data.path": str(data / "features.npz")}, None, print)
+    for setting in Design(trial_runner.sweep, [0]).declared():
         assert trial_runner.pipeline(setting, 0).sweep is None
 
 

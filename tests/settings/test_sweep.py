@@ -8,6 +8,9 @@ from fusion_engine.settings.sweep import SweepSettings
     ("given", "message"),
     [
         ({"seeds": [1, 1]}, "listed twice"),
+        ({"draws": 5}, "can't take effect without search"),
+        ({"tune_seeds": 1}, "can't take effect without tune"),
+        ({"variants": {"a": {"rule": "average"}}, "tune": {"rule": ["cumulative"]}}, "swept twice"),
         ({"seeds": []}, "at least 1"),
         ({"grid": {"rule": "average"}}, "valid list"),
         ({"grid": {"seed": [1, 2]}}, 'under "seeds"'),

@@ -1,7 +1,8 @@
-"""What a sweep found, and the statistics over its seeds."""
+"""What a sweep found, and the statistics over its seeds or splits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ Key = tuple[str, ...]
 
 
 class Spread(NamedTuple):
-    """The mean over seeds, and the sample standard deviation; one seed has none."""
+    """A mean, with the standard deviation over several seeds or half the 95% interval over splits."""
 
     mean: float
     deviation: float | None
@@ -22,27 +23,47 @@ class Spread(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """The mean difference between runs of equal seed, and its 95% interval (Student's t)."""
+    """A mean of paired differences, its 95% interval, and the chance of one so large if there is none."""
 
     mean: float
     low: float
     high: float
+    chance: float
+
+    @classmethod
+    def of(cls, values: Sequence[float], overlap: float) -> "Difference":
+        """Use Student's t, with the variance that Nadeau and Bengio (2003) give for splits that overlap."""
+        from scipy.special import stdtr, stdtrit
+
+        mean, freedom = float(np.mean(values)), len(values) - 1
+        error = float(np.std(values, ddof=1)) * (1 / len(values) + overlap) ** 0.5
+        margin = float(stdtrit(freedom, 0.975)) * error
+        chance = 2 * float(stdtr(freedom, -abs(mean) / error)) if error else float(not mean)
+        return cls(mean, mean - margin, mean + margin, chance)
 
     @property
     def is_clear(self) -> bool:
         return self.low > 0 or self.high < 0
 
-    @property
-    def text(self) -> str:
-        return f"{100 * self.mean:+z.2f} ({100 * self.low:+z.2f} to {100 * self.high:+z.2f})"
+    def text(self, scale: float = 100, digits: int = 2) -> str:
+        mean, low, high = (f"{scale * value:+z.{digits}f}" for value in self[:3])
+        return f"{mean} ({low} to {high})"
+
+
+def beyond_chance(gaps: Sequence[Difference]) -> list[bool]:
+    """Tell which differences are real, with a 5% chance of any false one among them all (Holm)."""
+    chances = sorted(gap.chance for gap in gaps)
+    first_miss = next((p for rank, p in enumerate(chances) if p >= 0.05 / (len(gaps) - rank)), np.inf)
+    return [gap.chance < first_miss for gap in gaps]
 
 
 @dataclass(frozen=True)
 class Result:
-    """One row of the table.
+    """One row of the table. A repeat is a seed or, where there are several, a split with all its seeds.
 
     labels: each swept key's value, as text. tuned: the same for what was tuned within the row.
-    scores: by seed, for the trials that finished. errors: by seed, for those that failed.
+    scores: by repeat, for those that finished. errors: by repeat, for those that failed.
+    overlap: a split's test rows over its other rows, or 0 if the repeats are seeds.
     """
 
     name: str
@@ -50,26 +71,26 @@ class Result:
     scores: Mapping[int, Mapping[Key, float]]
     tuned: Mapping[str, str] = field(default_factory=dict)
     errors: Mapping[int, str] = field(default_factory=dict)
+    overlap: float = 0
+    is_rival: bool = False
 
-    def by_seed(self, key: Key) -> dict[int, float]:
-        return {seed: scores[key] for seed, scores in self.scores.items() if key in scores}
+    def by_repeat(self, key: Key) -> dict[int, float]:
+        return {repeat: scores[key] for repeat, scores in self.scores.items() if key in scores}
 
     def spread(self, key: Key) -> Spread | None:
-        values = list(self.by_seed(key).values())
-        if not values:
-            return None
-        return Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
+        values = list(self.by_repeat(key).values())
+        if len(values) < 2:
+            return Spread(values[0], None) if values else None
+        if not self.overlap:
+            return Spread(float(np.mean(values)), float(np.std(values, ddof=1)))
+        interval = Difference.of(values, self.overlap)
+        return Spread(interval.mean, interval.high - interval.mean)
 
     def minus(self, other: "Result", key: Key) -> Difference | None:
-        """Return the paired difference, or None with fewer than two seeds in common."""
-        from scipy.special import stdtrit
-
-        ours, theirs = self.by_seed(key), other.by_seed(key)
-        gaps = np.array([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
-        if len(gaps) < 2:
-            return None
-        margin = stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) / len(gaps) ** 0.5
-        return Difference(*map(float, (gaps.mean(), gaps.mean() - margin, gaps.mean() + margin)))
+        """Return the paired difference, or None with fewer than two repeats in common."""
+        ours, theirs = self.by_repeat(key), other.by_repeat(key)
+        gaps = [ours[repeat] - theirs[repeat] for repeat in ours if repeat in theirs]
+        return Difference.of(gaps, self.overlap) if len(gaps) > 1 else None
 
 
 def validation_merit(result: Result, metric: str) -> tuple[float, float] | None:
@@ -82,7 +103,7 @@ def validation_merit(result: Result, metric: str) -> tuple[float, float] | None:
 
 
 def best_on_validation(results: Iterable[Result], metric: str) -> int | None:
-    """Return the position of the best result among those whose every seed finished."""
+    """Return the position of the best result among those whose every trial finished."""
     merits = {i: merit for i, result in enumerate(results) if (merit := validation_merit(result, metric))}
     return max(merits, key=merits.__getitem__, default=None)
 
@@ -93,6 +114,8 @@ class Study:
 
     metric: the validation score that chose. headline: the test score that is shown first.
     axes: the keys whose values are crossed. searched: the keys that were drawn from a range.
+    splits: how many sets of test rows there were, if several. unit: what a repeat is called.
+    scores: the test scores to judge by, if the sweep lists any. focus: the row to compare with every other.
     """
 
     title: str
@@ -106,14 +129,22 @@ class Study:
     searched: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     generated: bool = False
+    splits: int = 0
+    unit: str = "seed"
+    scores: tuple[str, ...] = ()
+    focus: int | None = None
 
     @property
+    def repeats(self) -> int:
+        return self.splits or len(self.seeds)
+
+    @cached_property
     def keys(self) -> list[Key]:
         """Every score that any trial has."""
         return list(dict.fromkeys(k for r in self.results for scores in r.scores.values() for k in scores))
 
-    def difference(self, result: Result) -> Difference | None:
-        """Return how far `result` is above the baseline on test rows."""
+    def difference(self, result: Result, key: Key | None = None) -> Difference | None:
+        """Return how far `result` is above the baseline, by default in the headline."""
         if self.baseline is None or result is self.results[self.baseline]:
             return None
-        return result.minus(self.results[self.baseline], ("test", self.headline))
+        return result.minus(self.results[self.baseline], key or ("test", self.headline))

@@ -22,28 +22,37 @@ from fusion_engine.evaluation.report.charts import (
     Series,
     Table,
 )
+from fusion_engine.evaluation.report.columns import (
+    MOST_ROWS,
+    TITLES,
+    Column,
+    judged_columns,
+    results_table,
+    score_columns,
+    shown_results,
+    spread_in_words,
+)
 from fusion_engine.evaluation.report.page import Page, Tile
-from fusion_engine.evaluation.report.study import Key, Result, Study, validation_merit
+from fusion_engine.evaluation.report.study import Result, Study
+from fusion_engine.evaluation.report.verdict import findings, verdict
 
-MOST_ROWS = 100
-_MOST_MAPS = 3
-_TITLES = {"accuracy": "accuracy", "ca": "clustering accuracy", "nll": "NLL", "macro_f1": "macro F1"}
-_PLAIN_NUMBERS = ("nll", "ece", "nmi", "ari", "mean_uncertainty")
+_MOST_MAPS, _MOST_DIFFERENCES = 3, 12
 
 
 def write_sweep_report(path: str | Path, study: Study, pipeline: str = "") -> None:
     """Write the page of a sweep. pipeline: its settings as YAML."""
     shown = shown_results(study)
-    caption = (
-        "Mean ± standard deviation over seeds. Accuracies are in %, on test rows unless named otherwise."
-    )
+    caption = f"{spread_in_words(study)} Scores are on test rows unless named otherwise."
     if len(shown) < len(study.results):
         caption += f" Of {len(study.results):,} settings, these did best on validation rows."
+    views = [Column(k[2], k) for k in study.keys if k[:2] == ("test", "views") and k[-1] == study.headline]
+    columns = [*validation_column(study), *([] if study.scores else views), *score_columns(study)]
     sections = [
+        _findings(study),
         *_heat_maps(study),
-        _differences(study, shown),
+        *(_differences(study, shown, column) for column in judged_columns(study)[:_MOST_DIFFERENCES]),
         *_searches(study),
-        Section("The settings", caption, [results_table(study)], wide=True),
+        Section("The settings", caption, [results_table(study, columns)], wide=True),
         *_corruptions(study, shown),
         _failures(study),
     ]
@@ -51,63 +60,19 @@ def write_sweep_report(path: str | Path, study: Study, pipeline: str = "") -> No
     Page("Sweep", study.title, *summary, pipeline).write(path)
 
 
-def verdict(study: Study) -> tuple[str, str]:
-    """Return the outcome in a sentence, and how it stands against the baseline."""
-    if study.best is None:
-        return f"{len(study.results):,} settings were run, and none is named best.", ""
-    best, test = study.results[study.best], ("test", study.headline)
-    score = f"Its test {_TITLES[study.headline]} is {_text(best, test)}%. " if best.spread(test) else ""
-    return f"Best on validation rows: {best.name}.", f"{score}{_standing(study, best)}".strip()
+def validation_column(study: Study) -> list[Column]:
+    """Return the score that chose, if the runs have it."""
+    key = ("validation", study.metric)
+    return [Column(f"validation {TITLES[study.metric]}", key)] if key in study.keys else []
 
 
-def _standing(study: Study, best: Result) -> str:
-    if study.baseline is None or len(study.results) == 1:
-        return ""
-    if study.best == study.baseline:
-        return "That is the baseline: no other setting did better on validation rows."
-    if (difference := study.difference(best)) is None:
-        return "It takes two seeds or more to tell a difference from chance."
-    return (
-        f"Against {study.results[study.baseline].name} that is {difference.text} points, "
-        f"{'beyond' if difference.is_clear else 'within'} the spread between seeds."
+def _findings(study: Study) -> Section | None:
+    if not (lines := findings(study)):
+        return None
+    table = Table(["Comparison"], [[line] for line in lines], is_prose=True)
+    return Section(
+        "What differs", "On test rows. Scores that aren't named are within chance.", [table], wide=True
     )
-
-
-def shown_results(study: Study) -> list[Result]:
-    """Return the rows in their own order; of a long table, the baseline and the best on validation."""
-    merits = [validation_merit(result, study.metric) or (-np.inf, 0.0) for result in study.results]
-    ranked = sorted(range(len(merits)), key=lambda i: (i == study.baseline, merits[i]), reverse=True)
-    return [study.results[i] for i in sorted(ranked[:MOST_ROWS])]
-
-
-def results_table(study: Study, brief: bool = False) -> Table:
-    """Return the table of settings. A brief one has only what fits in a terminal."""
-    shown, known = shown_results(study), study.keys
-    columns: list[tuple[str, Key]] = [(f"Validation {_TITLES[study.metric]}", ("validation", study.metric))]
-    if not brief:
-        columns += [(k[2], k) for k in known if k[:2] == ("test", "views") and k[-1] == study.headline]
-    columns.append((f"Test {_TITLES[study.headline]}", ("test", study.headline)))
-    if not brief:
-        columns += [(_TITLES.get(s, s.upper()), ("test", s)) for s in ("macro_f1", "ece", "nmi", "ari")]
-    columns = [(title, key) for title, key in columns if key in known]
-    tuned = list(shown[0].tuned)
-    rows = [
-        [
-            result.name + (f" ({len(result.errors)} of {len(study.seeds)} failed)" if result.errors else ""),
-            *result.tuned.values(),
-            *(_text(result, key) for _, key in columns),
-        ]
-        for result in shown
-    ]
-    best = None if study.best is None else study.results[study.best]
-    chosen = next((i for i, result in enumerate(shown) if result is best), None)
-    return Table(["Setting", *(key.split(".")[-1] for key in tuned), *(t for t, _ in columns)], rows, chosen)
-
-
-def _text(result: Result, key: Key) -> str:
-    if (spread := result.spread(key)) is None:
-        return "–"
-    return spread.text(1, 3) if key[-1] in _PLAIN_NUMBERS else spread.text()
 
 
 def _tiles(study: Study) -> list[Tile]:
@@ -116,29 +81,33 @@ def _tiles(study: Study) -> list[Tile]:
         Tile(
             "Settings", f"{len(study.results):,}", f"{failed:,} trials failed" if failed else "all finished"
         ),
-        Tile("Seeds", str(len(study.seeds)), "for each setting"),
+        Tile(f"{study.unit.capitalize()}s", str(study.repeats), "for each setting"),
     ]
-    test = ("test", study.headline)
+    test = Column("", ("test", study.headline))
     named = {"Best": study.best, "Baseline": None if study.baseline == study.best else study.baseline}
     rows = {name: study.results[row] for name, row in named.items() if row is not None}
-    return [Tile(f"{name}, on test rows (%)", _text(r, test), r.name) for name, r in rows.items()] + tiles
+    return [Tile(f"{name}, on test rows (%)", test.text(r), r.name) for name, r in rows.items()] + tiles
 
 
-def _differences(study: Study, shown: list[Result]) -> Section | None:
-    gaps = [(result.name, gap) for result in shown if (gap := study.difference(result))]
+def _differences(study: Study, shown: list[Result], column: Column) -> Section | None:
+    gaps = [(result.name, gap) for result in shown if (gap := study.difference(result, column.key))]
     if study.baseline is None or not gaps:
         return None
+    scale = column.scale
     bars = [
-        Bar(name, 100 * gap.mean, gap.text, hue, (100 * gap.low, 100 * gap.high))
+        Bar(name, scale * gap.mean, column.gap_text(gap), hue, (scale * gap.low, scale * gap.high))
         for name, gap in gaps
-        for hue in [PLAIN if not gap.is_clear else "var(--good)" if gap.mean > 0 else BAD]
+        for gain in [gap.is_clear * gap.mean * column.better]
+        for hue in [PLAIN if not gain else "var(--good)" if gain > 0 else BAD]
     ]
-    axis = Axis.around("points", [0, *(100 * end for _, gap in gaps for end in gap)])
+    ends = [scale * end for _, gap in gaps for end in (gap.low, gap.high)]
+    axis = Axis.around("points" if scale > 1 else "difference", [0, *ends])
+    covered = "the choice of test rows" if study.splits else "the spread between seeds on these test rows"
     caption = (
-        f"Test {_TITLES[study.headline]}, paired by seed, with 95% intervals. Grey ones hold zero. "
-        "They cover the spread between seeds on these test rows, and by chance one in twenty will miss."
+        f"Paired by {study.unit}, with 95% intervals. Green is better, and grey ones hold zero. "
+        f"They cover {covered}, and by chance one in twenty will miss."
     )
-    title = f"Differences from {study.results[study.baseline].name}"
+    title = f"Differences from {study.results[study.baseline].name} in {column.title}"
     return Section(title, caption, [Bars(bars, axis, mark=0)], wide=True)
 
 
@@ -160,13 +129,13 @@ def _heat_maps(study: Study) -> list[Section]:
         for key in ("validation", study.metric), ("test", study.headline):
             means = defaultdict(list)
             for result in study.results:
-                if spread := result.spread(key):
+                if not result.is_rival and (spread := result.spread(key)):
                     means[result.labels[pair[0]], result.labels[pair[1]]].append(spread.mean)
             if means:
                 chart = _heat_map(pair, {at: fmean(v) for at, v in means.items()}, key[1] != "nll")
-                over = "seeds and the other keys" if max(map(len, means.values())) > 1 else "seeds"
+                over = f"{study.unit}s" + (" and the other keys" if max(map(len, means.values())) > 1 else "")
                 caption = f"Mean over {over}. The shades span the range of the figures, however small."
-                sections.append(Section(f"{key[0].title()} {_TITLES[key[1]]}", caption, [chart]))
+                sections.append(Section(f"{key[0].title()} {TITLES[key[1]]}", caption, [chart]))
     return sections
 
 
@@ -178,10 +147,10 @@ def _searches(study: Study) -> list[Section]:
         logarithmic = x.min() > 0 and x.max() > 50 * x.min()
         x = np.log10(x) if logarithmic else x
         across = Axis.around(f"log10 of {key}" if logarithmic else key, x)
-        scores = Axis.around(f"Validation {_TITLES[study.metric]}", y, shares=study.metric == "accuracy")
+        scores = Axis.around(f"Validation {TITLES[study.metric]}", y, shares=study.metric == "accuracy")
         plot = Plot(across, scores, [Series("draws", x, y, FINAL, "dots")])
         sections.append(
-            Section(f"Search over {key}", "Each dot is one draw, as its mean over seeds.", [plot])
+            Section(f"Search over {key}", f"Each dot is one draw, as its mean over {study.unit}s.", [plot])
         )
     return sections
 
@@ -204,20 +173,20 @@ def _corruptions(study: Study, shown: list[Result]) -> list[Section]:
         if any(key[2:] == (*path, score) for key in keys)
     ]
     rows = [
-        [result.name, name, *(_text(result, ("corruptions", name, *path)) for _, path in columns)]
+        [result.name, name, *(Column("", ("corruptions", name, *path)).text(result) for _, path in columns)]
         for result in shown
         for name in dict.fromkeys(key[1] for key in keys)
     ]
     table = Table(["Setting", "Corruption", *(title for title, _ in columns)], rows[: 10 * MOST_ROWS])
     chart = _heat_map(("Corruption", "Setting"), means, True)
     return [
-        Section("Under corruption", f"Mean test {_TITLES[study.headline]}, in %.", [chart], wide=True),
+        Section("Under corruption", f"Mean test {TITLES[study.headline]}, in %.", [chart], wide=True),
         Section("The corruptions in figures", "Each view alone, and fused, in %.", [table], wide=True),
     ]
 
 
 def _failures(study: Study) -> Section | None:
-    rows = [[f"{r.name}, seed {seed}: {error}"] for r in study.results for seed, error in r.errors.items()]
+    rows = [[f"{r.name}, {study.unit} {n}: {error}"] for r in study.results for n, error in r.errors.items()]
     if not rows:
         return None
     caption = "A setting with a failed trial can't be named best. Resuming the sweep tries these again."

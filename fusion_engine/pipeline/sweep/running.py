@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,14 @@ from fusion_engine.basics.errors import FusionError, FusionWarning, SettingsErro
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.data.staging import room_for, staged
 from fusion_engine.evaluation.report import write_sweep_report
+from fusion_engine.evaluation.report.latex import as_latex
 from fusion_engine.evaluation.report.page import write_whole
 from fusion_engine.evaluation.report.study import Study, best_on_validation
 from fusion_engine.pipeline.folder import new_folder
 from fusion_engine.pipeline.loading import dump_pipeline
 from fusion_engine.pipeline.sweep.design import Design, Row
 from fusion_engine.pipeline.sweep.ledger import Ledger, prepare_folder
+from fusion_engine.pipeline.sweep.notes import notes_on
 from fusion_engine.pipeline.sweep.tables import as_csv, summary_lines, trial_lines
 from fusion_engine.pipeline.sweep.trial_runner import TrialRunner
 from fusion_engine.pipeline.sweep.trials import Trial, TrialResult
@@ -55,6 +58,7 @@ def run_sweep(
     runner = TrialRunner(path, overrides, cache, progress)
     design = _design(path, runner, overrides)
     basis = runner.basis(design.declared())
+    design = replace(design, overlap=runner.overlap)
     out = new_folder(path.stem) if out is None else Path(out)
     with room_for(out):
         prepare_folder(out, resume=resume, overwrite=overwrite)
@@ -64,8 +68,9 @@ def run_sweep(
     with staged(out) as scratch:
         write_whole(scratch / "results.csv", as_csv(trial_lines(rows)))
         write_whole(scratch / "summary.csv", as_csv(summary_lines(study)))
+        write_whole(scratch / "table.tex", as_latex(study))
         if study.best is not None:
-            best = runner.pipeline(rows[study.best].setting, design.seeds[0])
+            best = runner.runnable(rows[study.best].setting, design.seeds[0])
             write_whole(scratch / "best.yaml", dump_pipeline(best.model_copy(update={"device": "auto"})))
         write_sweep_report(scratch / "report.html", study, dump_pipeline(runner.base))
     if study.best is None:
@@ -74,8 +79,8 @@ def run_sweep(
 
 
 def _design(path: Path, runner: TrialRunner, overrides: Mapping[str, Any]) -> Design:
-    sweep = runner.base.sweep
-    if sweep is None:
+    sweep = runner.sweep
+    if runner.base.sweep is None:
         raise SettingsError(
             f'{path} declares no sweep. Add one, as in "sweep: {{grid: {{rule: [average]}}}}".'
         )
@@ -87,7 +92,16 @@ def _design(path: Path, runner: TrialRunner, overrides: Mapping[str, Any]) -> De
         raise SettingsError(
             f"{path} sweeps {key}, so setting it does nothing. Change it under sweep instead."
         )
-    return Design(sweep, sweep.seeds if sweep.seeds and "seed" not in overrides else [runner.base.seed])
+    design = Design(sweep, sweep.seeds if sweep.seeds and "seed" not in overrides else [runner.base.seed])
+    if sweep.rivals and _tests_other_rows(design):
+        raise SettingsError("The settings are tested on different rows, so no rival compares with them all.")
+    return design
+
+
+def _tests_other_rows(design: Design) -> bool:
+    return any(
+        f"{key}.".startswith(_CHOOSES_ROWS) for setting in design.declared() for key in setting.changes
+    )
 
 
 def _conduct(design: Design, runner: TrialRunner, ledger: Ledger, progress: Progress) -> list[Row]:
@@ -100,11 +114,12 @@ def _conduct(design: Design, runner: TrialRunner, ledger: Ledger, progress: Prog
 
     def train(trial: Trial, checkpoint: Path) -> TrialResult:
         outcome = runner.train(trial, checkpoint)
+        chooses = (design.sweep.tune or design.sweep.search) and not (trial.hiding or trial.setting.rival)
         if outcome.error is not None:
-            warnings.warn(
-                f"{trial.setting.name}, seed {trial.seed}, failed: {outcome.error}", FusionWarning, 1
-            )
-        elif (design.sweep.tune or design.sweep.search) and ("validation", "nll") not in outcome.scores:
+            split = "" if trial.split is None else f", split {trial.split}"
+            message = f"{trial.setting.name}{split}, seed {trial.seed}, failed: {outcome.error}"
+            warnings.warn(message, FusionWarning, 1)
+        elif chooses and ("validation", "nll") not in outcome.scores:
             raise SettingsError("This model has no validation score to tune or search by. Use a grid.")
         return outcome
 
@@ -113,18 +128,20 @@ def _conduct(design: Design, runner: TrialRunner, ledger: Ledger, progress: Prog
 
     rows = design.conduct(run)
     progress("Trials", total, total)
-    if not any(row.result.scores for row in rows):
+    if not any(row.result.scores for row in rows if not row.result.is_rival):
         raise FusionError(f"Every trial failed. The first: {next(iter(rows[0].result.errors.values()))}")
     return rows
 
 
 def _study(path: Path, runner: TrialRunner, design: Design, rows: list[Row]) -> Study:
     sweep, results = design.sweep, [row.result for row in rows]
-    metrics = [outcome.metrics for row in rows for _, outcome in row.trials if outcome.error is None]
+    every = [outcome.metrics for row in rows for _, outcome in row.trials]
+    metrics = [each for each in every if "data" in each]
     shared = set.intersection(*(set(each.get("notes", [])) for each in metrics))
     notes = [note for note in metrics[0].get("notes", []) if note in shared]
+    notes += dict.fromkeys(note for each in every for note in each.get("rival_notes", ()))
     best = baseline = None
-    if any(f"{key}.".startswith(_CHOOSES_ROWS) for row in rows for key in row.setting.changes):
+    if _tests_other_rows(design):
         notes.append("The settings are tested on different rows, so they aren't ranked or paired.")
     else:
         best = best_on_validation(results, sweep.metric)
@@ -138,7 +155,9 @@ def _study(path: Path, runner: TrialRunner, design: Design, rows: list[Row]) -> 
             )
     crossed = {"variant": sweep.variants, **sweep.grid}
     sources = ", ".join(source.name for source in runner.base.data.paths)
-    return Study(
+    in_focus = [i for i, r in enumerate(results) if sweep.focus and r.labels["variant"] == sweep.focus]
+    focus = best_on_validation([results[i] for i in in_focus], sweep.metric) or 0
+    study = Study(
         f"{path.name} on {sources}" if sources else path.name,
         results,
         design.seeds,
@@ -148,6 +167,10 @@ def _study(path: Path, runner: TrialRunner, design: Design, rows: list[Row]) -> 
         headline="ca" if runner.base.task == "cluster" else "accuracy",
         axes=tuple(key for key, values in crossed.items() if len(values) > 1),
         searched=tuple(key for key, space in sweep.search.items() if isinstance(space, Range)),
-        notes=tuple(notes),
         generated=any(each["data"]["generated"] for each in metrics),
+        splits=sweep.split_count,
+        unit="fold" if sweep.folds else "split" if sweep.splits else "seed",
+        scores=tuple(sweep.scores),
+        focus=in_focus[focus] if in_focus else None,
     )
+    return replace(study, notes=(*notes, *notes_on(study, rows, sweep)))

@@ -16,7 +16,9 @@ def trial_lines(rows: Sequence[Row]) -> list[dict[str, Any]]:
         {
             **trial.setting.labels,
             "seed": trial.seed,
-            **({"chosen": trial.setting is row.setting} if row.result.tuned else {}),
+            **({} if trial.split is None else {"split": trial.split}),
+            **({"hides_classes": True} if trial.hiding else {}),
+            **({"chosen": trial.key in row.chosen} if row.result.tuned else {}),
             "state": "done" if outcome.error is None else "failed",
             "error": outcome.error,
             **{_column(key): score for key, score in outcome.scores.items()},
@@ -27,16 +29,20 @@ def trial_lines(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def summary_lines(study: Study) -> list[dict[str, Any]]:
-    """Return a line for each setting: its difference from the baseline, and each score over the seeds."""
-    lines, keys = [], study.keys
+    """Return a line for each setting: its difference from the baseline, and each score over the repeats."""
+    lines, keys, spread = [], study.keys, "margin" if study.splits else "std"
     for position, result in enumerate(study.results):
         line: dict[str, Any] = {"setting": result.name, **result.labels, **result.tuned}
-        line |= {"best": position == study.best, "seeds": len(result.scores), "failed": len(result.errors)}
-        difference = study.difference(result) or (None, None, None)
+        line |= {
+            "best": position == study.best,
+            f"{study.unit}s": len(result.scores),
+            "failed": len(result.errors),
+        }
+        difference = (study.difference(result) or (None, None, None))[:3]
         line |= zip(("difference", "difference.low", "difference.high"), difference, strict=True)
         for key in keys:
             mean, deviation = result.spread(key) or (None, None)
-            line |= {f"{_column(key)}.mean": mean, f"{_column(key)}.std": deviation}
+            line |= {f"{_column(key)}.mean": mean, f"{_column(key)}.{spread}": deviation}
         lines.append(line)
     return lines
 

@@ -1,4 +1,4 @@
-"""The unit of a sweep's work: one setting, trained with one seed."""
+"""The unit of a sweep's work: one setting, trained with one seed on one split."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from math import isfinite
 from typing import Any
 
 from fusion_engine.data.digest import digest
+from fusion_engine.evaluation.report.columns import short_keys
 from fusion_engine.evaluation.report.study import Key
 
 
@@ -20,10 +21,14 @@ def value_text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Setting:
-    """Changes to the pipeline, by dotted key. labels: the variant and each swept value, as text."""
+    """Changes to the pipeline, by dotted key. labels: the variant and each swept value, as text.
+
+    rival: the classifier of scikit-learn's that stands in for the pipeline's model, if any.
+    """
 
     changes: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    rival: str | None = None
 
     def plus(self, changes: Mapping[str, Any]) -> "Setting":
         labels = {key: value_text(value) for key, value in changes.items()}
@@ -31,25 +36,30 @@ class Setting:
 
     @property
     def name(self) -> str:
-        """Each label after the last word of its key, or the whole key where two end alike."""
-        words = [key.split(".")[-1] for key in self.labels]
         parts = []
-        for word, (key, text) in zip(words, self.labels.items(), strict=True):
+        for word, (key, text) in zip(short_keys(list(self.labels)), self.labels.items(), strict=True):
             value = self.changes.get(key)
             text = f"{value:.4g}" if isinstance(value, float) and len(text) > 10 else text
-            parts.append(text if key == "variant" else f"{word if words.count(word) == 1 else key}={text}")
+            parts.append(text if key == "variant" else f"{word}={text}")
         return ", ".join(parts) or "the pipeline"
 
 
 @dataclass(frozen=True)
 class Trial:
+    """split: which set of test rows, if there are several. hiding: it trains without some classes."""
+
     setting: Setting
     seed: int
+    split: int | None = None
+    hiding: bool = False
 
     @property
     def key(self) -> str:
         """Names the work, so that it is done once however the sweep is ordered or labelled."""
-        return digest([self.setting.changes, self.seed])[:20]
+        rarer = [self.split, self.hiding, self.setting.rival]
+        return digest([self.setting.changes, self.seed, *(rarer if rarer != [None, False, None] else ())])[
+            :20
+        ]
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ def test_a_failed_trial_is_listed_never_chosen_and_tried_again(sweep, tmp_path, 
 
 
 def test_a_sweep_in_which_all_trials_fail_is_an_error(sweep, capsys):
-    assert sweep("{grid: {views: [{absent: {}}]}}") == 2
+    assert sweep("{grid: {views: [{=1+1: {encoder: hog}}]}}") == 2
     assert "Every trial failed" in capsys.readouterr().err
 
 
@@ -152,6 +152,12 @@ def test_a_folder_is_extended_or_replaced_only_on_request(sweep, fits, tmp_path,
         ("{search: {train.ramp: {low: 0, high: 2}}}", [], "train.ramp is 2.0"),
         ("{grid: {train.lr: [0.1]}}", ["--set", "train.lr=1"], "sweeps train.lr"),
         ("{grid: {data.path: [data.zarr, absent.mat]}}", [], "absent.mat"),
+        ("{grid: {views: [{absent: {}}]}}", [], 'Unknown view "absent"'),
+        ("{grid: {train.swap_views: [0, 0.1]}}", [], "swap_views can't take effect"),
+        ("{folds: 2}", ["--set", "data.split.test=0.5"], "data.split.test can't take effect"),
+        ("{splits: 2}", ["--set", "task=cluster"], "is for classifiers"),
+        ("{scores: [nmi]}", [], "lists nmi"),
+        ("{rivals: [svc], grid: {data.limit: [50, 60]}}", [], "no rival compares"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(sweep, fits, tmp_path, capsys, block, options, message):
