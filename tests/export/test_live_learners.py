@@ -7,7 +7,7 @@ from fusion_engine.cli import main
 from fusion_engine.runtime import LiveFusion
 from tests.generated import blobs
 
-TREES = {"name": "trees", "count": 8, "partial_count": 4}
+TREES = {"name": "trees", "count": 8, "partial_count": 4, "anchors": 100}
 
 
 @pytest.mark.parametrize("learner", [TREES, ["network", {"name": "kernel", "anchors": 50}, TREES]], ids=str)

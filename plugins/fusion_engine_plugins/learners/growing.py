@@ -20,6 +20,13 @@ _SCOUTED_ROWS = 1000
 _SECOND_LOOK = 8
 
 
+def values_at(sample: Sample, rows: Tensor, columns: np.ndarray) -> Tensor:
+    """Return these rows and ascending columns of all views side by side."""
+    starts = np.cumsum([0, *(view.shape[1] for view in sample.vectors)])
+    own = (columns[(start <= columns) & (columns < end)] - start for start, end in pairwise(starts))
+    return torch.cat([view[:, some][rows] for view, some in zip(sample.vectors, own, strict=True)], 1)
+
+
 def grown(sample: Sample, rows: Tensor, columns: np.ndarray, count: int, choice: int) -> Forest:
     """Return `count` trees on these rows and ascending columns of all views. A split tries `choice` columns.
 
@@ -28,10 +35,8 @@ def grown(sample: Sample, rows: Tensor, columns: np.ndarray, count: int, choice:
     from sklearn import config_context
     from sklearn.tree import ExtraTreeClassifier
 
-    starts = np.cumsum([0, *(view.shape[1] for view in sample.vectors)])
-    own = (columns[(start <= columns) & (columns < end)] - start for start, end in pairwise(starts))
-    joined = torch.cat([view[:, some][rows] for view, some in zip(sample.vectors, own, strict=True)], 1)
-    values = np.asfortranarray(joined.cpu().numpy(), np.float32)  # A split reads one column of many rows.
+    # A split reads one column of many rows.
+    values = np.asfortranarray(values_at(sample, rows, columns).cpu().numpy(), np.float32)
     targets, weights = sample.targets[rows].cpu().numpy(), sample.weights[rows].double().cpu().numpy()
 
     def tree(seed: int) -> Any:

@@ -12,6 +12,7 @@ from fusion_engine.components import Examples, Learner, LearnerModule, Opinions,
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.forests import Forest, Forests
 from fusion_engine_plugins.learners.growing import MOST_LEAVES, best_of, grown, scouted
+from fusion_engine_plugins.learners.smoothing import Smoothing
 
 # Each leaf holds a number for every class, so with very many classes the model would be huge.
 _SUITED_CELLS = 250_000
@@ -20,7 +21,7 @@ _DOUBT = 0.05
 # A split chooses from so many columns. Those of a shortlist are all good, so a few of them do.
 _FEWEST_COLUMNS, _MOST_SHORTLISTED = 4, 12
 # An encoder of signals offers thousands of features for a few to be found. Other columns mostly all count.
-_USUAL_SHORTLIST = 48
+_USUAL_SHORTLIST, _USUAL_ANCHORS = 48, 1024
 
 
 class Trees(Learner):
@@ -42,20 +43,29 @@ class Trees(Learner):
         description="Keep each forest to so many columns, those that scouting trees used most. By default 48 "
         "where a view has families of features, and otherwise all.",
     )
+    anchors: int | None = Field(
+        None,
+        ge=0,
+        le=8192,
+        description="Training rows that the model keeps, for a kernel on the most used columns that smooths "
+        "the joint opinion. By default 1,024 where a view has families of features, and otherwise none.",
+    )
     max_rows: int = Field(20_000, ge=2, description="The most rows to learn from; past it, a sample.")
 
     def build(self, views: Sequence[ViewSpec], classes: int) -> LearnerModule:
-        usual = _USUAL_SHORTLIST if any("families" in view.origin for view in views) else None
-        options = self.model_copy(update={"shortlist": self.shortlist or usual})
+        usual = {"shortlist": _USUAL_SHORTLIST, "anchors": _USUAL_ANCHORS}
+        has_families = any("families" in view.origin for view in views)
+        options = self.model_copy(
+            update={k: x for k, x in usual.items() if has_families and getattr(self, k) is None}
+        )
         return TreesModule(options, [view.shape[0] for view in views], classes)
 
     def suits(self, examples: Examples) -> bool:
         return min(len(examples), MOST_LEAVES) * (examples.targets.max() + 1) <= _SUITED_CELLS
 
     def sketch(self) -> Learner:
-        return self.model_copy(
-            update={"count": 6, "columns": 1.0, "partial_count": 0, "max_rows": min(self.max_rows, 4000)}
-        )
+        rough = {"count": 6, "columns": 1.0, "partial_count": 0, "anchors": 0}
+        return self.model_copy(update={**rough, "max_rows": min(self.max_rows, 4000)})
 
 
 class TreesModule(LearnerModule):
@@ -68,6 +78,7 @@ class TreesModule(LearnerModule):
         super().__init__()
         self.options, self.widths, self.classes = options, widths, classes
         self.forests = Forests()
+        self.smoothing = Smoothing(classes) if options.anchors else None
         self.register_buffer("shares", torch.ones(classes))
         self.register_buffer("others", torch.eye(len(widths)).unsqueeze(-1), persistent=False)
 
@@ -79,7 +90,13 @@ class TreesModule(LearnerModule):
         wanted += [(used, few) for used in ~alone] if views > 2 else []
         most = self.options.shortlist or sum(self.widths)
         use = scouted(sample, max(4, self.options.count // 8), most) if most < sum(self.widths) else None
-        self.forests.hold([self.grow(sample, used, count, use) for used, count in wanted], self.classes)
+        forests = [self.grow(sample, used, count, use) for used, count in wanted]
+        self.forests.hold(forests, self.classes)
+        if self.smoothing is not None:
+            whole = forests[views if views > 1 else 0]
+            self.smoothing.fit(
+                sample, _rows_with(sample, np.ones(views, bool)), whole, self.options.anchors or 0
+            )
         counts = sample.targets.cpu().bincount(sample.weights.cpu(), self.classes) + 1
         self.shares.copy_(counts / counts.sum())
 
@@ -92,26 +109,36 @@ class TreesModule(LearnerModule):
         choice = max(_FEWEST_COLUMNS, round(self.options.columns * len(columns)))
         if use is not None and self.options.shortlist:
             columns, choice = best_of(use, columns, self.options.shortlist), min(choice, _MOST_SHORTLISTED)
-        rows = sample.present[used].all(0) & (sample.weights > 0)
-        if not (count and rows.any()):
+        rows = _rows_with(sample, used)
+        if not (count and len(rows)):
             return Forest([], columns, columns[:0])
-        return grown(sample, rows.nonzero().squeeze(1), columns, count, choice)
+        return grown(sample, rows, columns, count, choice)
 
     def forward(self, vectors: list[Tensor]) -> Opinions:
-        views, votes = len(vectors), self.forests(torch.cat(vectors, 1))
+        views, rows = len(vectors), torch.cat(vectors, 1)
+        votes = self.forests(rows)
+        together = self._logits(votes[views if views > 1 else 0 :])
+        if self.smoothing is not None:
+            together = torch.cat([self.smoothing(rows, together[0]).unsqueeze(0), together[1:]])
         if views == 1:
-            return Opinions(self._opinion(votes))
+            return Opinions(Opinion.from_scores(together))
 
         def joint(trust: Tensor) -> Opinion:
             """A forest speaks as far as all its views are trusted, and no larger forest does."""
             say = trust.amin(0, keepdim=True)
             if views > 2:
                 say = torch.cat([say, (trust + self.get_buffer("others")).amin(1).clamp_max(1) - say])
-            return Opinion((self._opinion(votes[views:]).weight * say.unsqueeze(-1)).sum(0))
+            return Opinion((Opinion.from_scores(together).weight * say.unsqueeze(-1)).sum(0))
 
         # Only the joint opinion knows how common a class is, or fusing would count that once for each view.
         balanced = votes[:views] / self.shares
-        return Opinions(self._opinion(balanced / balanced.sum(-1, keepdim=True).clamp_min(1e-9)), joint)
+        alone = self._logits(balanced / balanced.sum(-1, keepdim=True).clamp_min(1e-9))
+        return Opinions(Opinion.from_scores(alone), joint)
 
-    def _opinion(self, probability: Tensor) -> Opinion:
-        return Opinion.from_scores((probability + _DOUBT / self.classes).log())
+    def _logits(self, probability: Tensor) -> Tensor:
+        return (probability + _DOUBT / self.classes).log()
+
+
+def _rows_with(sample: Sample, used: np.ndarray) -> Tensor:
+    """Return the numbers of the rows that count, and have all the views that are `used` (V,)."""
+    return (sample.present[used].all(0) & (sample.weights > 0)).nonzero().squeeze(1)

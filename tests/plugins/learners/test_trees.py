@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.kernel_ridge import KernelRidge
 
 import fusion_engine as fe
 from fusion_engine_plugins.learners.forests import Forest, Forests
@@ -50,7 +51,7 @@ def test_two_views_that_tell_only_together_still_do_without_a_third():
 def test_views_that_never_meet_in_training_are_learned_each_alone():
     views, labels = blobs(300, widths=(6, 5))
     views["a"][::2], views["b"][1::2] = np.nan, np.nan
-    model = fe.FusionClassifier(learner="trees", random_state=0).fit(views, labels)
+    model = fe.FusionClassifier(learner={"name": "trees", "anchors": 9}, random_state=0).fit(views, labels)
     assert model.score(*blobs(widths=(6, 5), seed=1)) > 0.86  # 0.92 if they do meet
 
 
@@ -65,3 +66,18 @@ def test_a_shortlist_holds_the_few_columns_that_matter_among_many():
     splits = forests.branches[::2] != torch.arange(len(forests.columns))
     assert {7, 350} <= set(forests.columns[splits].tolist())
     assert len(forests.columns[splits].unique()) <= 8  # four for each view alone, and the best of those
+
+
+def test_smoothing_is_ridge_regression_with_a_laplacian_kernel_on_the_columns_that_matter():
+    values = np.random.default_rng(0).normal(size=(2, 300, 6)) * [1, 100, 1, 1, 1, 0]
+    labels = (values[0, :, 1] / 100 + values[1, :, 2] > 0).astype(int)
+    examples = examples_of(dict(zip("ab", values, strict=True)), labels)
+    module = fe.create("learner", "trees", count=16, anchors=200).build([v.spec for v in examples.views], 2)
+    module.fit(examples.take(np.arange(200)))
+    rows, smoothing = np.hstack(values), module.smoothing
+    points = rows * smoothing.gain.numpy()
+    assert set(points.std(0).argsort()[-2:]) == {1, 8}
+    share = labels[:200].mean()
+    oracle = KernelRidge(0.01, kernel="laplacian", gamma=1).fit(points[:200], labels[:200] - share)
+    logits = smoothing(torch.from_numpy(rows[200:]).float(), torch.zeros(100, 2))
+    np.testing.assert_allclose(logits[:, 1] / logits.sum(1), oracle.predict(points[200:]) + share, atol=1e-3)
