@@ -6,18 +6,20 @@ The first run encodes the images, which takes minutes; later runs read the featu
 
 import argparse
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import normalize, scale
 
 from benchmarks.common import data_folder, print_table
+from benchmarks.panel import FILES
 from fusion_engine.components.importing import open_data
 from fusion_engine.components.job import Job
 from fusion_engine.data.arrays import as_dataset, as_view
@@ -27,6 +29,9 @@ from fusion_engine.estimators.clusterer import FusionClusterer
 from fusion_engine.evaluation.metrics import auroc, cluster_scores, clustering_accuracy, matched_clusters
 from fusion_engine.model.features import learner_inputs
 
+RIVALS = partial(KMeans, n_init=10), partial(SpectralClustering, affinity="nearest_neighbors")
+# Of each view: standardised columns, rows of unit length, and one after the other.
+SCALINGS = scale, normalize, lambda view: normalize(scale(view))
 CALTECH_7 = ("Faces", "Motorbikes", "dollar_bill", "garfield", "snoopy", "stop_sign", "windsor_chair")
 DIGIT_OPTIONS = {
     "views": {
@@ -68,6 +73,12 @@ def with_noise(seed: int) -> Dataset:
     return replace(data, views={**data.views, "noise": noise})
 
 
+class Problem(NamedTuple):
+    views: list[np.ndarray]
+    targets: np.ndarray
+    seed: int
+
+
 @dataclass(frozen=True)
 class Case:
     load: Callable[[int], Dataset]
@@ -80,12 +91,7 @@ CASES = {
     "ORL-images": Case(partial(images, "orl")),
     "Caltech101-7": Case(caltech_7),
     "Caltech101-20": Case(partial(images, "caltech101_20")),
-    "MSRC_v1": Case(partial(features, "MSRC_v1")),
-    "ORL": Case(partial(features, "ORL")),
-    "handwritten": Case(partial(features, "handwritten")),
-    "scene15_mtv": Case(partial(features, "scene15_mtv")),
-    "100leaves": Case(partial(features, "100leaves")),
-    "BBCSport": Case(partial(features, "BBCSport")),
+    **{name: Case(partial(features, name)) for name in FILES},
     "handwritten-half-missing": Case(half_missing),
     "handwritten-with-noise": Case(with_noise),
     "NGs": Case(partial(features, "NGs_Per0.5")),
@@ -101,26 +107,36 @@ def fitted(data: Dataset, seed: int, **options: Any) -> tuple[FusionClusterer, D
     return FusionClusterer(int(targets.max()) + 1, random_state=seed, **options).fit(views), views, targets
 
 
-def measure(case: Case, seed: int) -> list[float]:
-    """Return our CA, NMI, ARI and AUROC, then the CA of the baselines on the same features, standardised."""
+def measure(case: Case, seed: int) -> tuple[list[float], Problem]:
+    """Return our CA, NMI, ARI and AUROC, and the same features for the rivals, with means in the gaps."""
     model, views, targets = fitted(case.load(seed), seed, **case.options)
     scores = cluster_scores(targets, model.labels_)
     finds_misplaced = auroc(model.assess(views).uncertainty, ~matched_clusters(targets, model.labels_))
     inputs = learner_inputs(model.model_.embedding, views, Job(torch.device("cpu"), seed))
-    joined = scale(SimpleImputer().fit_transform(np.hstack([view[:] for view in inputs])))
-    baselines = (
-        KMeans(model.n_clusters_, n_init=10, random_state=seed),
-        SpectralClustering(model.n_clusters_, affinity="nearest_neighbors", random_state=seed),
-    )
-    theirs = [clustering_accuracy(targets, baseline.fit_predict(joined)) for baseline in baselines]
-    return [scores["ca"], scores["nmi"], scores["ari"], finds_misplaced or np.nan, *theirs]
+    problem = Problem([SimpleImputer().fit_transform(view[:]) for view in inputs], targets, seed)
+    return [scores["ca"], scores["nmi"], scores["ari"], finds_misplaced or np.nan], problem
+
+
+def rival_accuracy(rival: Callable[..., Any], problems: Sequence[Problem]) -> float:
+    """Return the mean CA under the scaling that the labels show to be best on the first seed."""
+
+    def accuracy(scaling: Callable[[np.ndarray], np.ndarray], problem: Problem) -> float:
+        joined = np.hstack([scaling(view) for view in problem.views])
+        rows = sparse.csr_matrix(joined) if np.count_nonzero(joined) < joined.size / 10 else joined
+        labels = rival(int(problem.targets.max()) + 1, random_state=problem.seed).fit_predict(rows)
+        return clustering_accuracy(problem.targets, labels)
+
+    first = {scaling: accuracy(scaling, problems[0]) for scaling in SCALINGS}
+    best = max(first, key=first.__getitem__)
+    return float(np.mean([first[best], *(accuracy(best, problem) for problem in problems[1:])]))
 
 
 def table_row(name: str, seeds: int) -> list[object]:
-    runs = np.array([measure(CASES[name], seed) for seed in range(seeds)])
-    ca, nmi, ari, finds_misplaced, *theirs = np.nanmean(runs, 0)
-    ours = [f"{100 * ca:.1f} ± {100 * runs[:, 0].std():.1f}", *(f"{100 * score:.1f}" for score in theirs)]
-    return [name, *ours, *(f"{score:.2f}" for score in (nmi, ari, finds_misplaced))]
+    runs, problems = zip(*(measure(CASES[name], seed) for seed in range(seeds)), strict=True)
+    ca, *others = np.nanmean(runs, 0)
+    ours = f"{100 * ca:.1f} ± {100 * np.std(runs, 0)[0]:.1f}"
+    theirs = [f"{100 * rival_accuracy(rival, problems):.1f}" for rival in RIVALS]
+    return [name, ours, *theirs, *(f"{score:.2f}" for score in others)]
 
 
 def main() -> None:

@@ -7,10 +7,12 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.clustering.candidates import Candidates
+from fusion_engine.clustering.choice import choose
 from fusion_engine.clustering.count import choose_count
-from fusion_engine.clustering.graph import Neighbours, spectral_points, spectrum
-from fusion_engine.clustering.partition import k_means, links_kept, split_and_merge
-from fusion_engine.clustering.space import joint_points, sharpened, view_points
+from fusion_engine.clustering.graph import Neighbours
+from fusion_engine.clustering.partition import cut, split_and_merge
+from fusion_engine.clustering.space import joint_points, sharpened, view_points, where_present
 from fusion_engine.clustering.weights import view_weights
 from fusion_engine.settings.clustering import ClustererSettings
 
@@ -23,12 +25,14 @@ class Assignments:
     """labels: (N,) from 0, the largest cluster. support: (N,) the share of a sample's links in its cluster.
 
     view_weights: (V,) how much each view counted. reason: why there are this many clusters.
+    account: which candidate partition was taken, and why.
     """
 
     labels: np.ndarray
     support: np.ndarray
     view_weights: np.ndarray
     reason: str
+    account: str
 
 
 def first_assignments(
@@ -43,7 +47,7 @@ def first_assignments(
     distinct, copy_of = _distinct(values, present, settings.clusters or 2, rng)
     values, present = [view[distinct] for view in values], present[:, distinct]
     progress(_STAGE, 0, _STEPS)
-    views = [_points(view, has, rng) for view, has in zip(values, present, strict=True)]
+    views = where_present(view_points, values, present, rng)
     weights = view_weights(values, views, present)
     points = joint_points(views, present, weights)
     sharp = sharpened(points)
@@ -56,13 +60,15 @@ def first_assignments(
     count = settings.neighbours or int(np.clip(_LINKED_SHARE * len(points) / clusters, 2, _MOST_NEIGHBOURS))
     neighbours = Neighbours(sharp, count)
     graphs = neighbours.by_distance(), neighbours.by_overlap()
-    vectors = [spectrum(graph, clusters, rng)[1] for graph in graphs]
-    labels = k_means(spectral_points(vectors, clusters), clusters, settings.restarts, rng)
+    unmended = cut(graphs, clusters, settings.restarts, rng)
+    labels = split_and_merge(points, graphs[0], unmended, rng)
     progress(_STAGE, 3, _STEPS)
-    labels = split_and_merge(points, graphs[0], labels, rng)
+    candidates = Candidates(values, views, present, weights, clusters, count, settings.restarts, rng)
+    choice = choose(labels, unmended, graphs[0], candidates)
     progress(_STAGE, 4, _STEPS)
-    rank = np.argsort(-np.bincount(labels[copy_of]), kind="stable").argsort()
-    return Assignments(rank[labels[copy_of]], links_kept(graphs[0], labels)[copy_of], weights, reason)
+    labels = choice.labels[copy_of]
+    rank = np.argsort(-np.bincount(labels), kind="stable").argsort()
+    return Assignments(rank[labels], choice.support[copy_of], weights, reason, choice.account)
 
 
 def _distinct(
@@ -77,15 +83,8 @@ def _distinct(
     _, rows, copy_of = np.unique(np.array(digests), return_index=True, return_inverse=True)
     if len(rows) < least:
         raise DataError(
-            f"{least} clusters need as many different samples, but there are only {len(rows)}. "
-            "Ask for fewer clusters, or give more data."
+            f"{least} clusters need as many different samples, and the data has only {len(rows)} "
+            f"sample{'s' * (len(rows) > 1)}, copies aside. Ask for fewer clusters, or give more data."
         )
     order = rng.permutation(len(rows))
     return rows[order], order.argsort()[copy_of]
-
-
-def _points(values: np.ndarray, present: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    known = view_points(values[present], rng) if present.any() else np.zeros((0, 1))
-    points = np.zeros((len(values), known.shape[1]), np.float32)
-    points[present] = known
-    return points

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.clustering.assignments import Assignments, first_assignments
+from fusion_engine.clustering.weights import LITTLE_WEIGHT
 from fusion_engine.components.job import Job, seeded
 from fusion_engine.data.batches import Batches, batch_size_for
 from fusion_engine.data.dataset import Dataset
@@ -28,7 +29,6 @@ from fusion_engine.training import ranks
 _WIDEST = 4096
 # A sample with less of its links inside its cluster teaches nothing: the network decides where it goes.
 _TRUSTED_SUPPORT = 0.8
-_LITTLE_WEIGHT = 0.2
 
 
 def fit_clusterer(settings: ClustererSettings, data: Dataset, job: Job) -> tuple[FusionModel, dict[str, Any]]:
@@ -43,10 +43,11 @@ def fit_clusterer(settings: ClustererSettings, data: Dataset, job: Job) -> tuple
     notes += [
         f'View "{name}" shows little that the others bear out, so it barely counted in the clustering.'
         for name, weight in weights.items()
-        if weight < _LITTLE_WEIGHT
+        if weight < LITTLE_WEIGHT
     ]
     chosen = settings.clusters is None
     clusters = {"count": count, "chosen": chosen, "reason": first.reason, "view_weights": weights}
+    clusters["partition"] = first.account
     notes += [first.reason] if chosen else []
     return model, {**summary, "clusters": clusters, "notes": notes + summary["notes"]}
 

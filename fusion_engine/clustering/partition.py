@@ -1,6 +1,7 @@
 """Cuts a graph into clusters, and mends the cuts that the points' geometry speaks against."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +21,14 @@ def k_means(points: np.ndarray, clusters: int, restarts: int, rng: np.random.Gen
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # too few distinct points: callers count clusters
         return KMeans(clusters, n_init=restarts, random_state=rng.integers(2**31)).fit_predict(points)
+
+
+def cut(
+    graphs: Sequence[sparse.csr_array], clusters: int, restarts: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the labels of spectral clustering on one or more graphs of the same points."""
+    vectors = [spectrum(graph, clusters, rng)[1] for graph in graphs]
+    return k_means(spectral_points(vectors, clusters), clusters, restarts, rng)
 
 
 def centres(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -84,16 +93,15 @@ def _moves(
     return [
         np.where(half, freed, np.where(labels == freed, kept, labels))
         for kept, freed in pairs[:_TRIED]
-        for half, cut in halves[:_TRIED]
-        if half.any() and cut <= _MOST_CUT * links[kept, freed] and labels[half][0] not in (kept, freed)
+        for half, severed in halves[:_TRIED]
+        if half.any() and severed <= _MOST_CUT * links[kept, freed] and labels[half][0] not in (kept, freed)
     ]
 
 
 def _half(graph: sparse.csr_array, members: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     """Return one side (N,) of a cluster's weakest cut, and the weight of the links across it."""
     inner = graph[members][:, members]
-    _, vectors = spectrum(inner + 1e-3 * sparse.eye_array(inner.shape[0]), 2, rng)
-    side = k_means(spectral_points([vectors], 2), 2, 1, rng) == 1
+    side = cut([inner + 1e-3 * sparse.eye_array(inner.shape[0])], 2, 1, rng) == 1
     half = np.zeros_like(members)
     half[members] = side
     return half, inner[side][:, ~side].sum()

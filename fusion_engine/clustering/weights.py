@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize, scale
 
+LITTLE_WEIGHT = 0.2  # a view with less is taken for noise
 _SAMPLES = 2000
 _NEIGHBOURS = 5
 _SIGNIFICANT = 5.0  # standard errors

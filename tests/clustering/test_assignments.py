@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.sparse.csgraph import laplacian
 from sklearn.datasets import make_blobs, make_circles
-from sklearn.metrics import silhouette_samples
+from sklearn.metrics import normalized_mutual_info_score, silhouette_samples
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.clustering.assignments import first_assignments
 from fusion_engine.clustering.graph import Neighbours, spectrum
 from fusion_engine.clustering.partition import k_means, silhouettes, split_and_merge
+from fusion_engine.clustering.witnesses import Witnesses
 from fusion_engine.evaluation.metrics import clustering_accuracy
 from fusion_engine.settings.clustering import ClustererSettings
 
@@ -84,6 +86,52 @@ def test_noise_and_constants_count_for_little(sound_views):
     found = assigned([*views, np.random.default_rng(0).normal(size=(210, 30)), np.ones((210, 4))], clusters=3)
     assert clustering_accuracy(truth, found.labels) > 0.98
     assert found.view_weights[-2:].max() < 0.2 < found.view_weights[:-2].min()
+
+
+def documents(seed, sizes=(240, 80)):
+    """Two views of words. Each has faint topics, and tight cliques of its own that cut across them."""
+    rng, truth = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    views = []
+    for _ in range(2):
+        counts, cliques = np.zeros((len(truth), 600)), rng.integers(16, size=(len(truth), 1))
+        topical = rng.integers(40, size=(len(truth), 7)) + 40 * truth[:, None]
+        shared = 200 + 10 * cliques + np.arange(10)
+        np.put_along_axis(counts, np.hstack([topical, shared]), 1, 1)
+        views.append(counts)
+    return views, truth
+
+
+@pytest.mark.parametrize(("seed", "share_missing"), [(0, 0), (1, 0.2)])
+def test_cliques_of_one_view_give_way_to_what_the_views_agree_on(seed, share_missing):
+    views, truth = documents(seed)
+    lost = np.random.default_rng(0).random(len(truth))
+    found = assigned(views, np.stack([lost >= share_missing / 2, lost < 1 - share_missing / 2]), clusters=2)
+    assert found.account.startswith("Took")
+    assert clustering_accuracy(truth, found.labels) > 0.95
+
+
+def test_a_partition_that_two_spaces_give_is_kept():
+    assert "a second space" in assigned(blobs()[0], clusters=3).account
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_agreement_is_the_mutual_information_of_nearest_centres_without_the_sample(container):
+    views, truth = blobs((15, 10, 8), views=2, spread=9)
+
+    def nearest(view, row):
+        members = [view[(truth == k) & (np.arange(33) != row)] for k in range(3)]
+        # The square distance to a sample's mean exceeds that to the true centre by the mean's variance.
+        return np.argmin([((view[row] - x.mean(0)) ** 2 - x.var(0, ddof=1) / len(x)).sum() for x in members])
+
+    expected = normalized_mutual_info_score(*([nearest(view, row) for row in range(33)] for view in views))
+    witnesses = Witnesses([container(view) for view in views], np.ones((2, 33), bool), 3)
+    assert 0 < expected < 1
+    np.testing.assert_allclose(witnesses.agreement(truth, np.ones((1, 33))), expected)
+
+
+def test_a_few_near_copies_set_apart_are_no_perfect_agreement():
+    views, truth = blobs((300, 4), views=2, spread=0.1)
+    assert Witnesses(views, np.ones((2, 304), bool), 2).agreement(truth, np.ones((1, 304))) < 0.5
 
 
 def test_samples_that_share_no_view_are_joined_through_others():
