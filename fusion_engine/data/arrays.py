@@ -76,6 +76,7 @@ def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
     if (sensed := listed_view(name, values)) is not None:
         return sensed
     if sparse.issparse(values):
+        _refuse_unless_real_rows(name, values)
         spec = ViewSpec(name=name, kind=kind or "vector", shape=values.shape[1:])
         return View(spec, sparse.csr_array(values, dtype=np.float32), np.ones(values.shape[0], bool))
     columns = getattr(values, "columns", ())
@@ -182,17 +183,29 @@ def _numbers(name: str, values: Any) -> np.ndarray:
         array = _to_numpy(values)
         if array.dtype == object and hasattr(values, "isna"):
             array = np.where(values.isna(), np.nan, array)
-        if array.dtype.kind not in "iuf" and array.ndim > 1:
+        if array.dtype.kind not in "iufc" and array.ndim > 1:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f'View "{name}" is not an array of numbers: {error}.') from error
-    if array.ndim < 2 or not array.size:
-        raise DataError(f'View "{name}" has shape {array.shape}. Give one row per sample, as (N, D).')
+    _refuse_unless_real_rows(name, array)
     is_pixels = array.ndim > 2 and array.dtype in (np.uint8, np.uint16)
     if is_pixels or array.dtype in (np.float32, np.float64):
         return array
     is_large = array.itemsize >= 4 and max(-float(array.min()), float(array.max())) > _EXACT_IN_FLOAT32
     return array.astype(np.float64 if is_large else np.float32)
+
+
+def _refuse_unless_real_rows(name: str, values: Any) -> None:
+    """The messages hold the phrases by which scikit-learn's users and checks know these mistakes."""
+    shape = values.shape
+    if values.dtype.kind == "c":
+        raise DataError(f'View "{name}": Complex data not supported. Give its real and imaginary parts.')
+    if len(shape) < 2 or not shape[0]:
+        raise DataError(
+            f'View "{name}" has shape {shape}. Reshape your data to one row per sample, as (N, D).'
+        )
+    if 0 in shape:
+        raise DataError(f'View "{name}" has 0 feature(s) (shape={shape}) while a minimum of 1 is required.')
 
 
 def _kind(name: str, array: np.ndarray) -> Kind:

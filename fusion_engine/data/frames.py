@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fusion_engine.basics.categories import coded, plain_text
 from fusion_engine.basics.errors import DataError, listed
@@ -13,8 +15,33 @@ from fusion_engine.data.categories import commonest, holds_text
 _BY_POSITION = "if the rows are in the same order already, pass .to_numpy()"
 
 
+class _CellError(DataError, TypeError):
+    """scikit-learn's tools expect a TypeError for a cell that is neither text nor a number."""
+
+
+def as_table(views: Any) -> Any:
+    """Return one table that would pass for several views as an array, and anything else as it is.
+
+    That is a list of rows with numbers in them, or a sparse matrix that is a dict of its cells.
+    """
+    if sparse.issparse(views):
+        return views.tocsr()
+    rows = views if isinstance(views, list | tuple) else ()
+    if not (rows and all(isinstance(row, list | tuple) for row in rows)):
+        return views
+    # NaN also marks a gap in a list of sounds or clouds, which is a view.
+    if not any(isinstance(cell, Real) and cell == cell for row in rows for cell in row):
+        return views
+    try:
+        table = np.array(rows)
+    except ValueError as error:
+        raise DataError("The rows differ in length. Give each the same cells, with NaN in a gap.") from error
+    return table if table.dtype.kind in "biuf" else np.array(rows, object)
+
+
 def paired(views: Any, columns: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Return the views and the named columns, with every pandas object in the first view's order."""
+    views = as_table(views)
     several = isinstance(views, Mapping | list | tuple)
     by_key = dict(views if isinstance(views, Mapping) else enumerate(views if several else [views]))
     titles = [f'view "{key}"' if isinstance(views, Mapping) else f'view "view{key}"' for key in by_key]
@@ -46,7 +73,10 @@ def with_codes(name: str, table: Any) -> tuple[Any, dict[str, Any]]:
     Anything without text, dates or pandas' categories is returned as it is.
     """
     types = list(table.dtypes) if _is_pandas(table) and table.ndim == 2 else []
-    if types and all(getattr(dtype, "kind", "O") in "biuf" for dtype in set(types)):
+    kinds = {getattr(dtype, "kind", "O") for dtype in set(types)}
+    if "c" in kinds:  # for the caller to refuse, whatever the other columns hold
+        return table.select_dtypes("complex"), {}
+    if types and kinds <= set("biuf"):
         return table, {}
     if not types and not hasattr(table, "detach"):
         table = np.array(table, object) if _has_text(table) else table
@@ -76,7 +106,8 @@ def _column_with_codes(title: str, column: Any) -> tuple[np.ndarray, list[str] |
     try:
         counts = Counter(cells.tolist())
     except TypeError as error:
-        raise DataError(f"{title} holds lists or the like. Give one number or text in each cell.") from error
+        message = f"{title} holds lists or the like. The argument must be a string or a number in each cell."
+        raise _CellError(message) from error
     if column.dtype.name != "category":
         numbers = {cell: _as_number(cell) for cell in counts}
         words = {cell: counts[cell] for cell, number in numbers.items() if number is None}

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -20,8 +21,11 @@ from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.job import Job
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
 from fusion_engine.data.dataset import Dataset
+from fusion_engine.data.frames import as_table
 from fusion_engine.data.options import Options
 from fusion_engine.estimators.saving import save_estimator
+from fusion_engine.model.categories import as_given
+from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.inference import assess, probabilities
 from fusion_engine.model.model import FusionModel
 from fusion_engine.model.monitoring import Inspection, inspect_log
@@ -92,6 +96,16 @@ class FusionEstimator(BaseEstimator):
     def settings_(self) -> Any:
         return self.model_.settings
 
+    @property
+    def n_features_in_(self) -> int:
+        """How many cells a sample had in `fit`, over all its views."""
+        return sum(int(np.prod(as_given(spec).shape)) for spec in self.model_.stored.values())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
     def assess(
         self, views: Any, *, sequence: Any = None, stamp: Any = None, progress: Progress = silent
     ) -> Assessment:
@@ -117,6 +131,23 @@ class FusionEstimator(BaseEstimator):
         """Return probabilities (N, K), with columns in the order of `classes_`."""
         data = self._to_predict(views, sequence, stamp)
         return probabilities(self.model_, data, self._job(0, silent))
+
+    @torch.no_grad()
+    def embed(self, views: Any) -> np.ndarray:
+        """Return (N, d): each view's features side by side, and zero for a missing view.
+
+        They are what the network's heads see or, in a model without a network, what its learners see.
+        """
+        data, job, pieces = self._to_predict(views, None, None), self._job(0, silent), []
+        with ranks.placed(model := self.model_, job.device):
+            inputs = learner_inputs(model.embedding, data, job)
+            for vectors, present in vector_batches(model.embedding, model.network, inputs, job):
+                filled = model.embedding.fill(vectors)
+                present = present * torch.stack([x.left for x in filled])
+                features = model.features([x.rows for x in filled])
+                shown = [torch.where(present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
+                pieces.append([torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu()])
+        return ranks.concatenated(pieces)[0].numpy()
 
     def monitor(
         self,
@@ -166,6 +197,7 @@ class FusionEstimator(BaseEstimator):
     def _to_predict(self, views: Any, sequence: Any, stamp: Any, groups: Any = None) -> Dataset:
         check_is_fitted(self, "model_")
         views = self._by_name(views)
+        self._refuse_other_width(getattr(views, "shape", ()))
         data = as_dataset(
             views, sequence=sequence, stamp=stamp, groups=groups, channels_first=self._axes_of(views)
         )
@@ -173,8 +205,18 @@ class FusionEstimator(BaseEstimator):
             raise DataError("There are no samples to predict.")
         return data
 
+    def _refuse_other_width(self, shape: tuple[int, ...]) -> None:
+        """A model of one table answers in scikit-learn's words."""
+        is_table = len(shape) == 2 and [len(spec.shape) for spec in self.model_.stored.values()] == [1]
+        if is_table and shape[1] != self.n_features_in_:
+            raise DataError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                "features as input."
+            )
+
     def _by_name(self, views: Any, may_grow: bool = False) -> Any:
         """Return a list of views under the model's names. It may skip those that an update dropped."""
+        views = as_table(views)
         if not isinstance(views, list | tuple):
             return views
         model, names = self.model_, list(self.model_.stored)

@@ -1,5 +1,6 @@
 """The classifier."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -86,6 +88,9 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
         views, columns = paired(views, columns | {"sample_weight": sample_weight})
         sample_weight = columns.pop("sample_weight")
         data = self._to_fit(views, **columns)
+        if len(getattr(y, "shape", ())) == 2:
+            message = "A column-vector y was passed when a 1d array was expected. It was read as (N,)."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
         weights = None if sample_weight is None else _checked_weights(sample_weight, len(data))
         refuse_idle(idle_on(settings, data))
         data = with_group_column(data, settings)
@@ -167,7 +172,10 @@ def _training_rows(
 ) -> tuple[Dataset, np.ndarray | None, list[str]]:
     """Return the rows to learn from, numbered by the model's classes; any weights, of mean 1; and notes."""
     if data.classes is None or data.targets is None:
-        raise DataError("The data has no labels. Give them, or cluster it instead.")
+        raise DataError(
+            "The data has no labels: a classifier requires y to be passed, but the target y is None. "
+            "Give them, or cluster it instead."
+        )
     views = settings.views_of({name: view.spec for name, view in data.views.items()})
     sources = {view.source or name: view.kind for name, view in views.items()}
     wanted = (data.targets != UNLABELLED) & (True if data.split is None else data.split != TEST)
@@ -178,7 +186,7 @@ def _training_rows(
     seen, targets, counts = np.unique(data.targets[usable], return_inverse=True, return_counts=True)
     classes = data.classes[seen]
     if len(classes) < 2:
-        found = f'only the class "{classes[0]}"' if len(classes) else "no labelled sample"
+        found = f'only one class, "{classes[0]}"' if len(classes) else "no labelled sample"
         raise DataError(f"The training rows hold {found}. A classifier needs at least two classes.")
     _refuse_continuous(classes, counts)
     notes = []

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import ClusterMixin
 
 from fusion_engine.basics.progress import Progress, silent
@@ -17,12 +16,10 @@ from fusion_engine.components.job import Job
 from fusion_engine.components.outputs import OUTPUT_KINDS
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.estimators.base import FusionEstimator, defaults
-from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.inference import assess
 from fusion_engine.model.screening import screened
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.idle import idle_on, refuse_idle
-from fusion_engine.training import ranks
 
 _DEFAULT = defaults(ClustererSettings)
 
@@ -32,7 +29,8 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
     """Groups samples by all their views, without labels, and says how sure it is of each.
 
     The parameters are a pipeline's keys, with `n_clusters` for `clusters`; left out, the number is chosen.
-    After `fit`: `labels_` (N,), `n_clusters_`, and in `summary_["clusters"]` the reason for that number.
+    After `fit`: `labels_` (N,), `n_clusters_`, and in `summary_["clusters"]` the reasons for that number and
+    for that partition.
     """
 
     task = "cluster"
@@ -85,20 +83,6 @@ class FusionClusterer(ClusterMixin, FusionEstimator):
             self.labels_ = assess(model.eval(), classes, data, job).label
         self._keep(model, classes, {**summary, "notes": notes + summary["notes"]})
         return self
-
-    @torch.no_grad()
-    def embed(self, views: Any) -> np.ndarray:
-        """Return (N, d): the features that the heads see, side by side, and zero for a missing view."""
-        data, job, pieces = self._to_predict(views, None, None), self._job(0, silent), []
-        with ranks.placed(model := self.model_, job.device):
-            inputs = learner_inputs(model.embedding, data, job)
-            for vectors, present in vector_batches(model.embedding, model.network, inputs, job):
-                filled = model.embedding.fill(vectors)
-                present = present * torch.stack([x.left for x in filled])
-                features = model.features([x.rows for x in filled])
-                shown = [torch.where(present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
-                pieces.append([torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu()])
-        return ranks.concatenated(pieces)[0].numpy()
 
 
 def _unlabelled(data: Dataset, settings: ClustererSettings) -> Dataset:

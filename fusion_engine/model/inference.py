@@ -1,6 +1,6 @@
 """Run a fitted model over a data set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from fusion_engine.opinion import Opinion
 from fusion_engine.training import ranks
 from fusion_engine.trust.stack import Fusion
 
-_ANSWER_ROWS = 8192
+_ANSWER_ROWS, _BLOCK_ROWS = 8192, 32
 # Past this weight, evidence would overflow.
 _MOST_WEIGHT = 70
 
@@ -35,8 +35,8 @@ def probabilities(model: FusionModel, data: Dataset, job: Job) -> np.ndarray:
     if model.filter is not None and data.sequence is not None:
         weight = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns)).weight
         calibration = model.trust.calibration(filtered=True)
-    pieces = zip(weight.split(_ANSWER_ROWS), usable.split(_ANSWER_ROWS), strict=True)
-    return torch.cat([calibration.probability(Opinion(own), views.T) for own, views in pieces]).numpy()
+    pieces = [calibration.probability(Opinion(own), views.T) for own, views in _pieces(weight, usable)]
+    return torch.cat(pieces)[: len(weight)].numpy()
 
 
 @torch.no_grad()
@@ -84,9 +84,10 @@ def _fused(
         for vectors, present in vector_batches(
             model.embedding, model.network, inputs, job, model.rows_at_once
         ):
-            fusion = model.fuse(vectors, present)
-            pieces.append([x.cpu() for x in (fusion.fused.weight, fusion.usable.T, *details(fusion))])
-            done += present.shape[1]
+            rows = present.shape[1]
+            fusion = model.fuse([_padded(x) for x in vectors], _padded(present.T).T.contiguous())
+            pieces.append([x[:rows].cpu() for x in (fusion.fused.weight, fusion.usable.T, *details(fusion))])
+            done += rows
             job.progress("Predicting", done, total)
     return ranks.concatenated(pieces)
 
@@ -100,6 +101,20 @@ def _own_evidence(model: FusionModel, fusion: Fusion) -> Tensor:
 def _answered(
     model: FusionModel, weight: Tensor, usable: Tensor, strangeness: Tensor, filtered: bool
 ) -> dict[str, np.ndarray]:
-    pieces = zip(*(column.split(_ANSWER_ROWS) for column in (weight, usable, strangeness)), strict=True)
+    pieces, rows = _pieces(weight, usable, strangeness), len(weight)
     answers = [model.trust.answer(Opinion(piece), views.T, filtered, own) for piece, views, own in pieces]
-    return {field: torch.cat([answer[field] for answer in answers]).numpy() for field in answers[0]}
+    return {field: torch.cat([answer[field] for answer in answers])[:rows].numpy() for field in answers[0]}
+
+
+def _pieces(*columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    return zip(*(_padded(column).split(_ANSWER_ROWS) for column in columns), strict=True)
+
+
+def _padded(rows: Tensor) -> Tensor:
+    """Repeat the last row up to a whole block.
+
+    Rows past the last whole block of a CPU's vector instructions take other code, which rounds otherwise.
+    An answer's last digit would then depend on the row's place.
+    """
+    lacking = -len(rows) % _BLOCK_ROWS if len(rows) else 0
+    return torch.cat([rows, rows[-1:].expand(lacking, *rows.shape[1:])]) if lacking else rows

@@ -118,7 +118,7 @@ def test_bad_training_data_is_named():
     for arguments, message in [
         ((views,), "no labels"),
         ((views, labels[1:]), "300 rows"),
-        ((views, labels * 0), 'only the class "0"'),
+        ((views, labels * 0), 'only one class, "0"'),
         (({**views, "a": views["a"] * np.nan}, labels), '"a" is missing in every'),
         ((views, np.linspace(0, 1, 300)), "not classes"),
     ]:
