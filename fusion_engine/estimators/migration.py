@@ -30,8 +30,15 @@ def migrated(description: dict[str, Any]) -> dict[str, Any]:
     if description["task"] == "classify":
         settings["check_stuck"] = False
     settings["novelty"] = False
+    settings["views"] = {name: _as_normalised_then(view) for name, view in settings["views"].items()}
     lacking = {"learners": ["network"], "weights_sha256": None, "channels_first": None}
     return {**description, "settings": settings, **lacking}
+
+
+def _as_normalised_then(view: dict[str, Any]) -> dict[str, Any]:
+    if (view.get("encoder") or {}).get("name") != "torchvision":
+        return view
+    return {**view, "encoder": {**view["encoder"], "normalise": "imagenet"}}
 
 
 def migrated_tensors(

@@ -18,15 +18,26 @@ def choose_device(name: str) -> torch.device:
     """Return the device that a setting names; under torchrun, each rank's own GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    own, beside = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     try:
-        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+        device = torch.device(f"cuda:{own}" if name == "cuda" else name)
     except RuntimeError as error:
         raise SettingsError(
             f'Unknown device "{name}". Use auto, cpu, cuda or cuda:N.', ("device",)
         ) from error
+    # A script that made the process group itself has also shared out the GPUs.
+    if device.type == "cuda" and beside > 1 and device.index != own and not distributed.is_initialized():
+        raise SettingsError(
+            f'The device "{name}" would put all {beside} ranks of this machine on one GPU. Use cuda, which '
+            "gives each its own, and choose among the GPUs with CUDA_VISIBLE_DEVICES.",
+            ("device",),
+        )
     if device.type != "cpu" and (device.type != "cuda" or device.index >= torch.cuda.device_count()):
-        message = f'There is no device "{name}": torch sees {torch.cuda.device_count()} CUDA GPUs. Use cpu.'
-        raise SettingsError(message, ("device",))
+        gpus = torch.cuda.device_count()
+        advice = f"Start at most {gpus} ranks on this machine." if gpus and beside > 1 else "Use cpu."
+        raise SettingsError(
+            f'There is no device "{device}": torch sees {gpus} CUDA GPUs. {advice}', ("device",)
+        )
     return device
 
 

@@ -2,6 +2,10 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.data.batches import Batch
 from fusion_engine.training import ranks
+from fusion_engine.training.normalising import ENOUGH_ROWS, SharedStatistics
 from fusion_engine.training.objective import Objective
 
 _STEPS_BEFORE_CAPTURE = 3
@@ -29,6 +34,12 @@ def replays_safely(objective: Objective) -> bool:
     return {type(part).__module__.partition(".")[0] for part in parts} <= _KNOWN_PACKAGES
 
 
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch keeps one for the whole process, on whichever GPU captured first."""
+    return torch.cuda.Stream(device)
+
+
 class Stepper:
     """Trains `objective` a batch at a time, without ever waiting for the device."""
 
@@ -43,10 +54,15 @@ class Stepper:
             fused=True,
             capturable=on_gpu,
         )
-        self.objective: Callable[[Batch, Tensor, Tensor], Tensor] = (
-            objective if alone else DistributedDataParallel(objective)
-        )
-        replay = replays_safely(objective) if train.cuda_graph is None else train.cuda_graph
+        is_known = replays_safely(objective)
+        self.objective: Callable[[Batch, Tensor, Tensor], Tensor] = objective
+        self.statistics = None
+        if not alone:
+            # Known code leaves the same layers unused in each step. Other code is searched every time.
+            unused: dict[str, Any] = {"static_graph" if is_known else "find_unused_parameters": True}
+            self.objective = DistributedDataParallel(objective, **unused)
+            self.statistics = SharedStatistics(objective)
+        replay = is_known if train.cuda_graph is None else train.cuda_graph
         self.eager_steps_left = _STEPS_BEFORE_CAPTURE if on_gpu and alone and replay else -1
         self.graph: torch.cuda.CUDAGraph | None = None
 
@@ -66,7 +82,8 @@ class Stepper:
         return self.loss
 
     def _step(self, batch: Batch) -> Tensor:
-        loss = self.objective(batch, self.strength, self.progress)
+        with self.statistics.used() if self.statistics and len(batch) < ENOUGH_ROWS else nullcontext():
+            loss = self.objective(batch, self.strength, self.progress)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()
@@ -77,9 +94,10 @@ class Stepper:
         self.batch = Batch(inputs, present, rows)
         self.graph = torch.cuda.CUDAGraph()
         gc.collect()  # An earlier fit's graph, collected in the middle of this capture, would abort it.
+        stream = _capture_stream(self.lr.device)
         try:
             # Reader threads go on pinning memory meanwhile, which a global capture would forbid.
-            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
                 self.loss = self._step(self.batch)
         except torch.OutOfMemoryError:
             raise

@@ -121,6 +121,13 @@ def test_a_plugin_that_reads_values_trains_by_default():
     assert model.fit(*blobs()).score(*blobs(seed=1)) > 0.9
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_fit_on_one_gpu_after_another_replays_its_own_steps():
+    model = fe.FusionClassifier(folds=1, train={"epochs": 5, "cuda_graph": True}, random_state=0)
+    first, second = (model.set_params(device=f"cuda:{n}").fit(*blobs()).summary_["history"] for n in (0, 1))
+    np.testing.assert_allclose([e["loss"] for e in first], [e["loss"] for e in second], rtol=1e-4)
+
+
 def test_running_out_of_memory_gives_advice():
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(1e-5)

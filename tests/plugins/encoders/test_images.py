@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 import fusion_engine as fe
 from fusion_engine.basics.errors import PluginError, SettingsError
 from fusion_engine.data.views import ViewSpec
+from fusion_engine.estimators.migration import migrated
 from fusion_engine_plugins.encoders.images.pixels import Pixels, paint_depth
 
 SMALL = {
@@ -131,6 +132,50 @@ def test_weights_are_read_from_a_file_only_when_asked(key, tmp_path):
         assert not torch.equal(encoder.network.state_dict()[name], published[name])
         encoder.load_pretrained()
         assert torch.equal(encoder.network.state_dict()[name], published[name]) == pretrained
+
+
+def test_densenets_published_file_has_older_names(tmp_path, monkeypatch):
+    from torchvision import models
+
+    monkeypatch.setattr(models, "get_model", lambda *_, **__: models.DenseNet(4, (2, 2), 8))
+    now = {name: torch.rand(x.shape) for name, x in models.get_model().state_dict().items() if x.ndim}
+    then = {
+        ".".join(
+            part if "denselayer" not in name or part[:4] not in ("norm", "conv") else f"{part[:4]}.{part[4:]}"
+            for part in name.split(".")
+        ): x
+        for name, x in now.items()
+    }
+    assert "features.denseblock1.denselayer2.norm.1.weight" in then
+    torch.save(then, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    encoder = built("torchvision", model="densenet121", pretrained=True, weights=tmp_path / "old.pth")
+    encoder.load_pretrained()
+    loaded = {name: x for name, x in encoder.network.state_dict().items() if x.ndim}
+    torch.testing.assert_close(loaded, {name: x for name, x in now.items() if "classifier" not in name})
+
+
+@pytest.mark.parametrize(
+    ("options", "mean", "std"),
+    [
+        ({"model": "resnet50"}, 0.485, 0.229),
+        ({"model": "efficientnet_v2_l"}, 0.5, 0.5),
+        ({"model": "vgg16", "weights": "a/vgg16_features-amdegroot-88682ab5.pth"}, 0.48235, 1 / 255),
+        ({"model": "vgg16", "weights": "mine.pth"}, 0.485, 0.229),
+    ],
+)
+def test_means_and_deviations_are_those_of_the_weights(options, mean, std):
+    means, stds = fe.create("encoder", "torchvision", **options).statistics()
+    assert (means[0], stds[0]) == pytest.approx((mean, std))
+
+
+def test_a_model_of_format_1_keeps_the_means_that_it_trained_with():
+    views = {
+        "eye": {"encoder": {"name": "torchvision", "model": "efficientnet_v2_l"}},
+        "net": {"encoder": None},
+    }
+    now = migrated({"format_version": 1, "task": "classify", "settings": {"views": views}})["settings"]
+    options = now["views"]["eye"]["encoder"]
+    assert fe.create("encoder", options.pop("name"), **options).statistics()[0][0] == 0.485
 
 
 def test_weights_that_cannot_be_had_are_explained(monkeypatch, tmp_path):

@@ -1,12 +1,17 @@
 """Backbones from timm and torchvision."""
 
+import re
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+from pydantic import Field
 from torch import nn
 
 from fusion_engine.basics.errors import SettingsError, unknown
 from fusion_engine_plugins.encoders.images.backbone import PretrainedEncoder
+
+# DenseNet's published files say `norm.1` for the layer that is now called `norm1`.
+_OLD_DENSE_NAME = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
 
 
 class Timm(PretrainedEncoder):
@@ -48,6 +53,9 @@ class Torchvision(PretrainedEncoder):
     """A torchvision classifier without its last layer, such as resnet50, densenet121 or vit_b_16."""
 
     name: ClassVar[str] = "torchvision"
+    normalise: Literal["published", "imagenet"] = Field(
+        "published", description="Whose means and deviations: those of the published weights, or ImageNet's."
+    )
 
     def network(self) -> nn.Module:
         from torchvision import models
@@ -64,8 +72,20 @@ class Torchvision(PretrainedEncoder):
 
         network = models.get_model(self.model, weights=None if self.weights else "DEFAULT", progress=False)
         if self.weights:
-            network.load_state_dict(load_state_dict(str(self.weights)))
+            tensors = load_state_dict(str(self.weights))
+            network.load_state_dict({_OLD_DENSE_NAME.sub(r"\1\2", name): x for name, x in tensors.items()})
         return _without_last_layer(network)
+
+    def statistics(self) -> tuple[Sequence[float], Sequence[float]]:
+        from torchvision import models
+
+        if self.normalise == "imagenet":
+            return super().statistics()
+        # A model's several sets of weights may differ in this, and a file's name tells which it holds.
+        published = models.get_model_weights(self.model)
+        named = (each for each in published if self.weights and each.url.endswith(f"/{self.weights.name}"))
+        preparation = next(named, published.DEFAULT).transforms()
+        return preparation.mean, preparation.std
 
 
 def _without_last_layer(network: nn.Module) -> nn.Module:
