@@ -90,4 +90,8 @@ def test_an_install_outside_the_checkout_runs_the_main_job(source, wheel, reposi
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert set(metrics["test"]["views"]) == {"rgb", "depth"}
     assert metrics["test"]["accuracy"] > 3 / 21
-    assert "<svg" in (tmp_path / "run/report.html").read_text("utf-8")
+    scans = metrics["test"]["sequences"]
+    assert len(scans["benchmark"]["classes"]) == 13 < len(scans["classes"])
+    page = (tmp_path / "run/report.html").read_text("utf-8")
+    assert "<svg" in page
+    assert "Whole sequences, by class" in page

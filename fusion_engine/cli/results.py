@@ -109,6 +109,13 @@ def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str], coverage_
         ["Answer", *titles.values(), "Samples"],
         [[name, *(percent(of.get(key)) for key in titles), f"{of['samples']:,}"] for name, of in answers],
     )
+    whole = test.get("sequences", {})
+    for title, of in {
+        "\nWhole sequences": whole,
+        "In the benchmark's classes": whole.get("benchmark", {}),
+    }.items():
+        if "mean_iou" in of:
+            say(f"{title}: mean recall {percent(of['mean_recall'])}, mean IoU {percent(of['mean_iou'])}.")
     if "ece" in test:
         say(
             f"\nCalibration error {_number(test['ece'])}. Prediction sets cover {percent(test['coverage'])} "

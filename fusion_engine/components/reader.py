@@ -20,10 +20,12 @@ class Reader(Component):
     """Reads one family of files. The importer turns its plan into a store.
 
     format_1_options: the options under which it gives the values that a model of format 1 was trained on.
+    benchmark_classes: those over which the data set's own benchmark scores whole sequences, if it has one.
     """
 
     kind: ClassVar[str] = "reader"
     format_1_options: ClassVar[dict[str, Any]] = {}
+    benchmark_classes: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     @abstractmethod

@@ -4,7 +4,7 @@
 are left out, and an index of K or more is a label that training never saw, so always an error.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -174,8 +174,46 @@ def scores_by_part(assessment: Assessment, targets: np.ndarray) -> dict[str, dic
     return {kind: parts for kind, parts in found.items() if len(parts["name"]) > 1}
 
 
-def sequence_scores(probability: np.ndarray, targets: np.ndarray, sequence: np.ndarray) -> Scores | None:
-    """Score one answer per sequence, its mean probability; None if a label changes within a sequence."""
+def class_scores(
+    targets: np.ndarray, predicted: np.ndarray, names: Sequence[str], only: Collection[str] | None = None
+) -> Scores:
+    """Return each class's recall and IoU, and their means over the classes for which they have a meaning.
+
+    only: the classes that count. Rows of another are left out, and an answer that names another is a miss.
+    """
+    counts = np.array([only is None or name in only for name in names])
+    targets, predicted = targets[counts[targets]], predicted[counts[targets]]
+    hits, true, said = (
+        np.bincount(some, minlength=len(names)).tolist()
+        for some in (targets[targets == predicted], targets, predicted)
+    )
+    classes = {
+        names[k]: {
+            "samples": true[k],
+            "recall": hits[k] / true[k] if true[k] else None,
+            "iou": hits[k] / (true[k] + said[k] - hits[k]),
+        }
+        for k in np.flatnonzero(counts).tolist()
+        if true[k] or said[k]
+    }
+    found = {
+        score: [of[score] for of in classes.values() if of[score] is not None] for score in ("recall", "iou")
+    }
+    means = {f"mean_{score}": float(np.mean(values)) if values else None for score, values in found.items()}
+    return {"samples": len(targets), **means, "classes": classes}
+
+
+def sequence_scores(
+    probability: np.ndarray,
+    targets: np.ndarray,
+    sequence: np.ndarray,
+    names: Sequence[str],
+    benchmark: Collection[str] = (),
+) -> Scores | None:
+    """Score one answer per sequence, its mean probability; None if a label changes within a sequence.
+
+    names: of all classes among `targets`. benchmark: those that the data set's own benchmark scores.
+    """
     rows = targets != UNLABELLED
     if not rows.any():
         return None
@@ -185,7 +223,11 @@ def sequence_scores(probability: np.ndarray, targets: np.ndarray, sequence: np.n
         return None
     total = np.zeros((len(first), probability.shape[1]))
     np.add.at(total, which, probability[rows])
-    return label_scores(targets[first], total.argmax(1))
+    answers = targets[first], total.argmax(1)
+    scores = label_scores(*answers) | class_scores(*answers, names)
+    if (official := class_scores(*answers, names, benchmark))["samples"]:
+        scores["benchmark"] = official
+    return scores
 
 
 def status_shares(status: np.ndarray) -> dict[str, float]:
@@ -201,11 +243,13 @@ def classification_scores(
     view_targets: Mapping[str, np.ndarray],
     filtered: bool = False,
     sequence: np.ndarray | None = None,
+    unseen: Sequence[Any] = (),
+    benchmark: Collection[str] = (),
 ) -> Scores:
     """Return the final answer's scores, with `views`, `fused`, `filtered` and `sequences` beside them.
 
     fused: (N, K) probability before the filter. view_targets: each view's own answer, -1 where it is
-    missing; a view is scored on the rows that it has.
+    missing; a view is scored on the rows that it has. unseen: as `align_targets` gives them.
     """
     scores = assessment_scores(assessment, targets)
     scores |= {f"worst_{kind}": worst_scores(of) for kind, of in scores_by_part(assessment, targets).items()}
@@ -216,7 +260,8 @@ def classification_scores(
     scores["fused"] = label_scores(targets, fused.argmax(1))
     if filtered:
         scores["filtered"] = {key: scores[key] for key in scores["fused"]}
-    if sequence is not None and (whole := sequence_scores(fused, targets, sequence)):
+    names = list(map(label_text, [*assessment.classes.tolist(), *unseen]))
+    if sequence is not None and (whole := sequence_scores(fused, targets, sequence, names, benchmark)):
         scores["sequences"] = whole
     return scores
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.progress import Progress, silent
+from fusion_engine.components import registry
 from fusion_engine.data.corruptions import BrokenSensor, Corruption, MissingViews
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import Scores, align_targets, classification_scores, clustering_scores
@@ -92,13 +93,17 @@ def _scores(model: Any, data: Dataset, assessment: Assessment) -> Scores:
     if model.task == "cluster":
         targets = np.full(len(data), UNLABELLED) if data.targets is None else data.targets
         return clustering_scores(assessment, targets, view_targets=assessment.view_targets)
+    targets, unseen = align_targets(model.classes_, data)
+    reader = registry().entries["reader"].get((data.info.get("reader") or {}).get("name", ""))
     return classification_scores(
         assessment,
-        align_targets(model.classes_, data)[0],
+        targets,
         fused=assessment.fused,
         view_targets=assessment.view_targets,
         filtered=assessment.filtered,
         sequence=data.sequence,
+        unseen=unseen,
+        benchmark=getattr(reader and reader.component, "benchmark_classes", ()),
     )
 
 

@@ -4,7 +4,6 @@ import gc
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
-
 from typing import Any
 
 import torch

@@ -71,7 +71,31 @@ def test_views_filter_and_whole_sequences_are_scored_apart():
     assert [scores[key]["accuracy"] for key in ("fused", "filtered", "sequences")] == [0.75, 1, 1]
     assert (scores["views"]["a"]["samples"], scores["views"]["a"]["accuracy"]) == (2, 0.5)
     assert scores["error_auroc"] is None
-    assert metrics.sequence_scores(fused, np.array([0, 1, 1, 1]), sequence) is None
+    assert metrics.sequence_scores(fused, np.array([0, 1, 1, 1]), sequence, "ab") is None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_recall_and_iou_over_sequences_are_scikit_learns(seed):
+    from sklearn.metrics import jaccard_score, recall_score
+
+    random, names = np.random.default_rng(seed), np.array(list("abcdef"))
+    # No sequence is an "a", and training never saw "f".
+    truth, probability = random.integers(1, 6, 30), random.dirichlet(np.ones(5), (30, 3))
+    said, order = probability.mean(1).argmax(1), random.permutation(90)
+    rows = probability.reshape(90, 5)[order], truth.repeat(3)[order], np.arange(30).repeat(3)[order]
+    found = metrics.sequence_scores(*rows, names.tolist(), benchmark=["b", "c", "f", "z"])
+    for scores, labels in ((found, np.arange(6)), (found["benchmark"], np.array([1, 2, 5]))):
+        counted = np.isin(truth, labels)
+        for name, measure, met in (
+            ("recall", recall_score, truth),
+            ("iou", jaccard_score, [*truth, *said[counted]]),
+        ):
+            present = np.intersect1d(labels, met)
+            expected = measure(truth[counted], said[counted], labels=present, average=None)
+            np.testing.assert_allclose([scores["classes"][k][name] for k in names[present]], expected)
+            assert scores[f"mean_{name}"] == pytest.approx(expected.mean())
+        assert scores["samples"] == counted.sum()
+    json.dumps(found, allow_nan=False)
 
 
 def test_the_worst_class_and_group_are_named_and_a_handful_of_rows_is_not():

@@ -25,6 +25,7 @@ from fusion_engine.evaluation.report.charts import (
 from fusion_engine.evaluation.report.contributions import view_contributions
 from fusion_engine.evaluation.report.page import Page, Tile
 from fusion_engine.evaluation.report.samples import corrupted_images, hardest_samples, highest
+from fusion_engine.evaluation.report.sequences import whole_sequences
 from fusion_engine.evaluation.report.shared import against_best_view, learners, training, view_bars
 from fusion_engine.evaluation.report.timeline import timelines
 from fusion_engine.evaluation.report.weakest import weakest_parts
@@ -56,6 +57,7 @@ def classifier_page(
         trust.abstention(answers),
         trust.novelty(answers),
         *weakest_parts(answers),
+        *whole_sequences(test.get("sequences")),
         *_confusions(answers),
         *unscored,
         _corruption_table(spoilt),

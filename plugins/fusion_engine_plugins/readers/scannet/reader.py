@@ -35,6 +35,7 @@ class ScanNet(pictures.PictureReader):
     """ScanNet v2: .sens files, exported frames or the 25k set. A scan is a sequence, its space a group."""
 
     name: ClassVar[str] = "scannet"
+    benchmark_classes: ClassVar[tuple[str, ...]] = scans.BENCHMARK_TYPES
     every: int = Field(100, ge=1, description="Keep one frame in so many; the others are not decoded.")
     scene_types: Literal[21, 13] = Field(21, description="All 21 scene types, or the benchmark's 13.")
     splits: Path | None = Field(None, description="The folder of scannetv2_train.txt and scannetv2_val.txt.")
