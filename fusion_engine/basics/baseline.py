@@ -13,13 +13,13 @@ from .assessment import STATUSES
 
 WAYS = ("level", "spread", "spectrum", "novelty", "stuck")
 # Signs are in standard deviations. No one row may say more than this.
-MOST_SIGN = 7.0
+MOST_SIGN = 10.0
 # A row is held against its label's class, unless another suits the view so much better (twice the nats).
 _OTHER_CLASS = 6.0
 # The mean and deviation of a standard normal's size, and its 95th percentile.
 _USUAL_SIZE, _SIZE_DEVIATION, _HIGH = 0.8, 0.6, 1.645
-# Without held-out rows to say better, half of the readings must be unfamiliar.
-_PLAIN_LIMIT = MOST_SIGN / 2
+# Without held-out rows to say better, a third of the readings must be unfamiliar.
+_PLAIN_LIMIT = MOST_SIGN / 3
 _MISSING, _UNFAMILIAR, _STUCK = map(STATUSES.index, ("missing", "unfamiliar", "stuck"))
 
 

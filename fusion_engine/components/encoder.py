@@ -19,6 +19,7 @@ class EncoderModule(nn.Module):
 
     frozen: true if nothing in it trains. Its features are then computed once, and cached.
     families: for standardised features of several sorts, the name and width of each sort, in order.
+        The novelty holds those whose names end alike after a comma against the others.
     any_length: true if it takes sounds that are shorter or longer than the view's rows.
     """
 

@@ -18,7 +18,7 @@ from fusion_engine.model.model import FusionModel
 
 _MOST_COLUMNS, _MOST_CHANNELS, _SAMPLED_ROWS, _MOST_RECORDINGS = 64, 24, 256, 200
 # A class's spread is drawn towards that of all classes as if by so many rows, and is at least this share.
-_IMAGINED_ROWS, _LEAST_SCALE = 5, 0.1
+_IMAGINED_ROWS, _LEAST_SCALE = 5, 0.6
 # A smaller departure, in standard deviations, is none, however sure.
 _LEAST_LIMIT = 0.8
 # The next recording may stray further than any so far, the more so if there were few.
@@ -169,7 +169,7 @@ def _with_limits(baseline: Baseline, signs: np.ndarray, streams: list[np.ndarray
     )
     peaks = np.array([baseline.sizes(own).max(0) for own in means]).clip(0)
     edges = np.cumsum([len(view.limits) for view in baseline.views])
-    margin = _MARGIN * (1 + _FEW_RECORDINGS / count) ** 0.5
+    margin = _MARGIN * (1 + _FEW_RECORDINGS / max(count, _FEW_RECORDINGS))
     *limits, whole = (np.maximum(margin * _reach(own), _LEAST_LIMIT) for own in np.split(peaks, edges, 1))
     return Baseline(
         [replace(view, limits=own) for view, own in zip(baseline.views, limits, strict=True)], whole

@@ -11,7 +11,6 @@ from fusion_engine.components import Examples, Fold
 from fusion_engine.data.batches import sample_rows
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.baselines import allowing, fit_baseline
-from fusion_engine.model.embedding import Embedder
 from fusion_engine.model.features import read_vectors
 from fusion_engine.model.folds import Holding
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory
@@ -19,7 +18,7 @@ from fusion_engine.model.model import FusionModel
 from fusion_engine.trust.fitting import HeldOut, Vectors
 from fusion_engine.trust.novelty_fitting import Known, fit_novelty
 
-_OTHER_ROWS, _ROWS_A_CLASS, _SMALL_FAMILY = 2048, 8, 40
+_OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
 
 
 def learn_examples(
@@ -78,25 +77,18 @@ def _learn(
     """The folds and the columns are of the held-out rows followed by the others."""
     trust, device = model.trust, held.targets.device
     assert trust.novelty is not None
-    vectors, (present, say) = held.readings.vectors, trust.belief(trust.fuse(held.opinions, held.readings))
+    fusion = trust.fuse(held.opinions, held.readings)
+    vectors, (present, say) = held.readings.vectors, trust.belief(fusion)
     if others is not None:
         readings = trust.admit(*others)
         vectors = [torch.cat(pair) for pair in zip(vectors, readings.vectors, strict=True)]
         present, say = (torch.cat([x, trust.heeded(readings.trust)], 1) for x in (present, say))
     groups = torch.arange(len(targets)) if groups is None else groups
     recent = torch.zeros(len(targets), dtype=torch.bool) if recent is None else recent
-    emphasis = [_emphasis(embedder).to(device) for embedder in model.embedding]
     columns = (column.to(device) for column in (targets, groups, recent))
     return fit_novelty(
-        trust.novelty, Known(vectors, present, say, emphasis, *columns), folds, held.worth, held.times
+        trust.novelty, Known(vectors, present, say, fusion.views, *columns), folds, held.worth, held.times
     )
-
-
-def _emphasis(embedder: Embedder) -> Tensor:
-    """A family of features is not worth more for being large, so its columns count for somewhat less each."""
-    widths = torch.tensor([*(embedder.learnable.origin.get("families") or {"": embedder.width}).values()])
-    emphasis = (widths.clamp_min(_SMALL_FAMILY) ** -0.3).repeat_interleave(widths)
-    return emphasis / emphasis.square().mean().sqrt()
 
 
 def _others(examples: Examples, held_out: np.ndarray) -> np.ndarray:

@@ -49,7 +49,8 @@ class FusionModel(nn.Module):
         self.rows_at_once = min(speaker.rows_at_once for speaker in speakers)
         chosen = settings.filter if filtered else None
         views = {embedder.spec.name: (embedder.width, embedder.marked) for embedder in embedding}
-        self.trust = Trust(settings, views, len(speakers), classes, filtered=chosen is not None)
+        families = {embedder.spec.name: embedder.learnable.origin.get("families") for embedder in embedding}
+        self.trust = Trust(settings, views, len(speakers), classes, chosen is not None, families)
         self.filter: FilterModule | None = chosen.build(classes) if chosen else None
         self.eval()
 

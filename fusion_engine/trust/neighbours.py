@@ -1,6 +1,7 @@
 """How far a sample lies from the known ones, with all its views taken together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,28 @@ _FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHORS_A_CLASS = 256, 1024, 4
 # Distances are squares, in units of a class's own variance. Nearer than this is as good as the same.
 _SAME = 0.05
 _SHRINKAGE, _ROUGH_ROWS = 0.3, 1024
-_TELLING, _LEADING = 0.3, 2.0
+_TELLING, _LEADING, _SMALL_FAMILY = 0.3, 2.0, 40
+
+
+class Columns(NamedTuple):
+    """One view's D columns. emphasis: (D,) how much each counts before any is seen to tell classes apart.
+
+    aspects: the numbers of the columns in each part that is charted by itself.
+    """
+
+    emphasis: Tensor
+    aspects: list[Tensor]
+
+    @classmethod
+    def of(cls, families: Mapping[str, int]) -> "Columns":
+        """A family is not worth more for being large. Those named alike after a comma make one aspect.
+
+        So features that ignore a sensor's mounting can contradict those that rest on it.
+        """
+        widths, endings = torch.tensor([*families.values()]), [name.partition(",")[2] for name in families]
+        emphasis = (widths.clamp_min(_SMALL_FAMILY) ** -0.3).repeat_interleave(widths)
+        aspect = torch.tensor([*map(endings.index, endings)]).repeat_interleave(widths)
+        return cls(emphasis, [(aspect == number).nonzero()[:, 0] for number in aspect.unique()])
 
 
 class Chart(nn.Module):
@@ -26,39 +48,26 @@ class Chart(nn.Module):
     bias: Tensor
     anchors: Tensor
 
-    def __init__(self, width: int, rank: int, anchors: int) -> None:
+    def __init__(self, columns: Columns, rank: int, anchors: int) -> None:
         super().__init__()
-        self.rank = rank
-        self.register_buffer("weight", torch.zeros(2 * rank, width))
+        self.columns, self.rank = columns, rank
+        self.register_buffer("weight", torch.zeros(2 * rank, len(columns.emphasis)))
         self.register_buffer("bias", torch.zeros(2 * rank))
         self.register_buffer("anchors", torch.zeros(2, rank + 2, anchors))
 
     def forward(self, vectors: Tensor) -> Tensor:
         return functional.linear(vectors, self.weight, self.bias)
 
-    def fit(self, standard: Tensor, targets: Tensor, emphasis: Tensor) -> None:
-        """Find both spaces, from standardised vectors (N, D). emphasis: (D,) each column's worth so far."""
+    def fit(self, standard: Tensor, targets: Tensor) -> None:
+        """Find both spaces, from standardised vectors (N, D). Each aspect gets its share of them."""
         self.weight.zero_()
         self.bias.zero_()
-        if len(standard) < 2:
-            return
-        targets = targets.unique(return_inverse=True)[1]
-        means = _class_means(standard, targets)
-        within, means = standard - means[targets], means - means.mean(0)
-        spread = within.square().mean(0) + 0.02
-        # Columns that don't tell known classes apart seldom tell a new one, and there may be thousands. They
-        # are muted by what they tell alone, and then by their part in a first discriminant.
-        gain = emphasis * _saturated(means.square().mean(0) / spread, _TELLING) / spread.sqrt()
-        parts = _discriminant(within[:_ROUGH_ROWS] * gain, means * gain, rough=True)[0].square().sum(0)
-        gain *= _saturated(parts / parts.mean(), _LEADING)
-        within, means = within.mul_(gain), means * gain
-        apart, sharpened, widest = _discriminant(within, means, rough=False)
-        broad = torch.linalg.qr(torch.cat([apart.T, widest[:, :_OTHER_DIRECTIONS]], 1))[0].T
-        for space, rows in zip(self.weight.split(self.rank), (sharpened, broad), strict=True):
-            variance = (within @ rows.T).square().sum(1).mean() + 0.1 * rows.square().sum()
-            # Classes that lie very far apart must not cost distances their precision.
-            variance += 1e-3 * (means @ rows.T).square().sum(1).mean()
-            space[: len(rows)] = rows * gain * variance.rsqrt()
+        emphasis, aspects = self.columns
+        for part, columns in enumerate(aspects if len(standard) > 1 else ()):
+            own = standard if len(aspects) == 1 else standard.index_select(1, columns.to(standard.device))
+            for space, rows in enumerate(_spaces(own, targets, emphasis[columns].to(own.device))):
+                first = space * self.rank + part * (self.rank // len(aspects))
+                self.weight[first : first + len(rows), columns] = rows / len(aspects) ** 0.5
 
     def hold(self, points: Tensor, present: Tensor, targets: Tensor) -> None:
         """Keep points (M, 2R) as anchors. One that lacks this view gets its class's mean."""
@@ -78,14 +87,18 @@ class Neighbours(nn.Module):
 
     marks: Tensor
 
-    def __init__(self, widths: Mapping[str, int], classes: int) -> None:
+    def __init__(self, views: Mapping[str, Mapping[str, int]], classes: int) -> None:
+        """views: for each, the widths of its families of features."""
         super().__init__()
+        widths = {name: sum(families.values()) for name, families in views.items()}
+        columns = {name: Columns.of(families) for name, families in views.items()}
         rank = min(max(widths.values()), min(_CLASS_DIRECTIONS, classes - 1) + _OTHER_DIRECTIONS)
+        rank *= max(len(own.aspects) for own in columns.values())
         # Narrow views need fewer, and their models are quick, so that more would be felt.
         count = max(
             _ANCHORS_A_CLASS * classes, min(max(sum(widths.values()), _FEWEST_ANCHORS), _MOST_ANCHORS)
         )
-        self.charts = PerView({name: Chart(width, rank, count) for name, width in widths.items()})
+        self.charts = PerView({name: Chart(own, rank, count) for name, own in columns.items()})
         self.register_buffer("marks", torch.zeros(count, 2))
 
     def forward(self, vectors: Sequence[Tensor], shares: Tensor) -> Tensor:
@@ -100,22 +113,15 @@ class Neighbours(nn.Module):
         local = sums[..., 1] / total * total.new_tensor([[0], [1]])
         return (-0.25 * total.log() - local).T.reshape(*shares.shape[:-1], 2)
 
-    def fit(
-        self,
-        standard: Sequence[Tensor],
-        say: Tensor,
-        targets: Tensor,
-        groups: Tensor,
-        emphasis: Sequence[Tensor],
-    ) -> None:
+    def fit(self, standard: Sequence[Tensor], say: Tensor, targets: Tensor, groups: Tensor) -> None:
         """standard: each view's standardised vectors (N, D), of which the first become anchors.
 
-        say: (V, N) how much each counts. emphasis: for each view, as `Chart` takes it.
+        say: (V, N) how much each counts.
         """
         rows = torch.arange(min(len(targets), len(self.marks)), device=targets.device)
         points = []
-        for chart, x, has, worth in zip(self.charts, standard, say > 0, emphasis, strict=True):
-            chart.fit(*((x, targets) if has.all() else (x[has], targets[has])), worth)
+        for chart, x, has in zip(self.charts, standard, say > 0, strict=True):
+            chart.fit(*((x, targets) if has.all() else (x[has], targets[has])))
             points.append(chart(x[rows]))
             chart.hold(points[-1], has[rows], targets[rows])
         nearness = self._nearness(torch.cat(points, 1), shares_of(say[:, rows]))[1, :, : len(rows)]
@@ -139,6 +145,28 @@ class Neighbours(nn.Module):
 def shares_of(say: Tensor) -> Tensor:
     """Return (B, V) from the views' say (V, B): shares that sum to 1, or to 0 without any view."""
     return (say / (say.sum(0) + 1e-12)).T
+
+
+def _spaces(standard: Tensor, targets: Tensor, emphasis: Tensor) -> Iterator[Tensor]:
+    """Yield the directions (R, D) of each space, so scaled that a class's variance in it is 1."""
+    targets = targets.unique(return_inverse=True)[1]
+    means = _class_means(standard, targets)
+    within, means = standard - means[targets], means - means.mean(0)
+    spread = within.square().mean(0) + 0.02
+    # Columns that don't tell known classes apart seldom tell a new one, and there may be thousands. They
+    # are muted by what they tell alone, and then by their part in a first discriminant.
+    gain = emphasis / emphasis.square().mean().sqrt()
+    gain *= _saturated(means.square().mean(0) / spread, _TELLING) / spread.sqrt()
+    parts = _discriminant(within[:_ROUGH_ROWS] * gain, means * gain, rough=True)[0].square().sum(0)
+    gain *= _saturated(parts / parts.mean(), _LEADING)
+    within, means = within.mul_(gain), means * gain
+    apart, sharpened, widest = _discriminant(within, means, rough=False)
+    broad = torch.linalg.qr(torch.cat([apart.T, widest[:, :_OTHER_DIRECTIONS]], 1))[0].T
+    for rows in (sharpened, broad):
+        variance = (within @ rows.T).square().sum(1).mean() + 0.1 * rows.square().sum()
+        # Classes that lie very far apart must not cost distances their precision.
+        variance += 1e-3 * (means @ rows.T).square().sum(1).mean()
+        yield rows * gain * variance.rsqrt()
 
 
 def _discriminant(within: Tensor, means: Tensor, rough: bool) -> tuple[Tensor, Tensor, Tensor]:

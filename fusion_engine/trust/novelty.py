@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from fusion_engine.basics.fading import faded
 from fusion_engine.components import Timeline
+from fusion_engine.opinion import Opinion
 from fusion_engine.trust.neighbours import Neighbours, shares_of
 
 # The shares of known samples at which the scale has a mark. They crowd at the top, where it matters.
 LEVELS = 0.999 * (1 - torch.linspace(1, 0, 48).square())
 FAR = 50.0
 # Along a sequence, each row has this part in the running mean. One wild row must not be enough.
-_RATE, _LEAST_SIGN, _MOST_SIGN = 1 / 24, -0.5, 1.5
+_RATE, _LEAST_SIGN, _MOST_SIGN = 1 / 14, -0.5, 1.25
 
 
 class Scale(nn.Module):
@@ -53,32 +54,46 @@ class Scale(nn.Module):
 class Novelty(nn.Module):
     """Measures strangeness: 0 for the median held-out sample, and 1 for the 95th percentile.
 
-    blend: (2,) the weights of the neighbours' two distances.
+    blend: (4,) the weights of the `signs`. least: (4,) below these, they make a sample no more ordinary.
     usual: (1 + V, 2) the blend's median and unit, for samples as they come, and for each view alone.
     evenness: the usual sum of the views' squared shares. lasting: the gain on a sequence's running mean.
     """
 
     blend: Tensor
+    least: Tensor
     usual: Tensor
     evenness: Tensor
     lasting: Tensor
 
-    def __init__(self, widths: Mapping[str, int], classes: int, filtered: bool) -> None:
+    def __init__(self, views: Mapping[str, Mapping[str, int]], classes: int, filtered: bool) -> None:
         super().__init__()
-        self.neighbours = Neighbours(widths, classes)
+        self.neighbours = Neighbours(views, classes)
         self.scales = nn.ModuleList(Scale() for _ in range(1 + filtered))
-        self.register_buffer("blend", torch.zeros(2))
-        self.register_buffer("usual", torch.tensor([0.0, 1.0]).repeat(1 + len(widths), 1))
+        self.register_buffer("blend", torch.zeros(4))
+        self.register_buffer("least", torch.zeros(4))
+        self.register_buffer("usual", torch.tensor([0.0, 1.0]).repeat(1 + len(views), 1))
         self.register_buffer("evenness", torch.zeros(()))
         self.register_buffer("lasting", torch.zeros(()))
 
-    def forward(self, vectors: Sequence[Tensor], present: Tensor, say: Tensor, by_view: bool) -> Tensor:
+    def forward(
+        self, vectors: Sequence[Tensor], views: Opinion, present: Tensor, say: Tensor, by_view: bool
+    ) -> Tensor:
         """Return (1, B) the strangeness of whole samples or, `by_view`, (1 + V, B) with each view's own.
 
-        present: (V, B) how much of each reading there is. say: the part of that which is believed.
+        views: (V, B, K) their own opinions. present: (V, B) how much of each reading there is.
+        say: the part of that which is believed.
         """
         shares = self.shares(say, by_view)
-        return self.scaled(self.neighbours(vectors, shares), shares, present, say)
+        return self.scaled(self.signs(vectors, views, shares), shares, present, say)
+
+    def signs(self, vectors: Sequence[Tensor], views: Opinion, shares: Tensor) -> Tensor:
+        """Return (R, B, 4): two distances, then the nats that the views give up to agree on one class, and
+        the runner-up's nats less that class's.
+        """
+        weights = shares.unsqueeze(-1) * views.weight.transpose(0, 1)
+        first, second = weights.sum(-2).topk(2).values.split(1, -1)
+        discord = weights.amax(-1).sum(-1, keepdim=True) - first
+        return torch.cat([self.neighbours(vectors, shares), discord, second - first], -1)
 
     @staticmethod
     def shares(say: Tensor, by_view: bool) -> Tensor:
@@ -89,11 +104,15 @@ class Novelty(nn.Module):
             [whole, torch.eye(len(say), device=say.device).unsqueeze(1).expand(-1, say.shape[1], -1)]
         )
 
-    def scaled(self, distances: Tensor, shares: Tensor, present: Tensor, say: Tensor) -> Tensor:
+    def blended(self, signs: Tensor) -> Tensor:
+        """A learner may be very sure far from its data, and that must not outweigh the distance."""
+        return signs.maximum(self.least) @ self.blend
+
+    def scaled(self, signs: Tensor, shares: Tensor, present: Tensor, say: Tensor) -> Tensor:
         """The fewer views a sample has, the more it is measured as those views are alone."""
         alone = ((shares.square().sum(-1, keepdim=True) - self.evenness) / (1 - self.evenness)).relu()
         median, unit = (self.usual[0] + alone * (shares @ (self.usual[1:] - self.usual[0]))).unbind(-1)
-        strangeness = (distances @ self.blend - median) / unit
+        strangeness = (self.blended(signs) - median) / unit
         there, heard = (torch.cat([x.amax(0, keepdim=True), x][: len(shares)]).sign() for x in (present, say))
         # What is there and can't be believed is as strange as can be.
         return torch.where(heard > 0, strangeness, FAR * there)

@@ -10,26 +10,29 @@ from torch import Tensor
 
 from fusion_engine.components import Fold, Timeline
 from fusion_engine.components.scaling import Standardiser
+from fusion_engine.opinion import Opinion
 from fusion_engine.trust.novelty import FAR, LEVELS, Novelty, Scale
 
 _MOST_TRIALS, _MOST_ROWS, _ROWS_A_CLASS, _ROWS_AT_ONCE = 3, 2048, 16, 256
-# So many of the held-out samples count as novel, and at most so many more for their sequence's past.
-_NOVEL_SHARE, _LASTING_SHARE = 0.012, 0.005
-_BROAD_WEIGHT, _RECENT_WEIGHT = 1.1, 8
+# At most so many known samples should count as novel, and so many more for their sequence's past.
+_NOVEL_SHARE, _LASTING_SHARE = 0.018, 0.005
+# Of the novelty's four signs, each in its standard deviations, or in these units if they are greater.
+_WEIGHTS, _LEAST_SPREADS = (1.0, 0.7, 0.6, 0.65), (0.05, 0.05, 0.25, 1.0)
+_RECENT_WEIGHT = 8
 Times = tuple[np.ndarray, np.ndarray]
 
 
 class Known(NamedTuple):
     """N labelled samples. vectors: for each view (N, D). present, say: (V, N), as `Novelty` takes them.
 
-    emphasis: for each view (D,), how much its columns count before any is seen to tell classes apart.
+    opinions: (V, H, K) the views' own, of the first H samples, which were held out.
     groups: (N,) numbers; rows of one say much the same. recent: (N,) an update's rows, which are kept first.
     """
 
     vectors: list[Tensor]
     present: Tensor
     say: Tensor
-    emphasis: list[Tensor]
+    opinions: Opinion
     targets: Tensor
     groups: Tensor
     recent: Tensor
@@ -52,7 +55,10 @@ def fit_novelty(
         rows = _by_priority(rows, known)
         standard = [scale(x[rows]) for scale, x in zip(standardisers, known.vectors, strict=True)]
         novelty.neighbours.fit(
-            standard, known.say[:, rows], known.targets[rows], known.groups[rows], known.emphasis
+            standard,
+            known.say[:, rows],
+            known.targets[rows],
+            known.groups[rows],
         )
         for chart, scale in zip(novelty.neighbours.charts, standardisers, strict=True):
             chart.weight *= scale.gain
@@ -63,15 +69,16 @@ def fit_novelty(
     heard, shares = torch.cat([say.amax(0, keepdim=True), say]) > 0, novelty.shares(say, True)
     if heard[0].sum() < 2:
         return torch.zeros_like(heard, dtype=say.dtype)
-    distances = say.new_zeros(len(shares), count, 2)
+    signs = say.new_zeros(len(shares), count, len(_WEIGHTS))
     for trial in _trials(folds, known.targets.cpu().numpy()):
         training, held_out = (torch.from_numpy(rows).to(device) for rows in trial)
         learn(training)
         for rows in held_out.split(_ROWS_AT_ONCE):
-            distances[:, rows] = novelty.neighbours([x[rows] for x in known.vectors], shares[:, rows])
+            vectors = [x[rows] for x in known.vectors]
+            signs[:, rows] = novelty.signs(vectors, known.opinions[:, rows], shares[:, rows])
     learn(torch.arange(len(known.targets), device=device))
-    _fit_units(novelty, distances, shares, heard)
-    strangeness = novelty.scaled(distances, shares, present, say)
+    _fit_units(novelty, signs, shares, heard)
+    strangeness = novelty.scaled(signs, shares, present, say)
     _fit_scales(novelty, strangeness[0], heard[0], known.groups[:count], worth, times)
     return strangeness
 
@@ -96,11 +103,13 @@ def _by_priority(rows: Tensor, known: Known) -> Tensor:
     return rows[turns.argsort(stable=True)[: max(_MOST_ROWS, _ROWS_A_CLASS * len(sizes) // 2)]]
 
 
-def _fit_units(novelty: Novelty, distances: Tensor, shares: Tensor, heard: Tensor) -> None:
-    weights = distances.new_tensor([1, _BROAD_WEIGHT])
-    novelty.blend.copy_(weights / distances[0, heard[0]].std(0).clamp_min(0.05))
+def _fit_units(novelty: Novelty, signs: Tensor, shares: Tensor, heard: Tensor) -> None:
+    novelty.blend.copy_(
+        signs.new_tensor(_WEIGHTS) / signs[0, heard[0]].std(0).maximum(signs.new_tensor(_LEAST_SPREADS))
+    )
+    novelty.least.fill_(-FAR)[-1] = signs[0, heard[0], -1].quantile(0.1)
     novelty.evenness.copy_(shares[0, heard[0]].square().sum(-1).mean().clamp_max(0.9))
-    for usual, blended, rows in zip(novelty.usual, distances @ novelty.blend, heard, strict=True):
+    for usual, blended, rows in zip(novelty.usual, novelty.blended(signs), heard, strict=True):
         if rows.sum() > 1:
             median, high = blended[rows].quantile(blended.new_tensor([0.5, 0.95]))
             usual.copy_(torch.stack([median, (high - median).clamp_min(1)]))
@@ -108,12 +117,22 @@ def _fit_units(novelty: Novelty, distances: Tensor, shares: Tensor, heard: Tenso
             usual.copy_(usual.new_tensor([0, FAR]))
 
 
+def _bound(values: Tensor, groups: Tensor) -> float:
+    """Return a value that few new samples exceed, by two standard errors. Odd samples come in groups."""
+    _, group_of, sizes = groups.unique(return_inverse=True, return_counts=True)
+    bounds = values.quantile(torch.linspace(1 - _NOVEL_SHARE, 1, 32), interpolation="higher")
+    counts = torch.zeros(len(sizes), len(bounds)).index_add(0, group_of, (values[:, None] > bounds).float())
+    shares = counts.sum(0) / len(values)
+    errors = (counts - sizes[:, None] * shares).square().sum(0).sqrt() / len(values)
+    return float(bounds[shares + 2 * errors <= _NOVEL_SHARE][0])
+
+
 def _fit_scales(
     novelty: Novelty, strangeness: Tensor, heard: Tensor, groups: Tensor, worth: float, times: Times | None
 ) -> None:
     own = strangeness[heard]
     # A few samples understate how far the next may stray.
-    limit = own.quantile(1 - _NOVEL_SHARE, interpolation="higher").clamp_min(1) + 10 / (worth * len(own))
+    limit = max(1.0, _bound(own.cpu(), groups[heard].cpu())) + 10 / (worth * len(own))
     stages = [own, own]
     if times is not None:
         means = novelty.run(strangeness, heard, Timeline.of(*times))
@@ -126,4 +145,4 @@ def _fit_scales(
         assert isinstance(scale, Scale)
         marks = values.quantile(LEVELS.to(values.device)) + 1e-3 * torch.arange(len(LEVELS)).to(values)
         scale.marks.copy_(torch.cat([marks, marks[-1:] + 5]))
-        scale.limit.copy_(limit)
+        scale.limit.fill_(limit)

@@ -59,6 +59,7 @@ class Trust(nn.Module):
     """The gates, cross-check, weights, rule, calibration and novelty. Unfitted, it believes all opinions.
 
     views: each view's name, with the width of its vectors and whether they are marked, as `Gate` takes them.
+    families: for each view, the widths of its families of features, if it has any.
     carrying: (V, 1), 0 for a view that doesn't carry over to new groups. It speaks only if no other can.
     """
 
@@ -71,13 +72,15 @@ class Trust(nn.Module):
         learners: int,
         classes: int,
         filtered: bool,
+        families: Mapping[str, Mapping[str, int] | None] | None = None,
     ) -> None:
         super().__init__()
         self.settings = settings
         self.gates = PerView({name: Gate(*view) for name, view in views.items()})
         widths = {name: width for name, (width, _) in views.items()}
         self.cross_check = CrossCheck(widths, learners)
-        self.novelty = Novelty(widths, classes, filtered) if settings.novelty else None
+        parts = {name: (families or {}).get(name) or {"": width} for name, width in widths.items()}
+        self.novelty = Novelty(parts, classes, filtered) if settings.novelty else None
         self.weights = Weights(learners, len(views), classes, settings.rule)
         self.register_buffer("carrying", torch.ones(len(views), 1))
         self.calibrations = nn.ModuleList(
@@ -135,7 +138,7 @@ class Trust(nn.Module):
         """Return (1, B) for whole samples or, `by_view`, (1 + V, B), as `Novelty` does, or zeros."""
         if self.novelty is None:
             return fusion.conflict.new_zeros(1 + by_view * len(fusion.usable), len(fusion.conflict))
-        return self.novelty(fusion.readings.vectors, *self.belief(fusion), by_view)
+        return self.novelty(fusion.readings.vectors, fusion.views, *self.belief(fusion), by_view)
 
     def answer(
         self, opinion: Opinion, usable: Tensor, filtered: bool = False, strangeness: Tensor | None = None

@@ -84,7 +84,7 @@ def test_all_rows_at_once_equal_a_step_for_each(seed):
         faded(values, kept), [total := k * total + x for x, k in zip(values, kept, strict=True)], atol=1e-5
     )
     novelty, timeline = (
-        Novelty({"a": 2}, 2, True),
+        Novelty({"a": {"": 2}}, 2, True),
         Timeline.of(random.integers(4, size=700), random.random(700)),
     )
     signs = torch.tensor(np.stack([3 * values[:, 0], kept[:, 0] < 1], 1)).float()
