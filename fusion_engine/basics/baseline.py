@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,8 @@ WAYS = ("level", "spread", "spectrum", "novelty", "stuck")
 MOST_SIGN = 10.0
 # A row is held against its label's class, unless another suits the view so much better (twice the nats).
 _OTHER_CLASS = 6.0
+# No view speaks against a class by more than this, so that several healthy views overrule a changed one.
+_MOST_MISFIT = 24.0
 # The mean and deviation of a standard normal's size, and its 95th percentile.
 _USUAL_SIZE, _SIZE_DEVIATION, _HIGH = 0.8, 0.6, 1.645
 # Without held-out rows to say better, a third of the readings must be unfamiliar.
@@ -92,15 +94,21 @@ class ViewBaseline:
         # The size of its steps, for its spread, rises with a signal's frequency.
         return np.concatenate([level, spread, step - spread], 1)
 
-    def departures(self, traits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Return the traits' signs (N, S - 2). A changed mix of classes gives none."""
+    def misfits(self, traits: np.ndarray) -> np.ndarray:
+        """Return (N, P) how much worse each kind of row suits these traits than the best one does."""
         if not len(self.targets):
-            return np.full((len(traits), len(self.limits) - 2), np.nan)
+            return np.zeros((len(traits), 0))
         centre, weights = self._likelihood
         known = ~np.isnan(traits)
         apart = np.where(known, traits - centre, 0)
         cost = np.concatenate([apart * apart, apart, known], 1) @ weights
-        kind = (cost + _OTHER_CLASS * (targets[:, None] != self.targets)).argmin(1)
+        return cost - cost.min(1, keepdims=True)
+
+    def departures(self, traits: np.ndarray, misfits: np.ndarray) -> np.ndarray:
+        """Return the traits' signs (N, S - 2), from the kind of least misfit (N, P)."""
+        if not len(self.targets):
+            return np.full((len(traits), len(self.limits) - 2), np.nan)
+        kind = misfits.argmin(1)
         away = ((traits - self.means[kind]) / self.scales[kind]).clip(-MOST_SIGN, MOST_SIGN)
         return away if len(self.quiet) else np.hstack([away, (abs(away) - _USUAL_SIZE) / _SIZE_DEVIATION])
 
@@ -160,9 +168,28 @@ class Baseline:
         unread = is_missing | is_stuck
         novel[np.column_stack([unread.all(1), unread])] = np.nan
         stuck = np.where(is_missing, np.nan, MOST_SIGN * is_stuck)
-        for v, (view, traits) in enumerate(zip(self.views, rows.traits, strict=True)):
-            columns += [view.departures(traits, rows.targets), novel[:, v + 1, None], stuck[:, v, None]]
+        for v, (view, misfits) in enumerate(zip(self.views, self._misfits(rows), strict=True)):
+            columns += [view.departures(rows.traits[v], misfits), novel[:, v + 1, None], stuck[:, v, None]]
         return np.concatenate([*columns, novel[:, :1]], 1).astype(np.float32)
+
+    def _misfits(self, rows: Observed) -> Iterator[np.ndarray]:
+        """Yield for each view (N, P) what speaks against each kind: its traits, the label and other views.
+
+        A turned sensor may look just like another class, and only the rest can tell. Any one of them may be
+        the changed one, so the loudest is not heard.
+        """
+        owns = [view.misfits(traits) for view, traits in zip(self.views, rows.traits, strict=True)]
+        classes = 1 + max(view.targets.max(initial=0) for view in self.views)
+        against = np.zeros((max(2, len(owns)), len(rows.targets), classes), np.float32)
+        for view, own, by_class in zip(self.views, owns, against, strict=False):
+            by_class[:, view.targets] = _MOST_MISFIT
+            np.minimum.at(by_class.T, view.targets, own.T)
+        total, (second, first) = against.sum(0), np.sort(against, 0)[-2:]
+        for view, own, by_class in zip(self.views, owns, against, strict=False):
+            others = total - by_class - np.where(by_class < first, first, second)
+            # Kinds of one class stay in their order, however badly they all suit.
+            bounded = np.minimum(own, _MOST_MISFIT) + 1e-3 * np.log1p(own)
+            yield bounded + others[:, view.targets] + _OTHER_CLASS * (rows.targets[:, None] != view.targets)
 
     def sizes(self, means: np.ndarray) -> np.ndarray:
         """Return how much the signs' means (N, S) say: a trait may rise or fall, and novelty only rise."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fusion_engine.basics.baseline import Baseline, Observed, ViewBaseline, novelty_signs
+from fusion_engine.basics.baseline import MOST_SIGN, Baseline, Observed, ViewBaseline, novelty_signs
 from fusion_engine.basics.monitor import running_means
 from fusion_engine.components import Fold
 from fusion_engine.data.batches import batch_size_for
@@ -170,10 +170,15 @@ def _with_limits(baseline: Baseline, signs: np.ndarray, streams: list[np.ndarray
     peaks = np.array([baseline.sizes(own).max(0) for own in means]).clip(0)
     edges = np.cumsum([len(view.limits) for view in baseline.views])
     margin = _MARGIN * (1 + _FEW_RECORDINGS / max(count, _FEW_RECORDINGS))
-    *limits, whole = (np.maximum(margin * _reach(own), _LEAST_LIMIT) for own in np.split(peaks, edges, 1))
+    *limits, whole = (_widened(_reach(own), margin) for own in np.split(peaks, edges, 1))
     return Baseline(
         [replace(view, limits=own) for view, own in zip(baseline.views, limits, strict=True)], whole
     )
+
+
+def _widened(reach: np.ndarray, margin: float) -> np.ndarray:
+    """Signs are bounded, so the margin shrinks near that bound: a gross change must still pass the limit."""
+    return np.maximum(MOST_SIGN * (1 - (1 - reach / MOST_SIGN).clip(0) ** margin), _LEAST_LIMIT)
 
 
 def _reach(peaks: np.ndarray) -> np.ndarray:

@@ -76,6 +76,25 @@ def test_sensors_that_each_look_familiar_but_disagree_blame_no_one(model):
     assert [(change.view, change.way) for change in health.changes[0]] == [(None, "novelty")]
 
 
+def test_a_sensor_that_now_looks_like_another_class_is_told_by_the_others():
+    def drawn(seed):
+        random, y = np.random.default_rng(seed), np.arange(300) // 10 % 2
+        return {name: random.normal(9.0 * y[:, None], 1, (300, 2)) for name in "abc"}, y
+
+    model = fe.FusionClassifier(learner="kernel", random_state=0).fit(*drawn(0))
+    views, y = drawn(1)
+    health = model.monitor({name: x[y == 0] + 9 * (name == "b") for name, x in views.items()})
+    assert {change.view for change in health.changes[0] if change.way == "level"} == {"b"}
+
+
+def test_training_groups_that_differ_much_leave_room_for_a_gross_change():
+    random, groups, y = np.random.default_rng(0), np.arange(400) // 100, np.arange(400) % 2
+    x = random.normal(np.column_stack([6 * y, 7 * (groups == 0)]))
+    model = fe.FusionClassifier(learner="kernel", random_state=0).fit({"a": x}, y, groups=groups)
+    health = model.monitor({"a": x[100:] - [0, 100]})
+    assert [change.channel for change in health.changes[0] if change.way == "level"] == ["1"]
+
+
 def test_after_an_update_the_new_normal_is_no_change(model):
     def shifted(seed):
         views, y, _ = recorded(1, seed)
