@@ -82,7 +82,7 @@ def _learn(
     if others is not None:
         readings = trust.admit(*others)
         vectors = [torch.cat(pair) for pair in zip(vectors, readings.vectors, strict=True)]
-        present, say = (torch.cat([x, trust.heeded(readings.trust)], 1) for x in (present, say))
+        present, say = (torch.cat([x, trust.noticed(readings.trust)], 1) for x in (present, say))
     groups = torch.arange(len(targets)) if groups is None else groups
     recent = torch.zeros(len(targets), dtype=torch.bool) if recent is None else recent
     columns = (column.to(device) for column in (targets, groups, recent))

@@ -123,16 +123,20 @@ class Trust(nn.Module):
         """Return the trust (V, B), less that of the views that don't carry over."""
         return trust * (1 - (trust * self.carrying).amax(0)).maximum(self.carrying)
 
+    def noticed(self, trust: Tensor) -> Tensor:
+        """As `heeded`, but a silenced view keeps a trace: the novelty must know it for when it is alone."""
+        return self.heeded(trust).maximum(1e-4 * trust)
+
     def belief(self, fusion: Fusion) -> tuple[Tensor, Tensor]:
-        """Return (V, B) how much of each heeded view is there, and how much of that is believed.
+        """Return (V, B) how much of each view is there, and how much of that is believed.
 
         A view that a majority outvotes is at fault. Where two disagree, it may be the sample that is new.
         """
-        say = self.heeded(fusion.readings.trust)
+        say = self.noticed(fusion.readings.trust)
         if self.settings.cross_check and len(say) > 2:
             majority = (say.sum(0) - 2).clamp(0, 1)
             say = say * (3.5 - 5 * fusion.dissent * majority).clamp(0, 1)
-        return fusion.readings.present * self.carrying, say
+        return fusion.readings.present, say
 
     def strangeness(self, fusion: Fusion, by_view: bool = False) -> Tensor:
         """Return (1, B) for whole samples or, `by_view`, (1 + V, B), as `Novelty` does, or zeros."""

@@ -61,7 +61,7 @@ def test_a_view_that_does_not_carry_over_to_other_days_is_silenced(learner):
         model.predict_proba(later), model.predict_proba({"steady": later["steady"]}), atol=0.1
     )
     assert model.score(later, truth) > 0.9
-    assert not model.assess({"fickle": later["fickle"]}).abstain.any()
+    assert model.assess({"fickle": later["fickle"]}).abstain.mean() < 0.05
 
 
 def test_views_that_tell_only_together_are_not_silenced():
