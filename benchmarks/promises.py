@@ -89,15 +89,16 @@ def set_rows(given: argparse.Namespace) -> Rows:
                 fitting.fit_answers(*calibrating.call_args.args)
             model.model_.trust.novelty = None
             pooled = assessment_scores(model.assess(test), test.targets)
-            runs.append([pooled["set_size"], own["set_size"], 100 * own["coverage"]])
+            runs.append([pooled["set_size"], own["set_size"], 100 * own["coverage"], 100 * own["answered"]])
         means.append(np.mean(runs, 0))
         yield _set_row(file, means[-1])
     yield _set_row("Mean", np.mean(means, 0))
 
 
 def _set_row(title: str, figures: np.ndarray) -> list[str]:
-    pooled, own, coverage = figures
-    return [title, f"{pooled:.2f}", f"{own:.2f}", f"{100 * (own / pooled - 1):+.0f}", f"{coverage:.1f}"]
+    pooled, own, *shares = figures
+    growth = f"{100 * (own / pooled - 1):+.0f}"
+    return [title, f"{pooled:.2f}", f"{own:.2f}", growth, *(f"{share:.1f}" for share in shares)]
 
 
 TABLES = {
@@ -107,7 +108,10 @@ TABLES = {
         independent_rows,
     ),
     "rare": (["Coverage of a class of, %", "60%", "35%", "5%"], rare_rows),
-    "sets": (["Classes in a set", "One threshold", "Default", "Growth, %", "Coverage, %"], set_rows),
+    "sets": (
+        ["Classes in a set", "One threshold", "Default", "Growth, %", "Coverage, %", "Answered, %"],
+        set_rows,
+    ),
 }
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ class Windows:
         views = {name: view[rows] for name, view in self.views.items()}
         return Windows(views, self.y[rows], self.sequence[rows], self.stamp[rows], self.group[rows])
 
+    def followed_by(self, other: "Windows") -> "Windows":
+        views = {name: np.concatenate([view, other.views[name]]) for name, view in self.views.items()}
+        keys = ("y", "sequence", "stamp", "group")
+        return Windows(views, *(np.concatenate([getattr(x, key) for x in (self, other)]) for key in keys))
+
     def folds(self, count: int = FOLDS) -> Iterator[tuple["Windows", "Windows"]]:
         """Yield each fold's training and test windows."""
         for fold in range(count):
