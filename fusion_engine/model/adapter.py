@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from fusion_engine.components import Opinions, PerView
 from fusion_engine.components.scaling import Whitener
+from fusion_engine.components.shortcuts import linear
 from fusion_engine.opinion import Opinion
 
 _DIRECTIONS = 64
@@ -96,7 +97,7 @@ class Space(nn.Module):
 
     def distances(self, points: Tensor) -> Tensor:
         """Return the squared distances (B, M) to the anchors."""
-        return torch.addmm(self.squares, -2 * points, self.anchors) + points.square().sum(1, keepdim=True)
+        return linear(-2 * points, self.anchors.T, self.squares) + points.square().sum(1, keepdim=True)
 
     def _directions(self, rows: Tensor) -> Tensor:
         white = self.whitener(_bent(rows / self.knee))

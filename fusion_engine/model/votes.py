@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fusion_engine.components.ridge import exact_ridge
+from fusion_engine.components.shortcuts import linear
 from fusion_engine.model.adapter import Adapter, likeness
 from fusion_engine.model.memory import Memory
 
@@ -64,7 +65,7 @@ class Votes:
     def _by_fold(self, alike: Tensor, voice: int) -> Tensor:
         votes = alike.new_zeros(len(alike), self.coefficients.shape[-1])
         for own, rows in zip(self.coefficients[voice, 1:], self._members, strict=True):
-            votes[rows] = alike[rows] @ own
+            votes[rows] = linear(alike.index_select(0, rows), own.T)
         return votes
 
 

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusion_engine.components import PerView
+from fusion_engine.components.shortcuts import linear
 
 _CLASS_DIRECTIONS, _OTHER_DIRECTIONS, _DAMPED_DIRECTIONS = 24, 16, 48
 _FEWEST_ANCHORS, _MOST_ANCHORS, _ANCHORS_A_CLASS = 256, 1024, 4
 # Distances are squares, in units of a class's own variance. Nearer than this is as good as the same.
 _SAME = 0.05
 _SHRINKAGE, _ROUGH_ROWS = 0.3, 1024
-_TELLING, _LEADING, _SMALL_FAMILY = 0.3, 2.0, 40
+_TELLING, _LEADING, _SMALL_FAMILY = 3.0, 2.0, 40
 
 
 class Columns(NamedTuple):
@@ -56,7 +57,7 @@ class Chart(nn.Module):
         self.register_buffer("anchors", torch.zeros(2, rank + 2, anchors))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return functional.linear(vectors, self.weight, self.bias)
+        return linear(vectors, self.weight, self.bias)
 
     def fit(self, standard: Tensor, targets: Tensor) -> None:
         """Find both spaces, from standardised vectors (N, D). Each aspect gets its share of them."""
@@ -163,7 +164,7 @@ def _spaces(standard: Tensor, targets: Tensor, emphasis: Tensor) -> Iterator[Ten
     apart, sharpened, widest = _discriminant(within, means, rough=False)
     broad = torch.linalg.qr(torch.cat([apart.T, widest[:, :_OTHER_DIRECTIONS]], 1))[0].T
     for rows in (sharpened, broad):
-        variance = (within @ rows.T).square().sum(1).mean() + 0.1 * rows.square().sum()
+        variance = linear(within, rows).square().sum(1).mean() + 0.1 * rows.square().sum()
         # Classes that lie very far apart must not cost distances their precision.
         variance += 1e-3 * (means @ rows.T).square().sum(1).mean()
         yield rows * gain * variance.rsqrt()

@@ -17,7 +17,7 @@ _MOST_TRIALS, _MOST_ROWS, _ROWS_A_CLASS, _ROWS_AT_ONCE = 3, 2048, 16, 256
 # At most so many known samples should count as novel, and so many more for their sequence's past.
 _NOVEL_SHARE, _LASTING_SHARE = 0.018, 0.005
 # Of the novelty's four signs, each in its standard deviations, or in these units if they are greater.
-_WEIGHTS, _LEAST_SPREADS = (1.0, 0.7, 0.6, 0.65), (0.05, 0.05, 0.25, 1.0)
+_WEIGHTS, _LEAST_SPREADS = (1.0, 1.0, 1.2, 0.5), (0.05, 0.05, 0.25, 1.0)
 _RECENT_WEIGHT = 8
 Times = tuple[np.ndarray, np.ndarray]
 

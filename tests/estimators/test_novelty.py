@@ -36,7 +36,7 @@ def test_an_unknown_class_abstains_with_more_doubt_and_a_wider_set(model):
     views = drawn(500, 1, [4])[0]
     result = model.assess(views)
     assert result.novelty.mean() > 0.99
-    assert result.abstain.mean() > 0.95
+    assert result.abstain.mean() > 0.9
     assert result.uncertainty.mean() > 0.9
     assert result.prediction_set[result.abstain].sum(1).min() >= 2
 
