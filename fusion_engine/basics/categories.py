@@ -43,8 +43,9 @@ def category_code(cell: Any) -> float:
 
 
 def is_number(text: str) -> bool:
+    """Python would take 1_2 for 12, but in data that is a code."""
     try:
-        return math.isfinite(float(text))
+        return "_" not in text and math.isfinite(float(text))
     except ValueError:
         return False
 

@@ -10,25 +10,30 @@ from .cloud_shape import LEVELS, WIDTH, quantiles, shape_of
 from .errors import DataError
 
 MOST_POINTS, MOST_COLUMNS = 20_000_000, 16
+FIELDS = ("x", "y", "z", "intensity")
 _ENOUGH_POINTS = 8192
 
 
 class PointCloud:
     """Points (n, 3) as x, y and z in the sensor's frame. Further columns hold such things as intensity.
 
-    An organised cloud (H, W, 3+) will do, as will an array with fields named x, y and z. A point with a NaN
-    or infinite coordinate, or exactly at the origin, is padding or a ray without an echo, and is ignored.
+    An organised cloud (H, W, 3+) will do, as will a frame or array with fields named x, y and z. A point with
+    a NaN, infinite or masked coordinate, or exactly at the origin, is padding or a ray without an echo.
     """
 
     __slots__ = ("points",)
 
     def __init__(self, points: Any) -> None:
+        fields = getattr(points, "columns", getattr(getattr(points, "dtype", None), "names", None))
+        named = {str(field).lower(): field for field in (() if fields is None else fields)}
+        if named.keys() >= {"x", "y", "z"}:
+            points = np.ma.stack([np.ma.asarray(points[named[name]]) for name in FIELDS if name in named], -1)
+        if np.ma.is_masked(points):
+            points = points.astype(np.float32).filled(np.nan)
         try:
             values = np.asarray(points.detach().cpu() if hasattr(points, "detach") else points)
         except ValueError as error:
             raise DataError(f"A cloud's points are not an array of numbers: {error}") from error
-        if (names := values.dtype.names) and {"x", "y", "z"} <= set(names):
-            values = np.stack([values[name] for name in ("x", "y", "z", "intensity") if name in names], -1)
         if values.shape == (0,):
             values = values.reshape(0, 3)
         if (

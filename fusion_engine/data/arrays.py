@@ -1,6 +1,6 @@
 """Turn what users hold in memory into a `Dataset`, refusing what can't be one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from fusion_engine.basics.errors import DataError, unknown
 from fusion_engine.basics.stamps import to_nanoseconds
 from fusion_engine.data.dataset import UNLABELLED, Dataset
 from fusion_engine.data.frames import paired, with_codes
-from fusion_engine.data.sensor_lists import cloud_view, listed_view, names_a_cloud
+from fusion_engine.data.sensor_lists import cloud_view, listed_view, lists_nothing, names_a_cloud
 from fusion_engine.data.views import Kind, View, ViewSpec
 
 ChannelsFirst = bool | dict[str, bool] | None
 _FEWEST_STEPS, _CELLS_IN_A_LOOK = 12, 1 << 17
+# A strip that is no wider than this is no image, but the raw counts of a few channels.
+_MOST_THIN = 12
 # float32 holds every whole number up to this.
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -29,17 +31,18 @@ def as_dataset(
     stamp: Any = None,
     groups: Any = None,
     channels_first: ChannelsFirst = False,
+    known: Container[str] = (),
 ) -> Dataset:
     """Return `views` (a dict or list of arrays, or a store) with any columns given replacing its own.
 
     A list's views are named view0, view1, ... One array or frame is a single view. Stamps without
     a sequence make one of each group, or of all rows. pandas objects are joined on their indexes.
     channels_first: whether arrays of series are (N, C, T), for all or by name. Those that it leaves
-    unsaid, as None does, are refused if they look so.
+    unsaid, as None does, are refused if they look so. known: the views that a model was trained on.
     """
     views, given = paired(views, {"labels": labels, "sequence": sequence, "stamp": stamp, "groups": groups})
     labels, sequence, stamp, groups = given.values()
-    data = views if isinstance(views, Dataset) else Dataset(_named_views(views, channels_first))
+    data = views if isinstance(views, Dataset) else Dataset(_named_views(views, channels_first, known))
     columns: dict[str, Any] = {}
     if labels is not None:
         columns["classes"], columns["targets"] = encode_labels(_labels(labels, len(data)))
@@ -66,7 +69,7 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, targets
 
 
-def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
+def as_view(name: str, values: Any, kind: Kind | None = None, is_known: bool = False) -> View:
     """Return an array, frame, tensor, sparse matrix, or list of sounds or clouds as a view.
 
     A row of only gaps is missing.
@@ -81,7 +84,7 @@ def as_view(name: str, values: Any, kind: Kind | None = None) -> View:
         return View(spec, sparse.csr_array(values, dtype=np.float32), np.ones(values.shape[0], bool))
     columns = getattr(values, "columns", ())
     channels = tuple(columns) if len(columns) and all(isinstance(c, str) for c in columns) else None
-    values, origin = with_codes(name, values)
+    values, origin = with_codes(name, values, is_known)
     array = _numbers(name, values)
     kind = kind or _kind(name, array)
     spec = ViewSpec(name=name, kind=kind, shape=array.shape[1:], dtype=array.dtype.name, channels=channels)
@@ -141,7 +144,7 @@ def _oriented(view: View, channels_first: ChannelsFirst) -> View:
     return as_view(name, values.transpose(0, 2, 1)) if stated else view
 
 
-def _named_views(views: Any, channels_first: ChannelsFirst) -> dict[str, View]:
+def _named_views(views: Any, channels_first: ChannelsFirst, known: Container[str]) -> dict[str, View]:
     if isinstance(views, str | Path):
         raise DataError(f'Views are arrays or a store, not the path "{views}". Open it with open_store.')
     if getattr(getattr(views, "columns", None), "nlevels", 1) == 2:
@@ -158,9 +161,9 @@ def _named_views(views: Any, channels_first: ChannelsFirst) -> dict[str, View]:
     named = {
         str(name): as_view(str(name), x)
         if isinstance(x, View)
-        else _oriented(as_view(str(name), x), channels_first)
+        else _oriented(as_view(str(name), x, is_known=str(name) in known), channels_first)
         for name, x in views.items()
-        if x is not None
+        if x is not None and not (str(name) in known and len(views) > 1 and lists_nothing(x))
     }
     if not named:
         raise DataError("No view was given. Pass a dict of name to array, a list of arrays, or a store.")
@@ -189,6 +192,9 @@ def _numbers(name: str, values: Any) -> np.ndarray:
         raise DataError(f'View "{name}" is not an array of numbers: {error}.') from error
     _refuse_unless_real_rows(name, array)
     is_pixels = array.ndim > 2 and array.dtype in (np.uint8, np.uint16)
+    if is_pixels and array.ndim == 3:
+        short, long = sorted(array.shape[1:])
+        is_pixels = short > _MOST_THIN or long < max(4 * short, 16)
     if is_pixels or array.dtype in (np.float32, np.float64):
         return array
     is_large = array.itemsize >= 4 and max(-float(array.min()), float(array.max())) > _EXACT_IN_FLOAT32

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -67,10 +68,11 @@ def paired(views: Any, columns: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]
     return views, {name: given[name] for name in columns}
 
 
-def with_codes(name: str, table: Any) -> tuple[Any, dict[str, Any]]:
+def with_codes(name: str, table: Any, is_known: bool = False) -> tuple[Any, dict[str, Any]]:
     """Return a frame or array (N, D) with codes in place of its categories, and the view's `origin`.
 
     Anything without text, dates or pandas' categories is returned as it is.
+    is_known: a model knows which columns hold numbers, and refuses a word there. A few rows can't tell.
     """
     types = list(table.dtypes) if _is_pandas(table) and table.ndim == 2 else []
     kinds = {getattr(dtype, "kind", "O") for dtype in set(types)}
@@ -86,7 +88,7 @@ def with_codes(name: str, table: Any) -> tuple[Any, dict[str, Any]]:
     for place in range(len(values)):
         column = table.iloc[:, place] if types else table[:, place]
         title = f'View "{name}", column {column.name if types else place!r}'
-        values[place], names = _column_with_codes(title, column)
+        values[place], names = _column_with_codes(title, column, is_known)
         categories.append(names)
     return values.T.copy(), {"categories": categories} if categories.count(None) < len(categories) else {}
 
@@ -98,7 +100,7 @@ def _has_text(table: Any) -> bool:
         return False
 
 
-def _column_with_codes(title: str, column: Any) -> tuple[np.ndarray, list[str] | None]:
+def _column_with_codes(title: str, column: Any, is_known: bool) -> tuple[np.ndarray, list[str] | None]:
     """Return a column's numbers; or its codes, with the names of its commonest categories."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan), None
@@ -115,6 +117,8 @@ def _column_with_codes(title: str, column: Any) -> tuple[np.ndarray, list[str] |
         if not words:
             return values, None
         if not holds_text(words.values(), np.isfinite(values).sum() + sum(words.values()), values):
+            if is_known:
+                return coded(cells), commonest(Counter(words))
             raise DataError(
                 f"{title} is not an array of numbers: it has {listed(map(repr, words), 3)} among them. Put "
                 'NaN there or, if its cells are categories, give it the dtype "category".'
@@ -123,11 +127,11 @@ def _column_with_codes(title: str, column: Any) -> tuple[np.ndarray, list[str] |
 
 
 def _as_number(cell: Any) -> float | None:
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        text = plain_text(cell)
-        return float(text or "nan") if text in ("", "0", "1") else None
+    if not (isinstance(cell, str) and "_" in cell):
+        with suppress(TypeError, ValueError):
+            return float(cell)
+    text = plain_text(cell)
+    return float(text or "nan") if text in ("", "0", "1") else None
 
 
 def _refuse_unless_keys(indexes: Mapping[str, Any]) -> None:

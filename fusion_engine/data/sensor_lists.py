@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.categories import plain_text
 from fusion_engine.basics.clouds import MOST_COLUMNS, PointCloud, row_width
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.sound import Sound, steps_at, too_long
@@ -24,10 +25,11 @@ def listed_view(name: str, values: Any) -> View | None:
 
     It is None for anything else, but for arrays of unequal length: those are clouds by name, or an error.
     """
-    is_list = isinstance(values, list | tuple) or (
-        getattr(values, "ndim", 0) == 1 and getattr(values.dtype, "kind", "") in ("O", "U")
-    )
-    items = [None if isinstance(x, float) and x != x else x for x in values] if is_list else []
+    if isinstance(values, Sound | PointCloud):
+        raise DataError(
+            f'View "{name}" is a single {type(values).__name__}. Give a list, with one for each row.'
+        )
+    items = _items(values)
     given = [item for item in items if item is not None]
     if not given:
         return None
@@ -48,6 +50,23 @@ def listed_view(name: str, values: Any) -> View | None:
         f'The rows of view "{name}" differ in shape, as {min(shapes)} and {max(shapes)} do. If they are '
         "clouds or clips, give each as PointCloud(points) or Sound(samples, rate_hz). Pad or cut series."
     )
+
+
+def lists_nothing(values: Any) -> bool:
+    """Whether this is a list in which every clip or cloud is missing."""
+    return bool(items := _items(values)) and all(item is None for item in items)
+
+
+def _items(values: Any) -> list[Any]:
+    """Return the entries of a list or column, with None for a blank one; nothing for an array of numbers."""
+    is_list = isinstance(values, list | tuple) or (
+        getattr(values, "ndim", 0) == 1 and getattr(values.dtype, "kind", "") in ("O", "U")
+    )
+    return [None if _is_blank(item) else item for item in values] if is_list else []
+
+
+def _is_blank(item: Any) -> bool:
+    return (isinstance(item, str | float) or type(item).__name__ == "NAType") and not plain_text(item)
 
 
 def names_a_cloud(name: str, shape: Sequence[int], dtype: Any) -> bool:

@@ -198,9 +198,7 @@ class FusionEstimator(BaseEstimator):
         check_is_fitted(self, "model_")
         views = self._by_name(views)
         self._refuse_other_width(getattr(views, "shape", ()))
-        data = as_dataset(
-            views, sequence=sequence, stamp=stamp, groups=groups, channels_first=self._axes_of(views)
-        )
+        data = self._as_later_data(views, sequence=sequence, stamp=stamp, groups=groups)
         if not len(data):
             raise DataError("There are no samples to predict.")
         return data
@@ -213,6 +211,11 @@ class FusionEstimator(BaseEstimator):
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
                 "features as input."
             )
+
+    def _as_later_data(self, views: Any, labels: Any = None, **columns: Any) -> Dataset:
+        """Return rows that come after the fit, whose form the model has settled."""
+        axes = self._axes_of(views)
+        return as_dataset(views, labels, **columns, channels_first=axes, known=self.model_.stored)
 
     def _by_name(self, views: Any, may_grow: bool = False) -> Any:
         """Return a list of views under the model's names. It may skip those that an update dropped."""

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.outputs import OUTPUT_KINDS
-from fusion_engine.data.arrays import as_dataset
 from fusion_engine.data.copies.content import content_of
 from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.copies.sharing import Sharing
@@ -131,14 +130,12 @@ class FusionClassifier(ClassifierMixin, FusionEstimator):
         check_is_fitted(self, "model_")
         add, drop, keep = ([names] if isinstance(names, str) else list(names) for names in (add, drop, keep))
         views = self._by_name(views, may_grow=True)
-        data = as_dataset(
-            views, y, sequence=sequence, stamp=stamp, groups=groups, channels_first=self._axes_of(views)
-        )
+        data = self._as_later_data(views, y, sequence=sequence, stamp=stamp, groups=groups)
         if not isinstance(trained_on, Dataset | None):
             if not (isinstance(trained_on, tuple) and len(trained_on) in (2, 3)):
                 raise DataError("trained_on takes a store, (views, y) or (views, y, groups).")
-            old, axes = self._by_name(trained_on[0]), self._axes_of(self._by_name(trained_on[0]))
-            trained_on = as_dataset(old, trained_on[1], groups=(*trained_on, None)[2], channels_first=axes)
+            old = self._by_name(trained_on[0])
+            trained_on = self._as_later_data(old, trained_on[1], groups=(*trained_on, None)[2])
         named = [*data.views, *keep, *(map(str, views) if isinstance(views, Mapping) else ())]
         new, parts = updated_estimator(self, data, named, add, drop, trained_on, self._job(None, progress))
         new._keep(**parts)

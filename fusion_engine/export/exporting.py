@@ -155,13 +155,14 @@ def _samples_for_int8(model: FusionModel, data: Any, labels: Any) -> Dataset:
         raise SettingsError("int8 is for image encoders, and this model has none. Leave it out.")
     if data is None:
         raise SettingsError("int8 needs samples to calibrate on, and to measure its loss. Give --data.")
-    samples = as_dataset(data, labels)
+    samples = as_dataset(data, labels, known=model.stored)
     for source in model.sources.values():
         if source not in samples.views:
             raise DataError(
                 f"int8 needs data with all the model's views. {unknown('view', source, samples.views)}"
             )
-        if (shape := samples.views[source].spec.shape) != model.stored[source].shape:
+        shape = samples.views[source].spec.shape
+        if model.stored[source].is_image and shape != model.stored[source].shape:
             raise DataError(f'View "{source}" has rows of shape {shape}. Give {model.stored[source].shape}.')
     return samples
 

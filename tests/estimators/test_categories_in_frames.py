@@ -180,3 +180,20 @@ def test_a_store_of_categories_replays(model, export, new, tmp_path):
     )
     replayed = pd.read_csv(tmp_path / "live.csv").filter(like="probability_")
     np.testing.assert_allclose(replayed, model.predict_proba({"part": new}), atol=1e-3)
+
+
+def test_the_model_and_not_a_few_new_rows_says_which_columns_are_text():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"mm": random.normal(size=80), "doors": random.choice(["2", "4", "5+"], 80)})
+    model = fe.FusionClassifier(**QUICK).fit({"car": frame}, frame.doors == "5+")
+    few = pd.DataFrame({"mm": 0.0, "doors": ["2", "5+", "4", "4"]})
+    assert model.predict({"car": few}).tolist() == [False, True, False, False]
+    long = pd.DataFrame({"mm": [*random.normal(size=3000), "wide"], "doors": "2"})
+    with pytest.raises(DataError, match=r'text in column "mm", such as "wide"'):
+        model.predict({"car": long})
+
+
+def test_digits_joined_by_an_underscore_are_no_number():
+    frame = pd.DataFrame({"bay": np.tile(["1_12", "11_2", "2_1"], 20)})
+    model = fe.FusionClassifier(**QUICK).fit({"rack": frame}, frame.bay == "11_2")
+    assert model.predict({"rack": frame[:3]}).tolist() == [False, True, False]

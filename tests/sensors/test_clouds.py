@@ -4,6 +4,7 @@ import struct
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
 
@@ -156,3 +157,11 @@ def test_a_model_takes_clouds_in_any_form_and_without_their_intensity(scenes):
         "ok",
         "missing",
     ]
+
+
+def test_a_frames_columns_go_by_name_and_masked_points_are_padding():
+    points = sweep(np.random.default_rng(0))
+    frame = pd.DataFrame(points, columns=["X", "Y", "Z", "intensity"]).assign(ring=3).iloc[:, ::-1]
+    masked = np.ma.masked_equal(np.vstack([points, np.full((9, 4), 77, np.float32)]), 77)
+    for other in (frame, masked):
+        np.testing.assert_array_equal(PointCloud(other).row(), PointCloud(points).row())

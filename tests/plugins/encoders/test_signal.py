@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 import fusion_engine as fe
 from fusion_engine.basics.errors import SettingsError
+from fusion_engine.data.arrays import as_dataset
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.encoders.series.convolutions import Convolutions
 from fusion_engine_plugins.encoders.series.encoder import Signal
@@ -157,3 +158,12 @@ def test_auto_finds_the_one_moment_that_tells_the_class():
 def test_other_kinds_are_refused():
     with pytest.raises(SettingsError, match=r'takes series .* "imu" is vector'):
         Signal().build(ViewSpec(name="imu", kind="vector", shape=(4,)))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_raw_counts_of_a_few_channels_are_a_series_and_no_image(dtype):
+    counts = np.random.default_rng(0).integers(256, size=(9, 128, 3)).astype(dtype)
+    for given, channels_first in ((counts, False), (counts.swapaxes(1, 2), True)):
+        view = as_dataset({"imu": given}, channels_first=channels_first).views["imu"]
+        assert view.spec.kind == "series"
+        np.testing.assert_array_equal(view[:], counts)

@@ -57,7 +57,7 @@ class Cells:
         self._is_wide = False
         self._kept = "true"
         self.passed: Counter[str] = Counter()
-        self.is_named = self._has_long_minus = True
+        self.is_named = self._has_long_minus = self._has_underscore = True
         if ending(path) in PARQUET:
             self._load_parquet()
         else:
@@ -87,6 +87,8 @@ class Cells:
     def _as_number(self, column: str) -> str:
         text = f"{column}::VARCHAR"
         text = f"replace({text}, '−', '-')" if self._has_long_minus else text
+        # DuckDB would take the code 1_2 for 12.
+        text = f"replace({text}, '_', '!')" if self._has_underscore else text
         # Swapping the marks makes a point among decimal commas an error, where it may mean thousands.
         return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
 
@@ -203,6 +205,7 @@ class Cells:
         names = [str(place + 1) for place in range(filled)] if grid.names is None else grid.names
         width = max(len(names), filled) + _SPARE_COLUMNS
         self._has_long_minus, self._is_wide = "−" in grid.body, width > _WIDE
+        self._has_underscore = "_" in grid.body
         columns = self._load_lists(grid, width) if self._is_wide else self._load_columns(grid, width)
         whole = ["nullif(array_to_string(line_cells, ''), '')"] if self._is_wide else columns
         self.passed.update(grid.passed)
