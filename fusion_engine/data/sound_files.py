@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.sound import HIGHEST_RATE_HZ, LOWEST_RATE_HZ, Sound, steps_at
@@ -14,9 +15,12 @@ from fusion_engine.data.views import ViewSpec
 SOUND_SUFFIXES = frozenset(
     {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".w64"}
 )
+SampleRate = Annotated[int, Field(ge=LOWEST_RATE_HZ, le=HIGHEST_RATE_HZ)]
 # People hear no higher than half of this. A view may still be given a higher rate.
 _USUAL_MOST_HZ = 48_000
 MOST_SAMPLES_IN_A_ROW = 1 << 24
+# libsndfile gives its greatest count for a header without one.
+_UNKNOWN_LENGTH = 1 << 62
 
 
 class Extent(NamedTuple):
@@ -87,6 +91,11 @@ def _opened(file: Path) -> Iterator[Any]:
         with soundfile.SoundFile(file) as opened:
             if not opened.frames:
                 raise DataError(f"{file} holds no samples. Replace the file.")
+            if opened.frames >= _UNKNOWN_LENGTH:
+                raise DataError(
+                    f"{file} doesn't say how long it is, as when it was written to a pipe or never closed. "
+                    "Encode it again, as with: ffmpeg -i OLD NEW"
+                )
             if not LOWEST_RATE_HZ <= opened.samplerate <= HIGHEST_RATE_HZ:
                 raise DataError(
                     f"{file} has {opened.samplerate:,} samples a second. Sound must have "

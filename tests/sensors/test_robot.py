@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import resample_poly
 
@@ -124,3 +125,27 @@ def test_bad_readings_and_parameters_name_their_sensor(robot):
     with pytest.raises(SettingsError, match="no format of raw sound"):
         chosen_inputs(live.manifest, {f"sensors.{MIC}.sound_format": "mp3"})
     assert 'sound_format: "S16LE 8000 1"' in (robot.folder / "config/params.yaml").read_text()
+
+
+@pytest.mark.parametrize("blank", [None, np.nan, "", pd.NA])
+def test_a_list_of_only_missing_clips_is_a_missing_view(robot, blank):
+    sound, lidar = sorted(robot.data.views, key=lambda name: robot.data.views[name].spec.kind)
+    cloud = PointCloud(sweep(np.random.default_rng(0)))
+    assert robot.model.assess({sound: [blank], lidar: [cloud]}).status[sound].tolist() == ["missing"]
+    with pytest.raises(DataError, match=r"single PointCloud\. Give a list"):
+        robot.model.predict({lidar: cloud})
+
+
+def test_an_empty_first_cloud_and_another_microphones_format_decide_nothing(tmp_path):
+    points = sweep(np.random.default_rng(0))
+    with sound_bag(tmp_path / "run.bag") as bag:
+        empty = bag.header(START_NS), 0, 0, [], False, 0, 0, np.zeros(0, np.uint8), False
+        bag.add("/lidar/points", START_NS, "sensor_msgs/PointCloud2", *empty)
+        bag.add("/other/audio_info", START_NS, "audio_common_msgs/AudioInfo", 2, 48_000, "S16LE", 0, "wave")
+        for step in range(21):
+            stamp_ns = START_NS + step * 10**8
+            bag.add("/mic/audio", stamp_ns, "audio_common_msgs/AudioData", np.full(1600, step, np.uint8))
+            add_cloud(bag, "/lidar/points", stamp_ns + 1, points + step)
+    views = import_data(tmp_path / "run.bag", tmp_path / "out.zarr", {"sound_format": "S16LE 8000 1"}).views
+    assert views[LIDAR].spec.shape == PointCloud(points).row().shape
+    assert views["mic_audio"].spec.origin["sample_rate_hz"] == 8000

@@ -130,3 +130,28 @@ def test_clips_in_an_archive_take_their_rate_from_an_option(tmp_path):
 def test_a_pattern_on_the_command_line_needs_no_quotes_of_its_own():
     found = overrides_from(["files={label}_*", "test=*_[0-4].wav", "kinds={image: grey}"])
     assert found == {"files": "{label}_*", "test": "*_[0-4].wav", "kinds": {"image": "grey"}}
+
+
+def test_clips_of_one_recording_are_a_group(tmp_path, load):
+    for name in ("dog/park_1", "dog/park_2", "cat/home_1"):
+        write_sound(tmp_path / f"in/{name}.wav", SHORT)
+    assert load(files="{label}/{recording}_*").group.tolist() == ["home", "park", "park"]
+    with pytest.raises(DataError, match="Leave out longest_s"):
+        load(Window(length_s=0.1), longest_s=5)
+
+
+def test_a_flac_stream_without_a_length_is_named(tmp_path, load):
+    write_sound(file := tmp_path / "in/dog/a.flac", SHORT)
+    header = bytearray(file.read_bytes())
+    header[22:26] = bytes(4)  # STREAMINFO's count of samples, for which 0 is "unknown"
+    file.write_bytes(header)
+    with pytest.raises(DataError, match=r"a\.flac doesn't say how long it is"):
+        load()
+
+
+def test_a_recording_and_its_sound_may_be_named_one_by_one(tmp_path):
+    write_sound(tmp_path / "run.wav", tone(300, 2))
+    lines = np.c_[np.arange(100) / 50, np.random.default_rng(0).normal(size=100)]
+    np.savetxt(tmp_path / "run.csv", lines, "%.3f", ",", header="time,amps", comments="")
+    data = import_data([tmp_path / "run.csv", tmp_path / "run.wav"], tmp_path / "out.zarr")
+    assert (len(data), list(data.views), data.present.all()) == (2, ["amps", "audio"], True)

@@ -12,8 +12,9 @@ from typing import ClassVar
 
 import numpy as np
 from PIL import Image
-from pydantic import Field, PositiveInt
+from pydantic import Field, field_validator
 
+from fusion_engine.basics.errors import listed, unknown
 from fusion_engine.components import (
     AmbiguousError,
     DataError,
@@ -25,7 +26,14 @@ from fusion_engine.components import (
     files_under,
 )
 from fusion_engine.data.importing.keys import KeyIndex, as_key
-from fusion_engine.data.sound_files import SOUND_SUFFIXES, Extent, sound_extent, sound_row, sound_spec
+from fusion_engine.data.sound_files import (
+    SOUND_SUFFIXES,
+    Extent,
+    SampleRate,
+    sound_extent,
+    sound_row,
+    sound_spec,
+)
 from fusion_engine.data.sources import signature
 from fusion_engine_plugins.readers import pictures
 from fusion_engine_plugins.readers.image_options import ImageOptions
@@ -53,20 +61,28 @@ class FileTable(TableReader, ImageOptions):
         None, description="Each column of file names, to the name of its view; by default found."
     )
     file_root: str | None = Field(None, description="A further folder in which the files may lie.")
-    sample_rates_hz: dict[str, PositiveInt] = Field(
+    sample_rates_hz: dict[str, SampleRate] = Field(
         {}, description="The rate of each view of sound; by default its files' lowest."
     )
     recorded: bool = Field(False, description="Set by an import: new tables may lack what the options name.")
 
+    @field_validator("file_columns")
+    @classmethod
+    def _one_column_for_a_view(cls, columns: dict[str, str] | None) -> dict[str, str] | None:
+        if columns and len(set(columns.values())) < len(columns):
+            raise ValueError(f"Give each of {listed(columns)} a view of its own.")
+        return columns
+
     @classmethod
     def recognises(cls, path: Path) -> float:
         """Where a folder's table names one file in a row, the reader of those files pairs them."""
+        # Without its files it is a plain table, unless this reader was asked for, as a run's pipeline does.
+        plain = 0.05 if TableReader.recognises(path) > 0.5 else 0
         if path.is_dir():
             tables = filter(is_table, chain(path.iterdir(), islice(files_under(path), _FILES_IN_A_LOOK)))
             found = (_held_columns(table, path) for table in islice(tables, _TABLES_IN_A_LOOK))
-            return 0.82 if any(count > 1 for count in found) else 0
-        # Without its files it is a plain table, unless this reader was asked for.
-        return {-1: 0, 0: 0.05}.get(_held_columns(path, path.parent), 0.85) if is_table(path) else 0
+            return 0.82 if any(count > 1 for count in found) else plain
+        return 0.85 if is_table(path) and _held_columns(path, path.parent) else plain
 
     @property
     def file_views(self) -> Mapping[str, str]:
@@ -88,16 +104,23 @@ class FileTable(TableReader, ImageOptions):
     def plan_all(self, paths: Sequence[Path], window: Window | None = None) -> Plan:
         if window or isinstance(self.window, Window):
             raise DataError("Each row of a table that names files is a sample. Leave the window out.")
-        if not (tables := self._columns(paths)):
+        if not (tables := self._columns(paths)) and self.recorded and self.views:
+            return TableReader.plan_all(self.model_copy(update={"file_columns": None}), paths)
+        if not tables:
             raise DataError(f"{paths[0]} has no column of image or sound files. Check it, or file_columns.")
         finder, files = self._finder(paths), dict[str, list[Path]]()
         for table, columns in tables.items():
             for column, cells in columns.items():
                 files.setdefault(column, []).extend(finder.find(table, cell) for cell in cells if cell)
         finder.refuse_outside(chain(*files.values()))
+        for column in () if self.recorded else self.file_views.keys() - files.keys():
+            with open_cells(next(iter(tables)), self) as table_cells:
+                raise DataError(f"file_columns: {unknown('column', column, table_cells.names)}")
         names = self.file_views or _view_names(files)
         by_view = {names[column]: list(dict.fromkeys(found)) for column, found in files.items()}
         images = {view: found for view, found in by_view.items() if not _are_sounds(found)}
+        if not self.recorded:
+            self.refuse_unknown_views(by_view.keys() - images.keys(), "sample_rates_hz")
         reader, notes = self.settled(images, finder.roots[0], self.recorded)
         sources = [*(path for path in paths if path.is_file()), *map(on_disk, tables)]
         options = self.model_copy(update={"file_columns": names})
@@ -186,6 +209,7 @@ class _Finder:
 
     def __init__(self, roots: Sequence[Path]) -> None:
         self.roots = [Path(os.path.normpath(root.absolute())) for root in dict.fromkeys(roots)]
+        self._standing_for: dict[Path, str] = {}
 
     def find(self, table: Path, cell: str) -> Path:
         """Return the file or, if there is none, where it should have been."""
@@ -194,10 +218,16 @@ class _Finder:
         if existing := list(filter(os.path.isfile, tried)):
             return existing[0]
         # A table may name files by their last part, or by where they lay on another machine.
+        if "/" in name and any(os.path.isdir(file.parent) for file in tried):  # noqa: PTH112
+            return tried[0]
         files, index = self._listing
         found = [files[place] for place in index.find(name) if files[place].name == tried[0].name]
         if len(found) > 1:
             raise DataError(f'{table}: "{cell}" may be {found[0]} or {found[1]}. Write its folder too.')
+        if found and "/" in name and (rival := self._standing_for.setdefault(found[0], name)) != name:
+            raise DataError(
+                f'{table}: both "{rival}" and "{name}" would be {found[0]}. Restore their folders.'
+            )
         return (found or tried)[0]
 
     def refuse_outside(self, files: Iterable[Path]) -> None:
@@ -243,7 +273,7 @@ def _file_columns(table: Path, options: TableOptions) -> dict[str, np.ndarray]:
 
 
 def _held_columns(table: Path, folder: Path) -> int:
-    """Return how many of a table's columns name files that are at hand; -1 if none names any."""
+    """Return how many of a table's columns name files that are at hand."""
 
     def exists(cell: str) -> bool:
         name = as_key(cell)
@@ -255,7 +285,7 @@ def _held_columns(table: Path, folder: Path) -> int:
     with suppress(DataError):
         if _may_name_files(table) and (columns := _file_columns(sheets_of(table)[0], TableOptions())):
             return sum(any(map(exists, cells[cells != ""][:_CELLS_IN_A_LOOK])) for cells in columns.values())
-    return -1
+    return 0
 
 
 def _are_sounds(files: Sequence[Path]) -> bool:

@@ -1,7 +1,7 @@
 """How the pixels of users' own image files are read, and what the files decide of that."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,9 +38,8 @@ class ImageOptions(PictureReader):
         self, files: Mapping[str, list[Path]], root: Path, is_recorded: bool
     ) -> tuple[Self, list[str]]:
         """Return this reader with the options that each view's files below `root` decide, and notes."""
-        for view in () if is_recorded else self.grey_range:
-            if view not in files:
-                raise DataError(f"grey_range: {unknown('view', view, files)}")
+        if not is_recorded:
+            self.refuse_unknown_views(files, "kinds", "grey_range")
         kinds, ranges, unit, notes = dict(self.kinds), dict(self.grey_range), self.depth_unit, []
         for view, found in files.items():
             is_stated = view in kinds or view in ranges
@@ -62,6 +61,11 @@ class ImageOptions(PictureReader):
                     "grey_range gives other ends, and kinds can make it depth."
                 )
         return self.model_copy(update={"kinds": kinds, "grey_range": ranges, "depth_unit": unit}), notes
+
+    def refuse_unknown_views(self, views: Collection[str], *options: str) -> None:
+        for option in options:
+            for view in (view for view in getattr(self, option) if view not in views):
+                raise DataError(f"{option}: {unknown('view', view, views)}")
 
     def found_options(self) -> dict[str, Any]:
         """Return what `settled` chose, for the store to record."""

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 
 from fusion_engine.basics.errors import listed, unknown
-from fusion_engine.basics.sound import HIGHEST_RATE_HZ, LOWEST_RATE_HZ, Sound
+from fusion_engine.basics.sound import Sound
 from fusion_engine.components import (
     SAMPLE,
     AmbiguousError,
@@ -29,6 +29,7 @@ from fusion_engine.data.arrays import as_view, refuse_swapped_axes
 from fusion_engine.data.dataset import TRAIN
 from fusion_engine.data.plan import PIECE_BYTES
 from fusion_engine.data.sensor_lists import cloud_view, names_a_cloud
+from fusion_engine.data.sound_files import SampleRate
 from fusion_engine.data.sources import NoSamplesError, reworded, scored_split
 from fusion_engine.data.store.chunks import row_bytes
 from fusion_engine_plugins.readers.columns import ColumnReader, field_of
@@ -81,7 +82,7 @@ class NamedArrayReader(ColumnReader):
         description="The views that are point clouds (samples, points, 3+), padded with NaN or zeros. By "
         "default those whose names end in cloud, points or lidar.",
     )
-    sample_rates_hz: dict[str, Annotated[int, Field(ge=LOWEST_RATE_HZ, le=HIGHEST_RATE_HZ)]] = Field(
+    sample_rates_hz: dict[str, SampleRate] = Field(
         {}, description="The views that are clips of sound (samples, steps[, channels]), each with its rate."
     )
 

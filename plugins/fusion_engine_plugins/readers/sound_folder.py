@@ -51,6 +51,7 @@ from fusion_engine_plugins.readers.pictures import one_row
 from fusion_engine_plugins.readers.timed.layout import path_pattern
 from fusion_engine_plugins.readers.timed.samples import GENERATED_MARK
 
+_LONGEST_S = 30.0
 _UNMATCHED = "doesn't fit the option files"
 # Beside sound files, these are samples too, and passing over them would thin their classes.
 _UNDECODED = (".m4a", ".aac", ".wma", ".amr")
@@ -62,8 +63,8 @@ class SoundFolder(Reader):
     name: ClassVar[str] = "sound_folder"
     files: str | None = Field(
         None,
-        description='What a path says, as in "{label}_{group}_*". It may also hold {split}, and {sensor} '
-        "where a sample has a file for each of several microphones.",
+        description='What a path says, as in "{label}_{group}_*". It may also hold {split}, '
+        "{recording} for clips that were cut from one, and {sensor} where each microphone has its own file.",
     )
     test: Names = Field(
         (), description='Patterns of the names or paths of the test files, as in "*_[0-4].wav".'
@@ -74,7 +75,9 @@ class SoundFolder(Reader):
         le=HIGHEST_RATE_HZ,
         description="The rate that all are resampled to; by default the files' lowest, up to 48,000.",
     )
-    longest_s: float = Field(30.0, ge=0.1, description="A longer file is cut into equal pieces, each a row.")
+    longest_s: float = Field(
+        _LONGEST_S, ge=0.1, description="A longer file is cut into equal pieces, each a row."
+    )
     table: dict[str, Any] | Literal["none"] = Field(
         {}, description='Options of the reader "table", for tables that name the files, or "none".'
     )
@@ -93,6 +96,10 @@ class SoundFolder(Reader):
         return self.plan_all([path], window)
 
     def plan_all(self, paths: Sequence[Path], window: Window | None = None) -> Plan:
+        if window and self.longest_s != _LONGEST_S and not self.recorded:
+            raise DataError(
+                "With a window, every file is cut into windows. Leave out longest_s, or the window."
+            )
         root, listing = _listing(paths)
         samples, unmatched = self._samples(root, listing)
         extents, failures = _extents(file for sample in samples for file in sample.files.values())
@@ -159,11 +166,11 @@ class SoundFolder(Reader):
             raise DataError(f"{root} holds no sound. Names must end in {', '.join(sorted(SOUND_SUFFIXES))}.")
         pattern = None
         if self.files:
-            regex = (
-                path_pattern(self.files, SOUND_SUFFIXES)
-                .replace("<sensor>", "<view>")
-                .replace("=sensor)", "=view)")
-            )
+            # Clips that were cut from one recording are as alike as those of one speaker.
+            roles = {"sensor": "view"} | ({} if "{group}" in self.files else {"recording": "group"})
+            regex = path_pattern(self.files, SOUND_SUFFIXES)
+            for field, role in roles.items():
+                regex = regex.replace(f"<{field}>", f"<{role}>").replace(f"={field})", f"={role})")
             pattern = rf"(?i)(?:^|/){regex}\.\w+$" + "|$" * self.recorded
         samples, unmatched = samples_of(sounds, pattern, {}, "audio")
         if not samples:

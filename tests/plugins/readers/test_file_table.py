@@ -5,8 +5,8 @@ import pytest
 import soundfile
 from PIL import Image
 
-from fusion_engine.basics.errors import AmbiguousError, DataError
-from fusion_engine.components.importing import import_data, open_data
+from fusion_engine.basics.errors import AmbiguousError, DataError, FusionError
+from fusion_engine.components.importing import choose_reader, import_data, is_for_others, open_data
 
 ROWS = 12
 LABELS = ["cat", "dog"] * (ROWS // 2)
@@ -88,3 +88,35 @@ def test_a_changed_file_is_imported_again(frame, tmp_path):
         0,
         0,
     ]
+
+
+def test_a_later_table_without_its_files_is_read_as_the_first_was(frame, tmp_path):
+    frame = frame.assign(coat=["red", "red", "black"] * (ROWS // 3))
+    reader = imported(frame, tmp_path).info["reader"]
+    later = imported(frame[["weight", "coat"]], tmp_path, **reader)
+    assert (list(later.views), later.labels) == (["categories", "weight"], None)
+    assert not is_for_others(choose_reader([], reader), [tmp_path / "data" / "rows.csv"])
+
+
+def test_no_namesake_stands_in_for_a_lost_file(frame, tmp_path):
+    (tmp_path / "data" / "left" / "5.png").rename(tmp_path / "data" / "5.png")
+    with pytest.raises(DataError, match=r"5.png is named in the table"):
+        imported(frame, tmp_path)
+    moved = pd.DataFrame({"photo": ["/old/cat/5.png", "/old/dog/5.png"], "label": ["cat", "dog"]})
+    with pytest.raises(DataError, match="would be"):
+        imported(moved, tmp_path, name="file_table")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"file_columns": {"left": "a", "clips": "b"}}, 'Did you mean "clip"'),
+        ({"file_columns": {"left": "a", "clip": "a"}}, "a view of its own"),
+        ({"sample_rates_hz": {"audoi": 4000}}, 'Did you mean "audio"'),
+        ({"sample_rates_hz": {"audio": 10}}, "1000"),
+        ({"kinds": {"lefty": "grey"}}, 'Did you mean "left"'),
+    ],
+)
+def test_options_that_could_not_take_effect_are_refused(frame, tmp_path, options, message):
+    with pytest.raises(FusionError, match=message):
+        imported(frame, tmp_path, **options)

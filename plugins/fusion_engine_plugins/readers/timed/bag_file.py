@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 import warnings
 import zlib
 from array import array
@@ -90,7 +91,8 @@ class _Topic:
         self.name, self.message_type, self.options, self.is_label = name, message_type, options, is_label
         self.has_header = hasattr(first, "header")
         self.received, self.taken, self.checksums = array("q"), array("q"), array("d")
-        self.labels, self.sizes = list[str](), array("q")
+        self.is_text = message_type == "std_msgs/msg/String" and not is_label
+        self.texts, self.sizes = list[str](), array("q")
         self.sound: SoundFormat | None = None
         self.form: tuple[Kind, tuple[int, ...]] | None = None
         # For each layout of the arrays: the fields, the numbers of its messages, and their values.
@@ -116,8 +118,8 @@ class _Topic:
     def add(self, message: Any, received_ns: int) -> None:
         if self.form:
             self.checksums.append(self._checksum(message, self.form[0]))
-        elif self.is_label:
-            self.labels.append(str(message.data).strip().removesuffix(".0"))
+        elif self.is_label or self.is_text:
+            self.texts.append(sys.intern(str(message.data).strip().removesuffix(".0")))
         else:
             arrays = ((name, getattr(message, name)) for name in self.arrays)
             layout = tuple(tuple(value) if name == "name" else len(value) for name, value in arrays)
@@ -141,8 +143,11 @@ class _Topic:
         if kind == "audio":
             self.sizes.append(len(data := sound_bytes(message)))
             return zlib.crc32(data.data) if len(data) else np.nan
-        if kind == "points" and cloud_of(message).is_empty:
-            return np.nan
+        if kind == "points":
+            if (cloud := cloud_of(message)).is_empty:
+                return np.nan
+            # A driver's first clouds may be empty, and lack their fields.
+            self.form = kind, max(self.form[1] if self.form else (), (row_width(cloud.points.shape[1]),))
         return zlib.crc32(message.ranges if kind == "vector" else message.data)
 
     def _by_samples(self, stamps: np.ndarray, form: SoundFormat) -> np.ndarray:
@@ -165,14 +170,18 @@ class _Topic:
         return columns
 
     def left_out(self, columns: dict[str, np.ndarray]) -> dict[str, str]:
+        if self.is_text:
+            # Such a topic is as likely an operator's word, or another classifier's, as a sensor's.
+            is_named = any(
+                key(self.name) in map(key, view.sources) for view in (self.options.views or {}).values()
+            )
+            return {} if is_named or self._is_kept("data") else {"data": f"text{RESTORE}"}
         kept, left_out = self.options.features, {}
         for field in self.leaves:
             named = field if len(self.leaves) > 3 else f"{self.name.rsplit('/', 1)[-1]}.{field}"
             if field.endswith("*"):
                 left_out[field] = PLACE if "covariance" in field else f"over {_LONGEST_ARRAY} values"
-            elif any(
-                f"_{name}_" in f"_{key(self.name)}_{key(field)}_" for name in map(key, self.options.keep)
-            ):
+            elif self._is_kept(field):
                 kept |= {key(field)}
             elif tells_where_or_when(named) or _WHERE_OR_WHEN_TYPES.fullmatch(self.message_type):
                 left_out[field] = PLACE
@@ -181,6 +190,9 @@ class _Topic:
         return left_out | counters(
             columns.keys() - left_out.keys(), columns, kept, {name: name for name in columns}
         )
+
+    def _is_kept(self, field: str) -> bool:
+        return any(f"_{name}_" in f"_{key(self.name)}_{key(field)}_" for name in map(key, self.options.keep))
 
     def lag_ns(self) -> int | None:
         """Return by how much header stamps usually lead arrival, or None if they tell no time."""
@@ -206,7 +218,7 @@ class _Topic:
                 "readings were placed by their arrival time, and none was discarded."
             )
             warnings.warn(f"{paths[0]}: {notes[-1]}", FusionWarning, 2)
-        columns, limits = self.columns(), self.options.range_limits
+        columns, limits, texts = self.columns(), self.options.range_limits, np.array(self.texts, object)
         origin = {
             "topic": self.name,
             "message_type": self.message_type,
@@ -221,9 +233,10 @@ class _Topic:
             self.name,
             stamps,
             columns,
+            {"data": texts} if self.is_text else {},
             left_out=self.left_out(columns),
-            tags={"label": np.array(self.labels, dtype=object)} if self.is_label else {},
-            width=len(self.leaves),
+            tags={"label": texts} if self.is_label else {},
+            width=len(self.leaves) + self.is_text,
             frames=self.form
             and Frames(*self.form, np.array(self.checksums), partial(_frames, paths, self.name, decode)),
             origin=origin | ({"range_limits": True} if is_ranging else {}),
@@ -312,8 +325,9 @@ def _announcements(bag: OpenBag) -> dict[str, Any]:
 
 
 def _sound_format(topic: str, announced: dict[str, Any], options: BagOptions) -> SoundFormat:
-    """Return what the only AudioInfo says, or the one in the topic's namespace, or else the options."""
-    near = [name for name in announced if name.rpartition("/")[0] == topic.rpartition("/")[0]] or [*announced]
+    """Return what the AudioInfo in the topic's namespace says, or else the options, or the only AudioInfo."""
+    near = [name for name in announced if name.rpartition("/")[0] == topic.rpartition("/")[0]]
+    near = near or ([] if options.sound_format else [*announced])
     if len(near) == 1:
         return SoundFormat.announced(announced[near[0]])
     if options.sound_format is None:

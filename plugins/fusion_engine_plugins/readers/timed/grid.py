@@ -187,8 +187,8 @@ def _header(
         place = next(mixed, data if given else None)
     if place is None or given is False:
         return None, data
-    below = rows[place + 1 : place + 3]
-    return place, place + 1 + (len(below) == 2 and _is_units(*below))
+    below = rows[place + 1 :]
+    return place, place + 1 + (len(below) > 1 and _is_units(below[0], below[1:]))
 
 
 def _without_categories(places: list[int], rows: list[Row]) -> list[int]:
@@ -234,8 +234,12 @@ def _has_row_names(names: Row, rows: list[Row]) -> bool:
     )
 
 
-def _is_units(row: Row, following: Row) -> bool:
-    over_numbers = [cell for cell, below in zip(row, following, strict=False) if looks_numeric(below)]
+def _is_units(row: Row, below: list[Row]) -> bool:
+    """Whether a row has words over numbers. One whose label or category comes again is faulty data."""
+    words = {(place, cell) for place, cell in enumerate(row) if not NO_VALUE.fullmatch(cell)}
+    if any(cell in words for other in below if other != row for cell in enumerate(other)):
+        return False
+    over_numbers = [cell for cell, under in zip(row, below[0], strict=False) if looks_numeric(under)]
     return any(
         cell.casefold() not in ("", "nan", "na", "n/a", "null", "?") for cell in over_numbers
     ) and not any(cell and (looks_numeric(cell) or cell[0].isdigit()) and "/s" not in cell for cell in row)

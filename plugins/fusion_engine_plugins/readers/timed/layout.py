@@ -79,7 +79,9 @@ class Look:
 
 def _measured(stream: Stream) -> list[str]:
     """Return a table's features less a few of whole numbers, which it may share with others as a key."""
-    whole = [name for name in stream.features if not (stream.columns[name][:1000] % 1 > 0).any()]
+    whole = [
+        name for name in stream.features if not (np.abs(np.modf(stream.columns[name][:1000])[0]) > 0).any()
+    ]
     keys = [
         n
         for n in whole

@@ -147,8 +147,8 @@ def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: Vi
             raise stream.problems[name]
         if name in stream.texts and view.kind and channel not in view.categories:
             raise DataError(
-                f'{stream.origin["file"]}: the column "{name}" holds text, where numbers are expected. '
-                "Write numbers, or leave its cells empty."
+                f'{stream.origin.get("file", source)}: the column "{name}" holds text, where numbers are '
+                "expected. Write numbers, or leave its cells empty."
             )
         if name in stream.texts or name in stream.columns:
             column[:] = stream.values(name)

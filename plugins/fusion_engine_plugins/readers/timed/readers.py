@@ -10,6 +10,7 @@ import numpy as np
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Reader
 from fusion_engine.data.plan import Plan
+from fusion_engine.data.sound_files import is_sound_file
 from fusion_engine.data.views import ViewSpec, Window
 from fusion_engine_plugins.readers.timed.cutting import view_maps
 from fusion_engine_plugins.readers.timed.finding import holds_a_table, tables_and_bags
@@ -17,7 +18,7 @@ from fusion_engine_plugins.readers.timed.label_table import is_label_table
 from fusion_engine_plugins.readers.timed.options import BagOptions, RecordingOptions, TableOptions
 from fusion_engine_plugins.readers.timed.samples import write_bags, write_tables
 from fusion_engine_plugins.readers.timed.source import Source
-from fusion_engine_plugins.readers.timed.table_text import PLAIN, WORKBOOKS, ending
+from fusion_engine_plugins.readers.timed.table_text import PLAIN, TABLES, WORKBOOKS, ending
 
 _FILES_IN_A_QUICK_LOOK, _TEXTS_IN_A_QUICK_LOOK = 2000, 20
 _WITHOUT_GAPS = {"gaps": False, "sentinels": False}
@@ -37,6 +38,13 @@ def _quick_look(path: Path) -> tuple[list[Path], list[Path], int]:
 
 
 class RecordingReader(Reader, RecordingOptions):
+    @classmethod
+    def attaches(cls, path: Path) -> bool:
+        """A shell's * names a recording's sound beside it."""
+        return is_sound_file(path) and any(
+            path.with_suffix(end).exists() for end in (*TABLES, ".bag", ".mcap")
+        )
+
     def plan(self, path: Path, window: Window | None = None) -> Plan:
         return self.plan_all([path], window)
 

@@ -90,6 +90,10 @@ class Source:
         }
         if len(survey.clocks) == 1 and isinstance(self.options, TableOptions):
             settings["time"] = self.options.time or next(iter(survey.clocks))
+        is_plain = survey.is_single_table and not (survey.is_timed or self.labelling.tables)
+        if is_plain and survey.has_texts and len(survey.label_columns) == 1:
+            # Otherwise a later table without labels would have another column of text taken for them.
+            settings["label"] = self.options.label or next(iter(survey.label_columns))
         facts = settings, self.labelling.signature(), sorted(survey.dropped.items())
         parts, used = [], dict.fromkeys(map(on_disk, self.labelling.tables), "labels and tags")
         for bundle in bundles:

@@ -61,6 +61,8 @@ class Survey:
         self.labels, self.groups, self.counters = Counter[str](), Counter[str](), Counter[Column]()
         self.dropped: dict[Column, str] = {}
         self.clocks: set[str] = set()
+        self.label_columns: set[str] = set()
+        self.has_texts = False
         self.offered: dict[str, str] = {}
         self.notes: list[str] = []
         self.is_timed = self.is_single_table = True
@@ -129,6 +131,8 @@ class Survey:
                 (stream.source, name) for name, why in stream.left_out.items() if why == ORDER
             )
             self.clocks |= {name for name, role in stream.roles.items() if role == "time"}
+            self.label_columns |= {name for name, role in stream.roles.items() if role == "label"}
+            self.has_texts |= bool(stream.texts)
             prefix = f"{stream.source} " if stream.is_topic else ""
             self.offered |= {
                 prefix + name: stream.left_out.get(name, "")
@@ -378,6 +382,7 @@ def _view_name(stream: Stream, stem: str) -> str:
     source = words(stream.source)
     if stream.is_topic:
         source = [word for word in source if word not in _PLAIN_WORDS] or source
+    stem = "" if stream.is_topic and stream.texts else stem
     return "_".join([*source, *(word for word in words(stem) if word not in source)]) or "values"
 
 

@@ -7,6 +7,8 @@ import pytest
 from fusion_engine.basics.categories import coded
 from fusion_engine.basics.errors import DataError
 from fusion_engine.cli import main
+from fusion_engine.components.importing import import_data
+from tests.plugins.readers.timed.conftest import Bag
 
 ROWS = 120
 RANDOM = np.random.default_rng(0)
@@ -119,3 +121,37 @@ def test_a_logged_state_is_a_series_and_live_equals_batch(table, folder, tmp_pat
     np.testing.assert_allclose(
         *(pd.read_csv(f).filter(like="probability_") for f in (batch, live)), atol=1e-3
     )
+
+
+def test_digits_joined_by_an_underscore_are_no_number(table, load):
+    table("parts.csv", label=LABEL, bay=RANDOM.choice(["1_12", "11_2"], ROWS), **SIZES)
+    assert load().views["values"].spec.categories == {2: ["11_2", "1_12"]}
+
+
+def test_text_that_was_left_out_is_not_the_label_of_a_later_table(table, load):
+    table("parts.csv", label=LABEL, operator=COLOUR, **SIZES)
+    reader = load().info["reader"]
+    table("parts.csv", operator=COLOUR, **SIZES)
+    assert load(**reader).labels is None
+
+
+def test_a_topic_of_text_is_a_view_of_categories_when_it_is_asked_for(tmp_path):
+    with Bag(tmp_path / "run.bag") as bag:
+        for step, gait in enumerate(COLOUR[:20].tolist()):
+            bag.add("/gait", 10**18 + step * 10**8, "std_msgs/String", gait)
+            bag.add("/amps", 10**18 + step * 10**8, "std_msgs/Float32", SIZES["width"][step])
+
+    def views(**options):
+        return import_data(tmp_path / "run.bag", tmp_path / "out.zarr", options, overwrite=True).views
+
+    assert list(views()) == ["amps"]
+    for options in ({"keep": "gait"}, {"views": {"gait": "/gait"}}):
+        view = views(**options)["gait"]
+        np.testing.assert_array_equal(view[:].ravel(), coded(COLOUR[:20]))
+        assert (view.spec.origin["fields"], view.spec.categories) == (["data"], {0: sorted(set(COLOUR))})
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "inf", "-"])
+def test_a_first_row_without_its_only_number_is_no_row_of_units(table, load, cell):
+    table("parts.csv", label=LABEL, colour=COLOUR, width=[cell, *SIZES["width"][1:].tolist()])
+    assert load().labels.tolist() == LABEL.tolist()
