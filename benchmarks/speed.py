@@ -83,6 +83,19 @@ def predict_rows(rows: int = 1_000_000) -> Rows:
         yield [name, f"{theirs_s:.2f}", f"{ours_s:.2f}", f"{theirs_s / ours_s:.2f}"]
 
 
+def sequence_rows(rows: int = 20_000) -> Rows:
+    """One long recording whose class changes every 20 rows, against the same rows without a sequence."""
+    random, labels = np.random.default_rng(0), np.arange(rows) // 20 % 5
+    views = [random.normal(size=(5, 16))[labels] + random.normal(size=(rows, 16)) for _ in range(2)]
+    cases: list[dict[str, Any]] = [{}, {"sequence": np.zeros(rows, int), "stamp": np.arange(rows) / 10}]
+    for name, settings in {"two epochs of the network": {"train": {"epochs": 2}}, "the default": {}}.items():
+        pairs = [(fe.FusionClassifier(random_state=0, **settings), case) for case in cases]
+        fits = side_by_side(*(partial(model.fit, views, labels, **case) for model, case in pairs), repeats=1)
+        predictions = side_by_side(*(partial(model.predict, views, **case) for model, case in pairs))
+        for work, (none, one) in {"Fit": fits, "Predict": predictions}.items():
+            yield [f"{work}, {name}", f"{none:.3f}", f"{one:.3f}", f"{one / none:.1f}"]
+
+
 def epoch_seconds(**shape: int) -> float:
     starts: list[float] = []
 
@@ -170,6 +183,7 @@ TABLES: dict[str, tuple[list[str], Callable[[], Rows]]] = {
     "interfaces": (["Seconds", "1,797 digits", "100,000 generated rows"], interface_rows),
     "fit": (["Fit", "Literal", *LEARNERS], fit_rows),
     "predict": (["Plain torch takes a million rows in", "Plain, s", "Engine, s", "Ratio"], predict_rows),
+    "sequence": (["20,000 generated rows", "No sequence, s", "One sequence, s", "Ratio"], sequence_rows),
     "scaling": (["Ten times the", "Epoch time, ratio"], scaling_rows),
     "ranks": (["Ranks", "Accuracy on scene15_mtv, three seeds"], rank_rows),
 }

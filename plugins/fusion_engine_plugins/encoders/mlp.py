@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 from pydantic import Field, PositiveInt
@@ -57,7 +57,7 @@ class MlpModule(EncoderModule):
         # Folding costs as much as whitening a row for each unit. A graph pays that only once.
         if self.training or not (torch.compiler.is_exporting() or len(rows) > 2 * self.options.hidden[0]):
             return super().features_of(rows)
-        first, *others = self.layers
+        first, others = cast(Linear, self.layers[0]), list(self.layers)[1:]
         centred = rooted(rows.flatten(1), self.compressed) - self.whitener.standardiser.mean
         return self._through(
             others, linear(centred, self.whitener.folded_into(first.weight), first.bias).relu_()
