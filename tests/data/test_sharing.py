@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.data.arrays import as_dataset
-from fusion_engine.data.copies import content
+from fusion_engine.data.copies import content, hashing
 from fusion_engine.data.copies.recognition import trained_rows
 from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.copies.sharing import Sharing
@@ -234,3 +234,11 @@ def test_titanic_matches_only_by_chance(real_data):
     table = pd.read_csv(real_data / "tables/titanic.csv")[["Pclass", "Age", "SibSp", "Parch", "Fare"]]
     assert table.duplicated().sum() > 100
     assert Sharing.of(as_dataset({"a": table})).copies == 0
+
+
+@pytest.mark.parametrize("used", [0, 1, 40, 64])
+def test_dropping_the_padding_of_clips_changes_no_hash(used):
+    rows = np.random.default_rng(used).normal(size=(3, 64)).astype(np.float32)
+    rows[:, used:] = 0
+    assert hashing.unpadded(rows).shape == (3, used)
+    np.testing.assert_array_equal(hashing.of_floats(hashing.unpadded(rows)), hashing.of_floats(rows))

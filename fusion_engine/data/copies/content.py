@@ -130,7 +130,8 @@ def _ends(view: View, sample: np.ndarray) -> Ends | None:
 
 
 def _holds_any(windows: np.ndarray, starts: np.ndarray, steps: int) -> bool:
-    return bool(starts.any() and (holders(starts, steps, [windows], 1)[0] >= 0).any())
+    batches = np.array_split(windows, min(len(windows), windows.size // _CELLS_AT_ONCE) or 1)
+    return bool(starts.any() and (holders(starts, steps, batches, 1)[0] >= 0).any())
 
 
 def series_batches(view: View) -> Iterator[np.ndarray]:
@@ -155,7 +156,7 @@ def _values(view: View, rows: np.ndarray) -> np.ndarray:
 def _hashes(values: np.ndarray) -> np.ndarray:
     if values.dtype != np.float32:
         return hashing.of_bytes(image.tobytes() for image in values)
-    return hashing.of_floats(values.reshape(len(values), prod(values.shape[1:])))
+    return hashing.of_floats(hashing.unpadded(values.reshape(len(values), prod(values.shape[1:]))))
 
 
 def _cells(values: np.ndarray) -> np.ndarray:

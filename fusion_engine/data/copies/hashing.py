@@ -36,6 +36,14 @@ def of_floats(floats: np.ndarray) -> np.ndarray:
     return joined(words ^ (words >> 16))
 
 
+def unpadded(rows: np.ndarray, spare: int = 0) -> np.ndarray:
+    """Return (N, T, ...) without the zeros that all rows end in, which add nothing to a hash but time."""
+    if rows[:, -1:].any():
+        return rows
+    used = np.flatnonzero(rows.any((0, *range(2, rows.ndim))))
+    return rows[:, : used.max(initial=-1) + 1 + spare]
+
+
 def of_bytes(items: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(item).digest()[:8] for item in items), "<u8")
 

@@ -80,7 +80,7 @@ def holders(ends: np.ndarray, steps: int, batches: Iterable[np.ndarray], skip: i
     likely[known[known > 0] >> shift] = True
     found = []
     for windows in batches:
-        hashes = _stretches(windows, steps)[:, skip:]
+        hashes = _stretches(hashing.unpadded(windows, steps), steps)[:, skip:]
         row, step = np.nonzero(likely[hashes >> shift])
         places = np.searchsorted(known, hashes[row, step]).clip(max=len(known) - 1)
         hits = np.flatnonzero(known[places] == hashes[row, step])
