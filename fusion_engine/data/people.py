@@ -10,6 +10,8 @@ from fusion_engine.data.roles import Name
 _FEWEST_NAMES, _FEWEST_NUMBERS = 4, 6
 # Below this many levels, a number that decides the label is a setting such as a gear, and no name.
 _FEWEST_TO_MEMORISE = 12
+# Clips are often cut from recordings of which most give just one.
+_FEWEST_ROWS_A_LEVEL = 1.2
 _MOST_ROWS, _MOST_FEATURES, _MOST_TRIED = 1500, 64, 4
 _NEIGHBOURS, _PAIRS = 3, 300
 _LEAST_GAIN, _PURE = 0.05, 0.99
@@ -69,9 +71,8 @@ def _levels(start: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndar
     _, codes, counts = np.unique(
         values[given].astype(str) if is_text else values[given], return_inverse=True, return_counts=True
     )
-    if not (_FEWEST_NAMES if is_text else _FEWEST_NUMBERS) <= len(counts) <= len(
-        codes
-    ) / 1.8 or counts.max() > 0.4 * len(codes):
+    fewest = _FEWEST_NAMES if is_text else _FEWEST_NUMBERS
+    if not fewest <= len(counts) <= len(codes) / _FEWEST_ROWS_A_LEVEL or counts.max() > 0.4 * len(codes):
         return None
     levels = np.full(len(values), -1)
     levels[given] = codes

@@ -132,3 +132,14 @@ def test_a_gear_that_decides_the_label_is_no_person():
         random = np.random.default_rng(seed)
         gear, features = random.integers(8, size=240), dict(enumerate(random.normal(size=(4, 240))))
         assert column_of_people({"gear": gear * 1.0}, features, gear % 2) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_id_of_a_clips_source_is_found_though_most_sources_give_one_clip(seed):
+    random = np.random.default_rng(seed)
+    source = np.r_[np.arange(230), random.integers(80, size=70)]
+    targets = random.integers(10, size=230)[source]
+    ids = random.choice(10**6, 230, replace=False)[source].astype(float)
+    measured = np.round(50 * (targets + 0.3 * random.normal(size=300)))
+    assert column_of_people({"id": ids}, {"id": ids}, targets) == "id"
+    assert column_of_people({"measured": measured}, {"measured": measured}, targets) is None
