@@ -1,6 +1,7 @@
 """Labels for some rows of a data set, from a CSV file with the columns `row` and `label`."""
 
 import csv
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +9,26 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.data.arrays import encode_labels
+from fusion_engine.data.copies.hashing import plain_floats
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.pipeline.predictions import as_text
 
+CHECKSUM = "checksum"
 
-def with_labels_from(file: Path, data: Dataset) -> Dataset:
-    """Return `data` with the file's labels in place of its own. A blank label is none."""
+
+def checksum(data: Dataset, row: int) -> str:
+    """Return a code for a row's readings. Its first letter keeps a spreadsheet from reading a number."""
+    views = (data.views[name] for name in sorted(data.views) if data.views[name].present[row])
+    return (
+        f"r{zlib.crc32(b''.join(plain_floats(view.read(np.array([row]))).tobytes() for view in views)):08x}"
+    )
+
+
+def with_labels_from(file: Path, data: Dataset, monitored: Dataset) -> Dataset:
+    """Return `data` with the file's labels in place of its own. A blank label is none.
+
+    monitored: the same rows with only the model's views, which any checksums are of.
+    """
     labels = np.full(len(data), None, object)
     for number, line in _lines(file):
         row, label = ((line[key] or "").strip() for key in ("row", "label"))
@@ -22,6 +37,11 @@ def with_labels_from(file: Path, data: Dataset) -> Dataset:
         if not (row.isascii() and row.isdigit() and int(row) < len(data)):
             raise DataError(
                 f'{file}, line {number}: "{row}" is no row of the data, which has 0 to {len(data) - 1}.'
+            )
+        if (given := (line.get(CHECKSUM) or "").strip()) and given != checksum(monitored, int(row)):
+            raise DataError(
+                f"{file}, line {number}: row {row} of this data has other readings than the monitor listed. "
+                f'Give the data and options that monitor had or, if the row is right, blank its "{CHECKSUM}".'
             )
         # The engine's own files put an apostrophe before what a spreadsheet would run.
         label = label[1:] if as_text(label[1:]) == label else label

@@ -6,11 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.staging import staged
 from fusion_engine.evaluation.report.health import write_health_page
 from fusion_engine.model.monitoring import Inspection
+from fusion_engine.pipeline.labels_file import CHECKSUM, checksum
 from fusion_engine.pipeline.predictions import as_text
 
 PAGE, SUMMARY, TO_LABEL = "monitor.html", "monitor.json", "to_label.csv"
@@ -52,17 +55,18 @@ def write_inspection(
     with staged(folder) as scratch:
         write_health_page(scratch / PAGE, title, found, data, notes)
         (scratch / SUMMARY).write_text(json.dumps(summary, indent=2, default=str) + "\n", "utf-8")
-        _write_to_label(scratch / TO_LABEL, found)
+        _write_to_label(scratch / TO_LABEL, found, data)
     return summary
 
 
-def _write_to_label(path: Path, found: Inspection) -> None:
+def _write_to_label(path: Path, found: Inspection, data: Dataset) -> None:
     picked = found.answers[found.health.to_label]
     columns = {name: x for name, x in picked.samples.items() if name != "true_label"}
     columns |= {
         "guess": picked.label,
         "uncertainty": picked.uncertainty.round(3),
         "novelty": picked.novelty.round(3),
+        CHECKSUM: np.array([checksum(data, row) for row in found.health.to_label]),
     }
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         lines = ([*map(as_text, cells), ""] for cells in zip(*columns.values(), strict=True))

@@ -19,7 +19,7 @@ from fusion_engine.pipeline import format_1
 from fusion_engine.pipeline.folder import RunFolder, new_folder
 from fusion_engine.pipeline.labels_file import with_labels_from
 from fusion_engine.pipeline.run import Run, remove_if_empty, write_run
-from fusion_engine.pipeline.scoring import Scored, score, with_summary
+from fusion_engine.pipeline.scoring import Scored, readable_by, score, with_summary
 from fusion_engine.pipeline.steps import notes_unwarned, open_source, require_labels, resolved
 from fusion_engine.pipeline.trained import run_settings, settings_for
 from fusion_engine.settings.pipeline import ClassifyPipeline, EvaluateSettings
@@ -66,7 +66,7 @@ def update_run(
     old.set_params(cache=cache, device=device or "auto")
     opened = partial(open_source, cache=cache, progress=progress)
     data = opened(settings)
-    data = with_labels_from(request.labels, data) if request.labels else data
+    data = with_labels_from(request.labels, data, readable_by(old, data)) if request.labels else data
     require_labels(data, "to learn from", "Label some rows with --labels FILE.")
     earlier = None
     if request.trained_on and old.memory_ is None:

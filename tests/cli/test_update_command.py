@@ -73,6 +73,17 @@ def test_a_few_labels_put_a_recording_right_and_count_as_training_rows(run, cli)
     assert "None of the 16 rows" in cli("evaluate", "last", "later.npz", status=2)
 
 
+def test_the_monitors_list_labels_only_the_data_that_it_was_made_for(run, cli):
+    truth = write("monday.npz", 80, 1, views="abc", shift=4)
+    write("tuesday.npz", 80, 2, shift=4)
+    cli("monitor", run, "monday.npz", "--out", "checks", status=3)
+    listed = pd.read_csv("checks/to_label.csv")
+    listed.assign(label=truth[listed.row]).to_csv("labels.csv", index=False)
+    options = ("--labels", "labels.csv", "--out", "next")
+    assert "has other readings" in cli("update", run, "tuesday.npz", *options, status=2)
+    assert "30 labelled rows" in cli("update", run, "monday.npz", *options)
+
+
 def test_test_rows_are_scored_before_and_after(run, cli):
     write("new.npz", 120, 1, shift=4, split=np.where(np.arange(120) < 24, "train", "test"))
     told = cli("update", run, "new.npz", "--out", "next", "--json")["update"]

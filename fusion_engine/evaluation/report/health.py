@@ -71,7 +71,7 @@ def _moment(data: Dataset, rows: np.ndarray, row: int | None) -> str:
     if data.stamp_ns is None:
         return f"row {row}"
     own = rows if data.sequence is None else rows[data.sequence[rows] == data.sequence[row]]
-    within = "" if data.sequence is None or len(own) == len(rows) else f" into {data.sequence[row]}"
+    within = "" if data.sequence is None or len(own) == len(rows) else f" into sequence {data.sequence[row]}"
     return f"{(data.stamp_ns[row] - data.stamp_ns[own[0]]) / NS_PER_S:,.1f} s{within} (row {row})"
 
 
