@@ -130,6 +130,12 @@ class Novelty(nn.Module):
         means[timeline.order] = faded(rate * signs, (1 - rate) * (timeline.positions() > 0))
         return torch.from_numpy(means).to(strangeness.device)
 
+    @staticmethod
+    def highest_mean(strangeness: Tensor) -> Tensor:
+        """Return what the running mean would seldom pass, along a sequence of rows like these few (N,)."""
+        signs = strangeness.clamp(_LEAST_SIGN, _MOST_SIGN)
+        return signs.mean() + 2.5 * signs.std(correction=0) * (_RATE / (2 - _RATE) + 1 / len(signs)) ** 0.5
+
     def along(self, mean: Tensor, strangeness: Tensor) -> Tensor:
         """Weak signs only ever add: an ordinary past excuses no sample."""
         return strangeness.maximum(self.lasting * mean)

@@ -79,7 +79,7 @@ def fit_novelty(
     learn(torch.arange(len(known.targets), device=device))
     _fit_units(novelty, signs, shares, heard)
     strangeness = novelty.scaled(signs, shares, present, say)
-    _fit_scales(novelty, strangeness[0], heard[0], known.groups[:count], worth, times)
+    _fit_scales(novelty, strangeness[0], heard[0], known, worth, times)
     return strangeness
 
 
@@ -128,9 +128,9 @@ def _bound(values: Tensor, groups: Tensor) -> float:
 
 
 def _fit_scales(
-    novelty: Novelty, strangeness: Tensor, heard: Tensor, groups: Tensor, worth: float, times: Times | None
+    novelty: Novelty, strangeness: Tensor, heard: Tensor, known: Known, worth: float, times: Times | None
 ) -> None:
-    own = strangeness[heard]
+    own, groups, recent = strangeness[heard], known.groups[: len(heard)], known.recent[: len(heard)] & heard
     # A few samples understate how far the next may stray.
     limit = max(1.0, _bound(own.cpu(), groups[heard].cpu())) + 10 / (worth * len(own))
     stages = [own, own]
@@ -139,6 +139,9 @@ def _fit_scales(
         count = max(2.0, min(len(groups.unique()), worth * len(own)))
         spread = float(stdtrit(count - 1, 1 - 4 * _LASTING_SHARE)) * (1 + 1 / count) ** 0.5 * means.std()
         lasting = means.quantile(1 - _LASTING_SHARE).maximum(means.mean() + spread).clamp_min(0.3)
+        if recent.any():
+            # An update's rows are few and far between, but what they show will come in long stretches.
+            lasting = lasting.maximum(novelty.highest_mean(strangeness[recent]))
         novelty.lasting.copy_(limit / lasting)
         stages[1] = novelty.along(means, strangeness)[heard]
     for scale, values in zip(novelty.scales, stages, strict=False):

@@ -29,6 +29,7 @@ def test_the_field_loop_puts_a_remounted_sensor_right(monkeypatch, capsys):
     updated = loop["put_right"](model, loop["record"](4, seed=2, upside_down=True))
     assert "4 of 4 drives changed. In vibration" in capsys.readouterr().out
     assert model.score(later.views, later.ground) < 0.7 < 0.85 < updated.score(later.views, later.ground)
+    assert updated.assess(later.views, **later.along).abstain.mean() < 0.06
     assert not updated.monitor(later.views, **later.along).changed.any()
 
 
