@@ -162,7 +162,7 @@ class StoreBuilder:
         return next(iter(lengths.values()), 0)
 
     def _gather(self) -> dict[str, np.ndarray]:
-        self._saved.append({name: np.concatenate(pieces) for name, pieces in self._fresh.items()})
+        self._saved.append({name: _consumed(pieces) for name, pieces in self._fresh.items()})
         self._fresh.clear()
         return self._saved[-1]
 
@@ -181,7 +181,7 @@ class StoreBuilder:
 
     def _joined(self, name: str) -> np.ndarray | None:
         pieces = [saved.pop(name) for saved in self._saved if name in saved]
-        return np.concatenate(pieces) if pieces else None
+        return _consumed(pieces) if pieces else None
 
     def _columns(self, classes: Any) -> dict[str, np.ndarray]:
         columns = {}
@@ -236,6 +236,18 @@ class StoreBuilder:
         manifest["checksums"] = {name: layout.column_checksum(column) for name, column in columns.items()}
         manifest["shard_rows"] = {name: writer.shard_rows for name, writer in self._writers.items()}
         layout.write_manifest(self._store, manifest)
+
+
+def _consumed(pieces: list[np.ndarray]) -> np.ndarray:
+    """Concatenate, and empty the list meanwhile, so that a long column isn't in memory twice."""
+    if len(pieces) == 1:
+        return pieces.pop()
+    whole = np.empty(end := sum(map(len, pieces)), np.result_type(*{piece.dtype for piece in pieces}))
+    while pieces:
+        piece = pieces.pop()
+        whole[end - len(piece) : end] = piece
+        end -= len(piece)
+    return whole
 
 
 def _storable(column: np.ndarray) -> np.ndarray:

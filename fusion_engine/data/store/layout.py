@@ -21,7 +21,7 @@ MANIFESTS = ("zarr.json", ".zattrs")
 # Marks an address to which a store is being uploaded.
 UNFINISHED = "unfinished-upload"
 _KEY = "fusion_engine"
-_COLUMN_CHUNK_ROWS = 1 << 20
+_COLUMN_CHUNK_ROWS = 1 << 18
 
 
 def array_names(view_names: list[str]) -> list[str]:
@@ -101,20 +101,28 @@ def write_column(folder: Path, values: np.ndarray) -> None:
         config={"write_empty_chunks": True},
         overwrite=True,
     )
-    array[:] = values
+    for rows in _chunks(len(values)):
+        array[rows] = values[rows]
+
+
+def _chunks(rows: int) -> list[slice]:
+    """Text becomes Python's objects on its way, which are large."""
+    return [slice(start, start + _COLUMN_CHUNK_ROWS) for start in range(0, max(rows, 1), _COLUMN_CHUNK_ROWS)]
 
 
 def column_checksum(values: np.ndarray) -> str:
     """Return a name for the values, whatever width their text is padded to."""
     if values.dtype.kind == "U":
-        values = values.astype(f"<U{np.strings.str_len(values).max(initial=1)}")
-    return hashlib.sha256(values.tobytes()).hexdigest()
+        values = values.astype(f"<U{np.strings.str_len(values).max(initial=1)}", copy=False)
+    return _sha256(values)
+
+
+def _sha256(values: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).view(np.uint8).data).hexdigest()
 
 
 def content_fingerprint(views: list[Any], columns: dict[str, np.ndarray]) -> str:
-    return digest(
-        [views, {name: hashlib.sha256(column.tobytes()).hexdigest() for name, column in columns.items()}]
-    )
+    return digest([views, {name: _sha256(column) for name, column in columns.items()}])
 
 
 def read_columns(path: Place, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -148,11 +156,23 @@ def _read_column(folder: Place, rows: int) -> tuple[np.ndarray, bool]:
     array = zarr_array(folder)
     if array.shape != (rows,):
         raise ValueError(f"shape {array.shape} in place of {(rows,)}")
-    values = np.asarray(array[:])
     files = [folder / shard_name(chunk, 1) for chunk in range(array.nchunks)]
     is_whole = Crc32cCodec() in array.compressors and all(
         file.exists() and (file.size if isinstance(file, Address) else file.stat().st_size) for file in files
     )
-    if values.dtype.kind in "TO":
-        return np.array(values.tolist(), dtype=str), is_whole
-    return values.astype(values.dtype.newbyteorder("="), copy=False), is_whole
+    return _values(array, rows), is_whole
+
+
+def _values(array: Any, rows: int) -> np.ndarray:
+    values = None
+    # From the end, since numbered ids are longest there, and the room for them needn't grow.
+    for some in reversed(_chunks(rows)):
+        piece = np.asarray(array[some])
+        if piece.dtype.kind in "TO":
+            piece = piece.astype(np.dtypes.StringDType(), copy=False)
+            piece = piece.astype(f"U{np.strings.str_len(piece).max(initial=1)}")
+        values = np.zeros(rows, piece.dtype.newbyteorder("=")) if values is None else values
+        values = values.astype(np.result_type(values, piece), copy=False)
+        values[some] = piece
+    assert values is not None
+    return values

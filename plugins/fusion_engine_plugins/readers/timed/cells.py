@@ -2,24 +2,25 @@
 
 import csv
 import glob
-import io
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 import numpy as np
 
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed
 from fusion_engine.data.categories import holds_text
+from fusion_engine.data.staging import room_for
+from fusion_engine_plugins.readers.timed.database import Database, database_for
 from fusion_engine_plugins.readers.timed.grid import (
     COMMA_NUMBER,
     NO_VALUE,
+    NOT_ASCII,
     Grid,
     NoDataError,
     as_number,
@@ -27,8 +28,9 @@ from fusion_engine_plugins.readers.timed.grid import (
     looks_numeric,
 )
 from fusion_engine_plugins.readers.timed.options import TableOptions
+from fusion_engine_plugins.readers.timed.spilling import Spill, blocks, kept_like
 from fusion_engine_plugins.readers.timed.streams import key
-from fusion_engine_plugins.readers.timed.table_text import PARQUET, ending, read_text, refuse_if_large
+from fusion_engine_plugins.readers.timed.table_text import PARQUET, ending, refuse_if_large, text_blocks
 
 MOST_LIST_VALUES = 4096
 _NUMBER_TYPE = re.compile(r"(\w*INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN)(\[\d*\])?")
@@ -36,6 +38,9 @@ _AS_TEXT = (
     "auto_detect = false, header = false, null_padding = true, strict_mode = false, parallel = false, "
     "hive_partitioning = false, max_line_size = $longest"
 )
+_TEXT = "coalesce(trim({cell}::VARCHAR), '')"
+_NUMBER = "coalesce(try_cast({number} AS DOUBLE), 'nan'::DOUBLE)"
+_UNLESS_A_NUMBER = f"CASE WHEN try_cast({{number}} AS DOUBLE) IS NULL THEN {_TEXT} ELSE '0' END"
 # Columns past the last, which catch the cells of a row that is too long.
 _SPARE_COLUMNS = 2
 # Every query takes time and memory for each of a table's columns. So a wider table's rows are held as lists.
@@ -48,20 +53,21 @@ class Cells:
     """An open table. `names` holds its columns in the form in which names are compared.
 
     lines: how many rows the file has. passed: those that aren't among the `rows` of data, by reason.
-    is_named: false where there is no header, and the columns are numbered from 1.
+    is_named: false where there is no header, and the columns are numbered from 1. grid: None for Parquet.
     """
 
-    def __init__(self, path: Path, database: Any, options: TableOptions) -> None:
+    def __init__(self, path: Path, database: Database, grid: Grid | None, options: TableOptions) -> None:
         self.path, self._database, self._decimal = path, database, options.decimal
         self._numeric: set[str] = set()
         self._is_wide = False
         self._kept = "true"
         self.passed: Counter[str] = Counter()
         self.is_named = self._has_long_minus = self._has_underscore = True
-        if ending(path) in PARQUET:
+        self._spill: Spill | None = None
+        if grid is None:
             self._load_parquet()
         else:
-            self._load_text(find_grid(read_text(path, options.encoding), path, options.header))
+            self._load_text(grid)
         self.rows = self._count()
         if not self.rows:
             raise NoDataError(f"{path} has a header but no rows.")
@@ -72,8 +78,13 @@ class Cells:
 
     def select(self, expressions: Sequence[str], parameters: Sequence[Any] = ()) -> list[np.ndarray]:
         """Return an array for each SQL expression over the rows of data. NULL is masked."""
+        return self._select(expressions, self._kept, parameters)
+
+    def _select(
+        self, expressions: Sequence[str], rows: str, parameters: Sequence[Any] = ()
+    ) -> list[np.ndarray]:
         named = ", ".join(f"{expression} AS e{place}" for place, expression in enumerate(expressions))
-        query = f"SELECT {named} FROM cells WHERE {self._kept}"
+        query = f"SELECT {named} FROM cells WHERE {rows}"
         return list(self._database.execute(query, parameters).fetchnumpy().values())
 
     def sql(self, name: str) -> str:
@@ -93,25 +104,41 @@ class Cells:
         return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
 
     def texts(self, name: str) -> np.ndarray:
-        return self.all_texts([name])[name]
+        return np.asarray(self.all_texts([name])[name])
 
     def all_texts(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        found = self._each("coalesce(trim({}::VARCHAR), '')", names)
-        return {name: np.asarray(cells, dtype=object) for name, cells in zip(names, found, strict=True)}
+        return self._each(_TEXT, names)
 
-    def _numbers(self, names: Sequence[str]) -> list[np.ndarray]:
-        if self._is_wide:
-            return self._each(f"try_cast({self._as_number('{}')} AS DOUBLE)", names)
-        return self.select([f"try_cast({self.number_sql(name)} AS DOUBLE)" for name in names])
+    def _each(self, expression: str, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return `expression` for these columns, with the SQL of a `cell` and of its `number` filled in.
 
-    def _each(self, expression: str, names: Sequence[str]) -> list[np.ndarray]:
-        """Return an array for each of these columns, whose SQL takes the place of {} in `expression`."""
-        if not (self._is_wide and names):
-            return self.select([expression.format(self._sql[name]) for name in names]) if names else []
-        cells = f"SELECT unnest(list_select(line_cells, $1)) AS cell FROM cells WHERE {self._kept}"
+        A long table's columns stay on disk.
+        """
+        if not names:
+            return {}
+        stretches = list(blocks(self.lines, len(self._sql)))
+        if len(stretches) < 2:
+            return dict(zip(names, self._each_in(expression, names, self._kept), strict=True))
+        self._spill, count = self._spill or Spill(), self._count()
+        columns: list[Any] = []
+        for rows in stretches:
+            found = self._each_in(
+                expression, names, f"{self._kept} AND rowid BETWEEN {rows.start} AND {rows.stop - 1}"
+            )
+            columns = columns or [self._spill.column(count, values.dtype) for values in found]
+            for column, values in zip(columns, found, strict=True) if len(found[0]) else ():
+                column.extend(values)
+        return dict(zip(names, columns, strict=True))
+
+    def _each_in(self, expression: str, names: Sequence[str], rows: str) -> list[np.ndarray]:
+        if not self._is_wide:
+            each = [expression.format(cell=self._sql[name], number=self.number_sql(name)) for name in names]
+            return self._select(each, rows)
+        cells = f"SELECT unnest(list_select(line_cells, $1)) AS cell FROM cells WHERE {rows}"
+        wanted = expression.format(cell="cell", number=self._as_number("cell"))
         places = [[self._places[name] + 1 for name in names]]
-        query = self._database.execute(f"SELECT {expression.format('cell')} AS e FROM ({cells})", places)
-        return list(query.fetchnumpy()["e"].reshape(-1, len(names)).T.copy())
+        found = self._database.execute(f"SELECT {wanted} AS e FROM ({cells})", places).fetchnumpy()["e"]
+        return list(found.reshape(-1, len(names)).T.copy())
 
     def places(self) -> np.ndarray | None:
         """Return each row's number among all, where some are empty."""
@@ -124,24 +151,23 @@ class Cells:
         self, names: Sequence[str]
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, DataError]]:
         """Return the columns of numbers (NaN where empty), those of text, and the faults in the former."""
-        if not names:
-            return {}, {}, {}
-        numbers, texts, problems = {}, {}, {}
-        parsed = dict(zip(names, self._numbers(names), strict=True))
-        for name, values, cells in self._with_failed_texts(parsed):
-            failed = np.flatnonzero(np.ma.getmaskarray(values))
+        numbers, problems = self._each(_NUMBER, names), {}
+        texts = []
+        for name, faulty in self._each(
+            _UNLESS_A_NUMBER, [n for n in names if np.isnan(numbers[n]).any()]
+        ).items():
+            values, cells = np.asarray(numbers[name]), np.asarray(faulty)
+            failed = np.flatnonzero(cells != "0")
             odd = {text: n for text, n in Counter(cells[failed]).items() if not NO_VALUE.fullmatch(text)}
             if odd and {text.casefold() for text in odd} <= {"true", "false"}:
                 for text in odd:
                     values[cells == text] = text.casefold() == "true"
-                odd = {}
+                odd, numbers[name] = {}, kept_like(faulty, values)
             words = [count for text, count in odd.items() if not looks_numeric(text)]
-            filled = len(values) - len(failed) + sum(odd.values())
-            values = np.ma.filled(values, np.nan)
-            if holds_text(words, filled, values):
-                texts[name] = cells
+            if holds_text(words, len(values) - len(failed) + sum(odd.values()), values):
+                texts.append(name)
+                del numbers[name]
                 continue
-            numbers[name] = values
             for text in list(odd)[:1]:
                 cause = f'{self.where(int(np.argmax(cells == text)), name)}: "{text[:40]}" is no number.'
                 problems[name] = (
@@ -152,18 +178,7 @@ class Cells:
                     if COMMA_NUMBER.fullmatch(text)
                     else DataError(f"{cause} Write a plain number, or leave the cell empty.")
                 )
-        return numbers, texts, problems
-
-    def _with_failed_texts(
-        self, parsed: dict[str, np.ndarray]
-    ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Yield each column's name and numbers and, if some cell is no number, its texts."""
-        failed = [name for name, values in parsed.items() if np.ma.is_masked(values)]
-        # A long table's texts would fill the memory if all were fetched at once.
-        texts = self.all_texts(failed) if self._is_wide else {}
-        for name, values in parsed.items():
-            is_awaited = name not in texts and np.ma.is_masked(values)
-            yield name, values, self.texts(name) if is_awaited else texts.get(name, np.zeros(0, object))
+        return numbers, self.all_texts(texts), problems
 
     def _count(self) -> int:
         return int(self.select(["count(*)"])[0][0])
@@ -177,12 +192,16 @@ class Cells:
         self.passed["empty"] = self._database.execute(query).fetchone()[0]
 
     def _load_parquet(self) -> None:
-        refuse_if_large(self.path, self.path.stat().st_size)
-        source = self._database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
-        names, columns = source.columns, [f"c{place}" for place in range(len(source.columns))]
-        source.query("file", f"CREATE TEMP TABLE cells AS FROM file AS file({', '.join(columns)})")
+        source, file = "read_parquet($1, hive_partitioning = false)", [glob.escape(str(self.path))]
+        names, kinds, *_ = zip(
+            *self._database.execute(f"DESCRIBE FROM {source}", file).fetchall(), strict=True
+        )
+        columns = [f"c{place}" for place in range(len(names))]
+        self._database.execute(
+            f"CREATE TEMP TABLE cells AS FROM {source} AS file({', '.join(columns)})", file
+        )
         flat = []
-        for name, column, kind in zip(names, columns, map(str, source.types), strict=True):
+        for name, column, kind in zip(names, columns, kinds, strict=True):
             entries = [(name, column)]
             if _NUMBER_TYPE.fullmatch(kind) and kind.endswith("]"):
                 # A list of numbers, such as an embedding, gives a column for each.
@@ -204,9 +223,10 @@ class Cells:
         self.is_named = grid.names is not None
         names = [str(place + 1) for place in range(filled)] if grid.names is None else grid.names
         width = max(len(names), filled) + _SPARE_COLUMNS
-        self._has_long_minus, self._is_wide = "−" in grid.body, width > _WIDE
-        self._has_underscore = "_" in grid.body
+        self._has_long_minus, self._is_wide = "−" in grid.marks, width > _WIDE
+        self._has_underscore = "_" in grid.marks
         columns = self._load_lists(grid, width) if self._is_wide else self._load_columns(grid, width)
+        grid.body.unlink()
         whole = ["nullif(array_to_string(line_cells, ''), '')"] if self._is_wide else columns
         self.passed.update(grid.passed)
         self.lines = grid.lines + grid.passed.total()
@@ -233,37 +253,38 @@ class Cells:
 
     def _load_columns(self, grid: Grid, width: int) -> list[str]:
         columns = [f"c{place}" for place in range(width)]
-        is_padded = any(mark in grid.body for mark in (" ", grid.dialect["quote"]))
-        cells = "nullif(trim(COLUMNS('.*')), '') AS '\\0'" if is_padded or not grid.body.isascii() else "*"
-        with TemporaryDirectory() as scratch:
-            Path(scratch, "body").write_bytes(grid.body.encode())
-            self._database.execute(
-                f"CREATE TEMP TABLE cells AS SELECT {cells} FROM read_csv("
-                f"$path, {_AS_TEXT}, columns = $columns, sep = $sep, quote = $quote, escape = $escape)",
-                {
-                    "path": f"{glob.escape(scratch)}/body",
-                    "columns": dict.fromkeys(columns, "VARCHAR"),
-                    "longest": max(2_000_000, 100 * len(columns)),
-                    **grid.dialect,
-                },
-            )
+        is_padded = grid.marks & {" ", grid.dialect["quote"], NOT_ASCII}
+        cells = "nullif(trim(COLUMNS('.*')), '') AS '\\0'" if is_padded else "*"
+        self._database.execute(
+            f"CREATE TEMP TABLE cells AS SELECT {cells} FROM read_csv("
+            f"$path, {_AS_TEXT}, columns = $columns, sep = $sep, quote = $quote, escape = $escape)",
+            {
+                "path": glob.escape(str(grid.body)),
+                "columns": dict.fromkeys(columns, "VARCHAR"),
+                "longest": max(2_000_000, 100 * len(columns)),
+                **grid.dialect,
+            },
+        )
         return columns
 
     def _load_lists(self, grid: Grid, width: int) -> list[str]:
         separator, quote, escape = (grid.dialect[part] for part in ("sep", "quote", "escape"))
-        rows = csv.reader(
-            io.StringIO(grid.body),
-            delimiter=separator,
-            quotechar=quote,
-            escapechar=None if escape == quote else escape,
-            skipinitialspace=True,
-        )
-        # Text never holds a zero byte, so that can part the cells.
-        self._database.execute(
-            "CREATE TEMP TABLE cells AS SELECT [nullif(trim(c), '') FOR c IN string_split(line, chr(0))] "
-            "AS line_cells FROM unnest($1) AS lines(line)",
-            [list(map("\0".join, rows))],
-        )
+        self._database.execute("CREATE TEMP TABLE cells (line_cells VARCHAR[])")
+        with grid.body.open(encoding="utf-8", newline="\n") as file:
+            rows = csv.reader(
+                file,
+                delimiter=separator,
+                quotechar=quote,
+                escapechar=None if escape == quote else escape,
+                skipinitialspace=True,
+            )
+            for block in blocks(grid.lines, 4 * width):
+                # Text never holds a zero byte, so that can part the cells.
+                self._database.execute(
+                    "INSERT INTO cells SELECT [nullif(trim(c), '') FOR c IN string_split(line, chr(0))] "
+                    "FROM unnest($1::VARCHAR[]) AS lines(line)",
+                    [list(map("\0".join, islice(rows, block.stop - block.start)))],
+                )
         return [f"line_cells[{place + 1}]" for place in range(width)]
 
     def _line_breaks_in_cells(self, grid: Grid, columns: list[str]) -> int:
@@ -308,8 +329,7 @@ class Cells:
     def _ends_in_sums(self, names: list[str]) -> bool:
         if not names or self._count() < 6:
             return False
-        columns = self._numbers(names[-3:])
-        sums = np.array([(np.nansum(c[:-1]), c[-1]) for c in (np.ma.filled(c, np.nan) for c in columns)])
+        sums = np.array([(np.nansum(c[:-1]), c[-1]) for c in self._each(_NUMBER, names[-3:]).values()])
         return bool(sums.all() and np.allclose(sums[:, 0], sums[:, 1], rtol=1e-3))
 
     def _name(self, names: Sequence[str], columns: list[str]) -> None:
@@ -330,22 +350,18 @@ def _is_outsize(row: list[str], above: list[list[str]]) -> bool:
     return any(own > 1.5 * max(others, default=0) for own, *others in sizes)
 
 
-@cache
-def _database(process: int) -> Any:
-    """Opening one takes longer than reading a small table. Each table has a cursor, and is private to it."""
-    import duckdb
-
-    config: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
-    return duckdb.connect(config=config)
-
-
 @contextmanager
 def open_cells(path: Path, options: TableOptions) -> Iterator[Cells]:
     import duckdb
 
     try:
-        with _database(os.getpid()).cursor() as cursor:
-            cursor.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Cells(path, cursor, options)
+        with room_for(Path(gettempdir())), ExitStack() as held:
+            scratch, grid = Path(held.enter_context(TemporaryDirectory())), None
+            if ending(path) in PARQUET:
+                refuse_if_large(path, path.stat().st_size)
+            else:
+                grid = find_grid(text_blocks(path, options.encoding), path, options.header, scratch / "body")
+            database = held.enter_context(database_for(grid.body if grid else path, scratch))
+            yield Cells(path, database, grid, options)
     except (duckdb.Error, csv.Error) as error:
         raise DataError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error

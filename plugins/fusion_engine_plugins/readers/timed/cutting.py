@@ -20,9 +20,12 @@ from fusion_engine_plugins.readers.timed.layout import SPLITS
 from fusion_engine_plugins.readers.timed.ledger import Ledger
 from fusion_engine_plugins.readers.timed.matching import Readings, align, find_readings
 from fusion_engine_plugins.readers.timed.options import RecordingOptions, ViewMap
+from fusion_engine_plugins.readers.timed.spilling import blocks
 from fusion_engine_plugins.readers.timed.streams import FILES, UNUSED_TOPIC, Recording, key
 
 _VALUES_AT_ONCE = 1 << 23
+# A row's id takes as much memory as so many numbers.
+_CELLS_FOR_A_NAME = 16
 
 
 def view_maps(specs: Sequence[ViewSpec]) -> dict[str, ViewMap]:
@@ -56,7 +59,7 @@ class Cutter:
             raise DataError(f"{recording.name} has no readings of any view. {' '.join(notes[:2])}")
         elif options.file_views or self.specs[0].window is None:
             ledger.rows[True, "samples"] += sum(s.origin.get("paired", len(s)) for s in recording.streams)
-            yield self._lines(recording, found, notes)
+            yield from self._lines(recording, found, notes)
         else:
             aligned, more = align(recording.name, found, options.gaps)
             heard = {name: [np.zeros((2, 0), np.int64)] for name in aligned}
@@ -89,6 +92,7 @@ class Cutter:
         splits, is_mixed = _window_splits(recording, starts, ends)
         if is_mixed.any():
             notes.append(f"{recording.name}: {is_mixed.sum()} windows that span two splits were left out.")
+        recording = _with_only_split(recording)
         size = max(1, _VALUES_AT_ONCE // sum(math.prod(spec.shape) for spec in specs))
         made = 0
         for first in range(0, len(numbers), size):
@@ -132,32 +136,39 @@ class Cutter:
         track = (told and told.track) or (None if recording.label else own_track(recording))
         return track.longest_in(starts, ends) if track else None
 
-    def _lines(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Rows:
-        """Return each line as a sample. Tables side by side have been paired already."""
-        count = len(recording.streams[0])
+    def _lines(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Iterator[Rows]:
+        """Give each line as a sample. Tables side by side have been paired already."""
+        count, recording = len(recording.streams[0]), _with_only_split(recording)
         stamps = recording.streams[0].stamps_ns if recording.is_timed else None
-        order = slice(None) if stamps is None else np.argsort(stamps, kind="stable")
-        views = {name: readings.values[order] for name, readings in found.items()}
-        usable = np.any if self.options.gaps else np.all
-        present = {name: usable(np.isfinite(values), axis=1) for name, values in views.items()}
-        tags = {role: values[order] for role, values in self._joined_tags(recording).items()}
-        views |= {role.removeprefix(FILES): names for role, names in tags.items() if role.startswith(FILES)}
-        labels = None if recording.label else tags.get("label")
-        if stamps is not None:
-            stamps = stamps[order]
-            if (told := self.labelling.told.get(recording.name)) and told.track:
-                labels = told.track.at(stamps)
-            # Many lines for each day are dated samples, and no sequence in time.
-            stamps = stamps if 2 * len(np.unique(stamps)) > count or count < 4 else None
+        order = None if stamps is None else np.argsort(stamps, kind="stable")
+        # Many lines for each day are dated samples, and no sequence in time.
+        is_sequence = stamps is not None and (2 * len(np.unique(stamps)) > count or count < 4)
+        tags, told = self._joined_tags(recording), self.labelling.told.get(recording.name)
+        width = sum(stream.width for stream in recording.streams) + _CELLS_FOR_A_NAME
+        for block in blocks(count, width) if count else [slice(0, 0)]:
+            lines = block if order is None else order[block]
+            views = {name: readings.values[lines] for name, readings in found.items()}
+            usable = np.any if self.options.gaps else np.all
+            present = {name: usable(np.isfinite(values), axis=1) for name, values in views.items()}
+            own = {role: values[lines] for role, values in tags.items()}
+            views |= {
+                role.removeprefix(FILES): names for role, names in own.items() if role.startswith(FILES)
+            }
+            rows = Rows(views, present, None if recording.label else own.get("label"), notes=tuple(notes))
+            if stamps is not None:
+                labels = told.track.at(stamps[lines]) if told and told.track else rows.labels
+                rows = replace(rows, labels=labels, stamp_ns=stamps[lines] if is_sequence else None)
+            yield self._tagged(recording, rows, own, range(count)[block])
+
+    def _tagged(self, recording: Recording, rows: Rows, tags: dict[str, np.ndarray], lines: range) -> Rows:
         if "group" in tags:
             tags["group"] = np.array(
                 [self.labelling.groups.get(name, name) for name in tags["group"]], object
             )
-        rows = Rows(views, present, labels, stamp_ns=stamps, notes=tuple(notes))
-        ids = tags["id"] if "id" in tags else [f"{recording.name}:{line + 1}" for line in range(count)]
+        ids = tags["id"] if "id" in tags else [f"{recording.name}:{line + 1}" for line in lines]
         rows = self._described(recording, rows, ids)
-        if "sequence" in tags and stamps is None:
-            owners = zip(tags.get("group", [""] * count), tags["sequence"], strict=True)
+        if "sequence" in tags and rows.stamp_ns is None:
+            owners = zip(tags.get("group", [""] * len(lines)), tags["sequence"], strict=True)
             rows = replace(
                 rows, sequence=np.array([":".join(filter(None, (recording.name, *o))) for o in owners])
             )
@@ -186,8 +197,6 @@ class Cutter:
         count = len(ids)
         labels = [recording.label or ""] * count if rows.labels is None else rows.labels
         is_labelled = rows.labels is not None or recording.label is not None
-        splits = {name for stream in recording.streams for name in stream.tags.get("split", ())}
-        split = recording.split or (splits.pop() if len(splits) == 1 else None)
         return replace(
             rows,
             labels=np.array([self.labelling.spellings[label] for label in labels], dtype=object)
@@ -195,9 +204,15 @@ class Cutter:
             else None,
             sequence=None if rows.stamp_ns is None else np.full(count, recording.name),
             group=None if recording.group is None else np.full(count, recording.group),
-            split=np.full(count, _split(split, recording)) if split else rows.split,
+            split=np.full(count, _split(recording.split, recording)) if recording.split else rows.split,
             ids=np.array(ids, dtype=str),
         )
+
+
+def _with_only_split(recording: Recording) -> Recording:
+    """Return the recording in the split that all its readings name, if they agree and it has none."""
+    splits = {name for stream in recording.streams for name in stream.tags.get("split", ())}
+    return replace(recording, split=recording.split or (splits.pop() if len(splits) == 1 else None))
 
 
 def _cut(
@@ -244,9 +259,7 @@ def _enter_rows(
         if not names:
             ledger.rows[(True, "labels and tags") if stream.tags else (False, UNUSED_TOPIC)] += len(stream)
             continue
-        reached = np.any([np.isfinite(found[name].values).all(axis=1) for name in names], axis=0).astype(
-            np.int8
-        )
+        reached = np.any([found[name].with_values(np.all) for name in names], axis=0).astype(np.int8)
         for name in (name for name in names if name in aligned):
             rows, stamps = aligned[name].rows, aligned[name].stamps_ns
             starts, ends = np.concatenate(heard[name], axis=1)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from operator import methodcaller
@@ -21,7 +22,9 @@ _LOOKS_NUMERIC = re.compile(
 )
 _KNOWN_HEADING = re.compile(r"time(stamp)?|label|class|recording")
 _COMMENT = re.compile(r"\s*(#|//)")
-_LINES_IN_A_LOOK = 120
+_LINES_IN_A_LOOK, _LAST_LINES = 120, 50
+_MARKS, NOT_ASCII = " \"'−_", "not ASCII"
+_REPEAT, _REMARK = "the header again", "a comment"
 Row = list[str]
 
 
@@ -33,16 +36,18 @@ class NoDataError(DataError):
 class Grid:
     """names: None without a header, and "" for a column that it leaves unnamed.
 
-    body: the `lines` lines of data. first, last: some of their rows. passed: other lines, by reason.
+    body: a file of the `lines` lines of data. first, last: some of their rows.
+    passed: other lines, by reason. marks: which of the signs that need care are in the body.
     """
 
     names: Row | None
-    body: str
+    body: Path
     lines: int
     dialect: dict[str, str]
     first: list[Row]
     last: list[Row]
     passed: Counter[str]
+    marks: set[str]
 
 
 def looks_numeric(cell: str) -> bool:
@@ -63,44 +68,84 @@ def looks_like_a_table(text: str) -> bool:
     return count >= max(2, 0.7 * len(rows)) and (sum(map(looks_numeric, cells)) >= enough or has_categories)
 
 
-def find_grid(text: str, path: Path, header: bool | None) -> Grid:
-    """Return the table. `header` says whether there is one, where the rows shouldn't decide."""
-    lines = list(filter(methodcaller("strip", " "), text.split("\n")))
-    if all(line.endswith(";") and line.count(";") == 1 for line in lines[-20:]):
-        lines = [line.rstrip(";") for line in lines]
-    top = lines[:_LINES_IN_A_LOOK]
+def find_grid(text: Callable[[], Iterable[str]], path: Path, header: bool | None, body: Path) -> Grid:
+    """Return the table in the blocks that `text` gives, and write its lines of data to the file `body`.
+
+    header: whether there is one, where the rows shouldn't decide.
+    """
+    ends = _Ends()
+    for block in text():
+        ends.add(_lines(block))
+    has_end_marks = all(line.endswith(";") and line.count(";") == 1 for line in ends.last[-20:])
+    top = [line.rstrip(";") for line in ends.first] if has_end_marks else ends.first
     separator = _separator(top, spaces=path.suffix.lower() not in (".csv", ".tsv"))
     rows = [(_rows([re.sub(r"^\s*#+ ?(?!\S*[!?/])", "", line)], separator) or [[]])[0] for line in top]
     if not any(map(any, rows)):
         raise NoDataError(f"{path} is empty.")
     comments = [bool(_COMMENT.match(line)) for line in top]
     place, start = _header(rows, comments, separator == " ", header)
-    names, body = None if place is None else rows[place], lines[start:]
-    passed = Counter({"a title or a row of units": start - (place is not None)})
-    is_quoted = names and all(re.fullmatch("'.*'", name) for name in names)
-    dialect = {"sep": separator, "quote": "'" if is_quoted else '"'}
-    dialect["escape"] = (
-        "\\" if re.search(rf'\\"[^{separator}\n]', text) and '""' not in text else dialect["quote"]
+    names = None if place is None else rows[place]
+    heading = (
+        top[place] if place is not None and any(map(looks_numeric, rows[min(start, len(rows) - 1)])) else None
     )
-    if place is not None and top[place] in body and any(map(looks_numeric, rows[min(start, len(rows) - 1)])):
-        passed["the header again"] = body.count(top[place])
-        body = [line for line in body if line != top[place]]
-    if "#" in text or "//" in text:
-        # "#N/A" and "#12" are cells.
-        kept = [
-            line for line in body if not (line[0] in "#/" and re.match(r"(#+|//)(\s|$|[a-z]+[\s:=])", line))
-        ]
-        passed["a comment"], body = len(body) - len(kept), kept
-    if separator == " ":
-        spaced = io.StringIO()
-        csv.writer(spaced, delimiter="\t", lineterminator="\n").writerows(_parsed(body, " "))
-        body, dialect["sep"] = spaced.getvalue().split("\n")[:-1], "\t"
-    first, last = (_rows(some, dialect["sep"]) for some in (body[:_LINES_IN_A_LOOK], body[-50:]))
+    passed = Counter({"a title or a row of units": start - (place is not None), _REPEAT: 0, _REMARK: 0})
+    ends, marks, is_escaped, is_doubled = _Ends(), set(), False, False
+    with body.open("w", encoding="utf-8", newline="") as file:
+        for block in text():
+            is_escaped = is_escaped or bool(re.search(rf'\\"[^{separator}\n]', block))
+            is_doubled = is_doubled or '""' in block
+            lines = [line.rstrip(";") for line in _lines(block)] if has_end_marks else _lines(block)
+            lines, start = lines[start:], max(start - len(lines), 0)
+            ends.add(lines := _data_lines(lines, heading, "#" in block or "//" in block, separator, passed))
+            file.write(data := "\n".join([*lines, ""]))
+            marks |= {mark for mark in _MARKS if mark in data}
+            marks |= set() if data.isascii() else {NOT_ASCII}
+    quote = "'" if names and all(re.fullmatch("'.*'", name) for name in names) else '"'
+    escape = "\\" if is_escaped and not is_doubled else quote
+    dialect = {"sep": separator.replace(" ", "\t"), "quote": quote, "escape": escape}
+    first, last = (_rows(some, dialect["sep"]) for some in (ends.first, ends.last))
     if not first:
         raise NoDataError(f"{path} has a header but no rows.")
     if names is not None and _has_row_names(names, first):
         names = ["", *names]
-    return Grid(names, "\n".join(body) + "\n", len(body), dialect, first, last, passed)
+    return Grid(names, body, ends.count, dialect, first, last, passed, marks)
+
+
+class _Ends:
+    """The first and the last of some lines, and their number."""
+
+    def __init__(self) -> None:
+        self.first, self.last, self.count = list[str](), list[str](), 0
+
+    def add(self, lines: list[str]) -> None:
+        self.first += lines[: _LINES_IN_A_LOOK - len(self.first)]
+        self.last = [*self.last, *lines[-_LAST_LINES:]][-_LAST_LINES:]
+        self.count += len(lines)
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(methodcaller("strip", " "), text.split("\n")))
+
+
+def _data_lines(
+    lines: list[str], heading: str | None, has_comments: bool, separator: str, passed: Counter[str]
+) -> list[str]:
+    """Return those that hold data, with tabs for parting spaces, and count the others in `passed`."""
+    if heading is not None and heading in lines:
+        passed[_REPEAT] += lines.count(heading)
+        lines = [line for line in lines if line != heading]
+    if has_comments:
+        # "#N/A" and "#12" are cells.
+        kept = [
+            line for line in lines if not (line[0] in "#/" and re.match(r"(#+|//)(\s|$|[a-z]+[\s:=])", line))
+        ]
+        passed[_REMARK] += len(lines) - len(kept)
+        lines = kept
+    if separator == " ":
+        spaced = io.StringIO()
+        csv.writer(spaced, delimiter="\t", lineterminator="\n").writerows(_parsed(lines, " "))
+        lines = spaced.getvalue().split("\n")[:-1]
+    return lines
 
 
 def _first_lines(text: str) -> list[str]:

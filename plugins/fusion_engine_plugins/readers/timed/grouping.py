@@ -121,8 +121,8 @@ def _first_word(parts: list[str]) -> tuple[str, str] | None:
 
 def _tick_together(names: list[str], stream: Stream) -> bool:
     """In a log where each sensor fills its own lines, a joint view would never be whole."""
-    filled = np.stack([np.isfinite(stream.columns[name]) for name in names])
-    return bool(2 * filled.all(axis=0).sum() >= filled.any(axis=0).sum())
+    filled = sum(np.isfinite(stream.columns[name]) for name in names)
+    return bool(2 * np.count_nonzero(filled == len(names)) >= np.count_nonzero(filled))
 
 
 def is_axis(name: str) -> bool:

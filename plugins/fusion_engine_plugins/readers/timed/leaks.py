@@ -108,12 +108,11 @@ class Leaks:
         for column, text in is_text.items():
             blank, kind = ("", object) if text else (np.nan, float)
             pieces = [part(seen).get(column) for seen in self.glimpses]
-            joined[column] = np.concatenate(
-                [
-                    piece if piece is not None and piece.dtype == kind else np.full(seen.rows, blank, kind)
-                    for piece, seen in zip(pieces, self.glimpses, strict=True)
-                ]
-            )
+            filled = [
+                piece if piece is not None and piece.dtype == kind else np.full(seen.rows, blank, kind)
+                for piece, seen in zip(pieces, self.glimpses, strict=True)
+            ]
+            joined[column] = np.concatenate(filled) if len(filled) > 1 else filled[0]
         return joined
 
     def giveaways(self) -> dict[Column, str]:

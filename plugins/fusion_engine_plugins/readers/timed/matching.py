@@ -1,10 +1,12 @@
 """Finds a view's readings in a recording, by name, and puts them on one clock."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import chain, pairwise, repeat
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,29 @@ from fusion_engine.basics.windows import on_main_clock
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.readers.timed.options import ViewMap
+from fusion_engine_plugins.readers.timed.spilling import blocks
 from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, Recording, Stream, key
+
+
+class Unread:
+    """A view's values (N, C) in a long table. Slices and lists of rows are read when they are asked for.
+
+    read: gives the values at some of the stream's rows, in some channels.
+    """
+
+    def __init__(self, read: Callable[[Any, slice], np.ndarray], rows: np.ndarray, stream_width: int) -> None:
+        self.read, self.rows, self.stream_width = read, rows, stream_width
+        self._start, self._block = 0, read(slice(0), slice(None))
+
+    def __getitem__(self, places: slice | np.ndarray) -> np.ndarray:
+        if not isinstance(places, slice):
+            return self.read(self.rows[places], slice(None))
+        # Windows ask for many short stretches, one after another.
+        start, stop, _ = places.indices(len(self.rows))
+        if not self._start <= start <= stop <= self._start + len(self._block):
+            ahead = start + next(blocks(len(self.rows), self.stream_width)).stop
+            self._start, self._block = start, self.read(self.rows[start : max(stop, ahead)], slice(None))
+        return self._block[start - self._start : stop - self._start]
 
 
 @dataclass(frozen=True)
@@ -22,14 +46,14 @@ class Readings:
     """One view's N readings in one recording.
 
     source: the key in the view's mapping that matched. rows: (N,) places in the stream, in time order.
-    values: (N, C), or the checksums of frames as (N, 1).
+    values: (N, C), perhaps `Unread`, or the checksums of frames as (N, 1).
     """
 
     stream: Stream
     source: str
     columns: tuple[str, ...]
     rows: np.ndarray
-    values: np.ndarray
+    values: Any
 
     @property
     def stamps_ns(self) -> np.ndarray:
@@ -37,19 +61,42 @@ class Readings:
         return self.stream.stamps_ns[self.rows]
 
     def take(self, kept: np.ndarray) -> "Readings":
-        return replace(self, rows=self.rows[kept], values=self.values[kept])
+        rows = self.rows[kept]
+        if not isinstance(self.values, Unread):
+            return replace(self, rows=rows, values=self.values[kept])
+        if np.array_equal(rows, self.rows):
+            return self
+        return replace(self, rows=rows, values=Unread(self.values.read, rows, self.values.stream_width))
+
+    def blocks(self) -> Iterable[slice]:
+        """Give stretches of the readings that fit in memory."""
+        return blocks(len(self.rows), self.stream.width) if isinstance(self.values, Unread) else [slice(None)]
+
+    def channels(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Give the places and the values of some channels at a time."""
+        if not isinstance(self.values, Unread):
+            yield slice(None), self.values
+            return
+        for some in blocks(len(self.columns), len(self.rows)):
+            yield some, self.values.read(self.rows, some)
+
+    def with_values(self, how_many: Callable[..., np.ndarray]) -> np.ndarray:
+        """Return (N,): whether `np.any`, or `np.all`, of a reading's values are finite."""
+        return np.concatenate([how_many(np.isfinite(self.values[rows]), axis=1) for rows in self.blocks()])
 
     def decoded(self, places: np.ndarray, spec: ViewSpec) -> Iterator[np.ndarray]:
         """Give the readings at these places as the view holds them."""
         if self.stream.frames:
             return self.stream.frames.read(self.rows[places], spec.kind, spec.shape)
-        return iter(self.values[places])
+        return chain.from_iterable(
+            self.values[places[some]] for some in blocks(len(places), self.stream.width)
+        )
 
     def rate_hz(self) -> float | None:
         """Return the readings a second while the sensor ran, whether they came evenly or in bursts."""
         # Where publishers share a topic, each channel is in half the readings or fewer. Gaps are rarer.
-        finite = np.isfinite(self.values)
-        fullest = finite[:, finite.sum(axis=0).argmax()]
+        finite = (column for _, values in self.channels() for column in np.isfinite(values).T)
+        fullest = max(finite, key=np.count_nonzero)
         steps = np.diff(self.stamps_ns if fullest.mean() > 0.6 else self.stamps_ns[fullest])
         if not steps.any():
             return None
@@ -140,9 +187,7 @@ def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dic
 
 
 def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: ViewMap) -> Readings:
-    """Return the values in the view's type, or as float64 while a survey has yet to settle that."""
-    values = np.full((len(columns), len(stream)), np.nan)
-    for column, name, channel in zip(values, columns, chain(view.channels or (), repeat("")), strict=False):
+    for name, channel in zip(columns, chain(view.channels or (), repeat("")), strict=False):
         if name in stream.problems:
             raise stream.problems[name]
         if name in stream.texts and view.kind and channel not in view.categories:
@@ -150,11 +195,25 @@ def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: Vi
                 f'{stream.origin.get("file", source)}: the column "{name}" holds text, where numbers are '
                 "expected. Write numbers, or leave its cells empty."
             )
-        if name in stream.texts or name in stream.columns:
-            column[:] = stream.values(name)
+    read, rows = partial(_values, stream, source, columns, view), stream.all_rows
+    values = Unread(read, rows, stream.width) if stream.is_spilled else read(slice(None), slice(None))
+    return Readings(stream, source, columns, rows, values)
+
+
+def _values(
+    stream: Stream, source: str, columns: tuple[str, ...], view: ViewMap, rows: Any, some: slice
+) -> np.ndarray:
+    """Return the values in the view's type, or as float64 while a survey has yet to settle that."""
+    columns, channels = columns[some], (view.channels or ())[some]
+    values = np.full((len(columns), len(stream.all_rows[rows])), np.nan)
+    if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
+        rows = slice(rows[0], rows[-1] + 1)
+    for column, name in zip(values, columns, strict=True):
+        if len(column) and (name in stream.texts or name in stream.columns):
+            column[:] = stream.values(name)[rows]
     values = np.ascontiguousarray(values.T)
     with np.errstate(over="ignore"):
-        for place, channel in enumerate(view.channels or ()) if view.sentinels else ():
+        for place, channel in enumerate(channels) if view.sentinels else ():
             column = values[:, place]
             column[
                 np.isin(column.astype(np.float32), np.array(view.sentinels.get(channel, ()), np.float32))
@@ -162,7 +221,7 @@ def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: Vi
         values = values.astype(view.dtype, copy=False) if view.kind else values
     if source in view.scale:
         values[:, [name not in stream.texts for name in columns]] *= values.dtype.type(view.scale[source])
-    return Readings(stream, source, columns, np.arange(len(values)), values)
+    return values
 
 
 def _refuse_doubt(
@@ -187,8 +246,7 @@ def align(
     """
     aligned, notes = {}, []
     for view, readings in found.items():
-        finite = np.isfinite(readings.values)
-        readings = readings.take(finite.any(axis=1) if gaps else finite.all(axis=1))
+        readings = readings.take(readings.with_values(np.any if gaps else np.all))
         stamps = readings.stamps_ns
         if late := np.count_nonzero(stamps[1:] < stamps[:-1]):
             notes.append(f'{name}: view "{view}" steps back in time {late} times, and was put in order.')

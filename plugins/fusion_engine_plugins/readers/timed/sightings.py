@@ -1,7 +1,7 @@
 """What each recording shows of a view, and how those sightings add up to one view of the whole source."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,8 +74,9 @@ def sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool, senti
     if not is_timed:
         return seen
     steps_s = np.diff(readings.stamps_ns) / NS_PER_S
-    values = readings.values
-    same = ((values[1:] == values[:-1]) | np.isnan(values[1:]) & np.isnan(values[:-1])).all(axis=1)
+    same = np.ones(len(steps_s), bool)
+    for _, values in readings.channels():
+        same &= ((values[1:] == values[:-1]) | np.isnan(values[1:]) & np.isnan(values[:-1])).all(axis=1)
     repeat_s = np.bincount(np.cumsum(~same), weights=steps_s * same).max(initial=0)
     return replace(
         seen,
@@ -109,17 +110,26 @@ def constant_texts(seen: list[Sighting]) -> list[Column]:
 
 
 def _extents(readings: Readings, sentinels: bool) -> dict[str, Extent]:
-    table = np.array(readings.values.T, np.float64, order="C")
-    table[[column in readings.stream.texts for column in readings.columns]] = np.nan
-    found = find_sentinels(dict(zip(readings.columns, table, strict=True))) if sentinels else {}
-    table[np.isinf(table)] = np.nan
-    for column, values in zip(readings.columns, table, strict=True) if found else ():
-        values[np.isin(values, found.get(column, []))] = np.nan
-    ends = zip(np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist(), strict=True)
-    return {
-        column: Extent(found.get(column, []), pair, bool(is_fine))
-        for column, pair, is_fine in zip(readings.columns, ends, needs_float64(table.T), strict=True)
-    }
+    columns = (pair for names, table in _numbers(readings) for pair in zip(names, table, strict=True))
+    found, extents = find_sentinels(columns) if sentinels else {}, {}
+    for names, table in _numbers(readings):
+        table[np.isinf(table)] = np.nan
+        for column, values in zip(names, table, strict=True) if found else ():
+            values[np.isin(values, found.get(column, []))] = np.nan
+        ends = zip(
+            np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist(), strict=True
+        )
+        for column, pair, is_fine in zip(names, ends, needs_float64(table.T), strict=True):
+            extents[column] = Extent(found.get(column, []), pair, bool(is_fine))
+    return extents
+
+
+def _numbers(readings: Readings) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+    """Give some columns at a time: their names, and a copy (C, N) of their values, with none for text."""
+    for some, values in readings.channels():
+        names, table = readings.columns[some], np.array(values.T, np.float64, order="C")
+        table[[name in readings.stream.texts for name in names]] = np.nan
+        yield names, table
 
 
 def sentinels_of(seen: list[Sighting], only_customary: bool) -> dict[str, tuple[float, ...]]:

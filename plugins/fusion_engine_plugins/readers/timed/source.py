@@ -81,6 +81,7 @@ class Source:
             raise errors[0]
         bundles = self.labelling.settle(self.bundles, survey)
         hints = self._look_for_leaks(survey)
+        survey.glimpses.clear()
         window = survey.window(window)
         specs = survey.specs(window)
         cutter = Cutter(specs, self.options, self.labelling)

@@ -15,6 +15,7 @@ from fusion_engine.basics.categories import coded
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.views import Kind
+from fusion_engine_plugins.readers.timed.spilling import Spilled, kept_like
 
 # The source of a recording that is a single table. In a view's mapping it stands for any table.
 ANY_TABLE = "*"
@@ -60,7 +61,7 @@ class Stream:
     """The N readings of one table or topic, in the order of the file.
 
     source: the topic, or the sensor's part of the file's name. stamps_ns: None for a table without time.
-    columns: name to (N,) float64. texts: the columns of text that have no role.
+    columns: name to (N,) float64. texts: the columns of text that have no role. A long table's are on disk.
     left_out: why a column is in no view unless the user names it.
     problems: why a column can't be used; an error only if a view needs it.
     tags: (N,) text for each of label, group, sequence, sensor, split and id that is given; "" for none.
@@ -106,8 +107,16 @@ class Stream:
     def values(self, name: str) -> np.ndarray:
         """Return a column as a view holds it: its numbers, or the codes of its categories."""
         if name in self.texts and name not in self._codes:
-            self._codes[name] = coded(self.texts[name])
+            self._codes[name] = kept_like(self.texts[name], coded(np.asarray(self.texts[name])))
         return self._codes[name] if name in self.texts else self.columns[name]
+
+    @cached_property
+    def is_spilled(self) -> bool:
+        return any(isinstance(values, Spilled) for values in (*self.columns.values(), *self.texts.values()))
+
+    @cached_property
+    def all_rows(self) -> np.ndarray:
+        return np.arange(len(self))
 
     @cached_property
     def _codes(self) -> dict[str, np.ndarray]:
@@ -117,8 +126,8 @@ class Stream:
         return replace(
             self,
             stamps_ns=None if self.stamps_ns is None else self.stamps_ns[rows],
-            columns={name: values[rows] for name, values in self.columns.items()},
-            texts={name: values[rows] for name, values in self.texts.items()},
+            columns={name: kept_like(values, values[rows]) for name, values in self.columns.items()},
+            texts={name: kept_like(values, values[rows]) for name, values in self.texts.items()},
             tags={role: values[rows] for role, values in self.tags.items()},
         )
 

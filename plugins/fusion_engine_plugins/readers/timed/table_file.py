@@ -16,9 +16,10 @@ from fusion_engine_plugins.readers.timed.grouping import is_axis
 from fusion_engine_plugins.readers.timed.options import TableOptions
 from fusion_engine_plugins.readers.timed.pairing import paired
 from fusion_engine_plugins.readers.timed.places import tells_where_or_when
+from fusion_engine_plugins.readers.timed.spilling import bytes_in_memory
 from fusion_engine_plugins.readers.timed.streams import PLACE, Bundle, Recording, Stream, key
 
-_KEPT_BYTES = 400 << 20
+_KEPT_BYTES, _ON_DISK_FOR_ONE_IN_MEMORY = 400 << 20, 10
 Read = TypeVar("Read")
 
 
@@ -33,12 +34,18 @@ class Kept:
         if name in self._kept:
             return self._kept[name]
         found = read()
-        size = sum(
-            len(s) * (8 * (len(s.columns) + len(s.tags) + 2) + 64 * len(s.texts)) for s in streams(found)
-        )
-        if size < self._room:
+        size = sum(map(_cost, streams(found)))
+        # Whatever is read is in memory anyway while it is used, so the first costs nothing more.
+        if size < self._room or not self._kept:
             self._kept[name], self._room = found, self._room - size
         return found
+
+
+def _cost(stream: Stream) -> int:
+    """Return its bytes in memory, and a share of those on disk."""
+    columns = [*stream.columns.values(), *stream.texts.values()]
+    held = sum(map(bytes_in_memory, columns)) + 8 * len(stream) * (len(stream.tags) + 2)
+    return held + stream.is_spilled * 8 * len(stream) * len(columns) // _ON_DISK_FOR_ONE_IN_MEMORY
 
 
 class Tables:
