@@ -21,6 +21,7 @@ def timed(command: str, out: Path, *options: str) -> float:
     """Return the seconds that a command takes, with one seed. Both sides share one cache of imports."""
     program = [sys.executable, "-c", "import sys, fusion_engine.cli; sys.exit(fusion_engine.cli.main())"]
     shared = ["--data", str(data_folder() / "mat" / "scene15_mtv.mat"), "--cache", str(out.parent / "cache")]
+    shared += ["--set", f"extends={GRID.with_name('method.yaml')}"]
     line = [*program, command, str(GRID), *shared, "--seed", "0", "--out", str(out), *options]
     return seconds(lambda: subprocess.run(line, check=True, capture_output=True))
 

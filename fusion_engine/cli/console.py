@@ -51,7 +51,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     cells = [[plain(cell) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
-        numeric = index and all(re.fullmatch(r"[-+\d.,% ±–]*", row[index]) for row in cells)
+        numeric = index and all(re.fullmatch(r"[-+\d.,% ±–×]*", row[index]) for row in cells)
         table.add_column(Text(plain(title)), justify="right" if numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))

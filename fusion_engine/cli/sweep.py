@@ -75,8 +75,8 @@ def sweep(
 
 def _print(table: Any, caption: str) -> None:
     """Turn a table of few settings and many scores on its side, so that it fits a terminal."""
-    header, *rows = table.header, *table.rows
-    if len(header) > max(_MOST_COLUMNS, len(rows) + 1):
-        header, *rows = zip(header, *rows, strict=True)
-    print_table(header, rows)
+    lines = [table.header, *table.rows]
+    if len(table.header) > max(_MOST_COLUMNS, len(lines)):
+        lines = list(zip(*lines, strict=True))
+    print_table(lines[0], lines[1:])
     say(f"{caption}\n")

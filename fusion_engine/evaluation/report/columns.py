@@ -35,6 +35,11 @@ class Column:
         return _BETTER.get(self.key[-1], 1)
 
     @property
+    def phrase(self) -> str:
+        """Its name in a sentence."""
+        return f"{TITLES[self.key[-1]]} under {self.title}" if self.key[0] == "corruptions" else self.title
+
+    @property
     def scale(self) -> int:
         return 100 if self.key[-1] in _SHARES else 1
 

@@ -84,14 +84,17 @@ def _tiles(study: Study) -> list[Tile]:
         Tile(f"{study.unit.capitalize()}s", str(study.repeats), "for each setting"),
     ]
     test = Column("", ("test", study.headline))
-    named = {"Best": study.best, "Baseline": None if study.baseline == study.best else study.baseline}
+    named = {
+        "Best on validation": study.best,
+        "Baseline": None if study.baseline == study.best else study.baseline,
+    }
     rows = {name: study.results[row] for name, row in named.items() if row is not None}
-    return [Tile(f"{name}, on test rows (%)", test.text(r), r.name) for name, r in rows.items()] + tiles
+    return [Tile(f"{name}: test accuracy (%)", test.text(r), r.name) for name, r in rows.items()] + tiles
 
 
 def _differences(study: Study, shown: list[Result], column: Column) -> Section | None:
     gaps = [(result.name, gap) for result in shown if (gap := study.difference(result, column.key))]
-    if study.baseline is None or not gaps:
+    if study.baseline is None or not (gaps and column.better):
         return None
     scale = column.scale
     bars = [
@@ -107,7 +110,7 @@ def _differences(study: Study, shown: list[Result], column: Column) -> Section |
         f"Paired by {study.unit}, with 95% intervals. Green is better, and grey ones hold zero. "
         f"They cover {covered}, and by chance one in twenty will miss."
     )
-    title = f"Differences from {study.results[study.baseline].name} in {column.title}"
+    title = f"Differences from {study.results[study.baseline].name} in {column.phrase}"
     return Section(title, caption, [Bars(bars, axis, mark=0)], wide=True)
 
 

@@ -55,7 +55,7 @@ def _clear(study: Study, ours: Result, theirs: Result) -> dict[str, list[Column]
 
 def _finding(study: Study, ours: Result, theirs: Result) -> str:
     parts = [
-        f"{way} in " + ", ".join(f"{c.title} by {_size(c, ours, theirs)}" for c in columns)
+        f"{way} in " + ", ".join(f"{c.phrase} by {_size(c, ours, theirs)}" for c in columns)
         for way, columns in _clear(study, ours, theirs).items()
     ]
     return "; ".join(parts) or "nothing differs beyond chance"

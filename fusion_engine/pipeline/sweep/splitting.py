@@ -45,8 +45,9 @@ def repeated_splits(
 
 def overlap_of(splits: list[Dataset]) -> float:
     """Return the test rows over the rows that a model may learn from."""
-    tested = sum(int((data.split == TEST).sum()) for data in splits)
-    return tested / (sum(int(np.sum(data.targets != UNLABELLED)) for data in splits) - tested)
+    tested = sum(np.count_nonzero(data.split == TEST) for data in splits)
+    labelled = sum(np.count_nonzero(data.targets != UNLABELLED) for data in splits)
+    return float(tested / (labelled - tested))
 
 
 def _folds(data: Dataset, count: int, seed: int, sharing: Sharing) -> list[Dataset]:

@@ -11,7 +11,7 @@ _EACH_VIEW = "views.*."
 
 def tunes_views(sweep: SweepSettings) -> bool:
     """Tell whether a key tunes views, and so must not be taken to pick them."""
-    keys = [key for part in (sweep.grid, sweep.search, sweep.tune, *sweep.variants.values()) for key in part]
+    keys = [*sweep.grid, *sweep.search, *sweep.tune, *(key for own in sweep.variants.values() for key in own)]
     return any(key.startswith(_EACH_VIEW) or key.split(".")[:3:2] == ["views", "divergence"] for key in keys)
 
 
