@@ -136,7 +136,7 @@ class FusionEstimator(BaseEstimator):
     def embed(self, views: Any) -> np.ndarray:
         """Return (N, d): each view's features side by side, and zero for a missing view.
 
-        They are what the network's heads see or, in a model without a network, what its learners see.
+        They are what the network's heads see or, in a model without a network, its standardised vectors.
         """
         data, job, pieces = self._to_predict(views, None, None), self._job(0, silent), []
         with ranks.placed(model := self.model_, job.device):
@@ -145,6 +145,8 @@ class FusionEstimator(BaseEstimator):
                 filled = model.embedding.fill(vectors)
                 present = present * torch.stack([x.left for x in filled])
                 features = model.features([x.rows for x in filled])
+                if model.network is None:
+                    features = [g.standardised(x) for g, x in zip(model.trust.gates, features, strict=True)]
                 shown = [torch.where(present[v, :, None] > 0, x, 0) for v, x in enumerate(features)]
                 pieces.append([torch.cat(shown, 1).nan_to_num(0, 0, 0).cpu()])
         return ranks.concatenated(pieces)[0].numpy()

@@ -74,6 +74,10 @@ class Gate(nn.Module):
         room = (self.limit - self._log_distance(vectors)) / _FADE
         return torch.where(room > 0, room.clamp_max(1), 0)
 
+    def standardised(self, rows: Tensor) -> Tensor:
+        """Return vectors (B, D) in standard deviations from the training rows' mean."""
+        return self.whitener.standardiser(functional.pad(rows, (0, int(self.marked))))[:, : self.width]
+
     def _adapt(self, parts: list[Filled]) -> None:
         rows = torch.cat([part.rows for part in parts])
         whitener = Whitener(self.width, _DIRECTIONS).to(rows.device)

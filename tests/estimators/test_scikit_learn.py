@@ -45,8 +45,10 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize("options", [QUICK, {"learner": "kernel"}], ids=["network", "kernel"])
 def test_a_classifier_embeds(options):
-    model = fe.FusionClassifier(**options, random_state=0).fit(VIEWS, LABELS)
-    points, alone = model.embed(VIEWS), model.embed({"left": VIEWS["left"]})
+    views = VIEWS | {"left": 1e4 * VIEWS["left"]}
+    model = fe.FusionClassifier(**options, random_state=0).fit(views, LABELS)
+    points, alone = model.embed(views), model.embed({"left": views["left"]})
+    assert abs(points).max() < 20
     assert silhouette_score(points, LABELS) > 0.3
     kept = alone.any(0)
     assert 0 < kept.sum() < len(kept)
