@@ -30,7 +30,7 @@ class ClustererSettings(ClassifierSettings):
     neighbours: int | None = Field(
         None, ge=2, le=200, description="Links from each sample; by default 5 to 20, by the clusters' size."
     )
-    restarts: int = Field(10, ge=1, description="Runs of k-means on the graph; the tightest is kept.")
+    restarts: int = Field(10, ge=1, description="Runs of each k-means; the tightest is kept.")
     graph_samples: int = Field(
         20_000, ge=10, description="The most samples in the graph. The network assigns the rest."
     )

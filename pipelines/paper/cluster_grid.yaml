@@ -1,5 +1,6 @@
 # Table V: alpha against gamma when clustering Caltech101-20, with the paper's head and divergence weight.
 #   fusion-engine sweep pipelines/paper/cluster_grid.yaml --data PATH
+# Neither can change the graph's clusters, only where the network then puts the doubtful samples.
 extends: caltech101_20.yaml
 head: softplus
 train: {divergence_weight: 1}

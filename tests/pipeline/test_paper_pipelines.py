@@ -117,17 +117,18 @@ def test_each_sweep(file, data, tmp_path):
     if file == "backbones":
         pytest.importorskip("mambapy")
         variants = load_pipeline(PAPER / "backbones.yaml").sweep.variants
-        encoders = {name: changes["views.image.encoder"] for name, changes in variants.items()}
-        small = {
-            n: {"views.image.encoder": e | (TINY if "model" in e else {"size": 16})}
-            for n, e in encoders.items()
-        }
-        source, changes, rows = "pictures", PICTURES | {"sweep.variants": small}, 5
+        tiny = {f"views.{view}.encoder": FROZEN for view in ("large", "small")}
+        small = {name: tiny if "model" in str(changes) else changes for name, changes in variants.items()}
+        sizes = {"views.large.encoder.size": 16, "views.small.encoder.size": 8, "sweep.variants": small}
+        source, changes, rows = "pictures", {k: v for k, v in PICTURES.items() if k != "views"} | sizes, 5
     else:
         source, changes, rows = SWEEPS[file]
     command("sweep", file, data / source, tmp_path, changes | {"seed": 0})
     with (tmp_path / "results.csv").open(encoding="utf-8") as results:
-        assert [line["state"] for line in csv.DictReader(results)] == ["done"] * rows
+        lines = list(csv.DictReader(results))
+    assert [line["state"] for line in lines] == ["done"] * rows
+    if file == "backbones":
+        assert "large & small & Fused clustering accuracy" in (tmp_path / "table.tex").read_text("utf-8")
 
 
 @pytest.mark.parametrize("path", sorted(PAPER.glob("*.yaml")), ids=lambda path: path.stem)

@@ -65,10 +65,15 @@ def judged_columns(study: Study) -> list[Column]:
     return [column for column in columns if column.key in known]
 
 
-def score_columns(study: Study) -> list[Column]:
-    """Return the test scores to show."""
+def score_columns(study: Study, by_view: bool = False) -> list[Column]:
+    """Return the test scores to show. Each view's own comes first if asked for, and in a clustering."""
+    if study.scores:
+        return judged_columns(study)
+    keys = [k for k in study.keys if k[:2] == ("test", "views") and k[-1] == study.headline]
+    views = [Column(k[2], k) for k in keys] if len(keys) > 1 and (by_view or study.headline == "ca") else []
+    fused = [Column(f"fused {c.title}", c.key) if views else c for c in judged_columns(study)]
     usual = [Column(TITLES[name], ("test", name)) for name in _USUAL if ("test", name) in study.keys]
-    return judged_columns(study) + ([] if study.scores else usual)
+    return views + fused + usual
 
 
 def shown_results(study: Study) -> list[Result]:

@@ -45,8 +45,7 @@ def write_sweep_report(path: str | Path, study: Study, pipeline: str = "") -> No
     caption = f"{spread_in_words(study)} Scores are on test rows unless named otherwise."
     if len(shown) < len(study.results):
         caption += f" Of {len(study.results):,} settings, these did best on validation rows."
-    views = [Column(k[2], k) for k in study.keys if k[:2] == ("test", "views") and k[-1] == study.headline]
-    columns = [*validation_column(study), *([] if study.scores else views), *score_columns(study)]
+    columns = [*validation_column(study), *score_columns(study, by_view=True)]
     sections = [
         _findings(study),
         *_heat_maps(study),
