@@ -37,7 +37,7 @@ def plain_points(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def is_sparse(values: np.ndarray) -> bool:
     """Whether the rows are like counts of words: each has few of many columns."""
-    return values.shape[1] > _DIMENSIONS and np.count_nonzero(values) < _SPARSE_SHARE * values.size
+    return values.shape[1] > _DIMENSIONS and int(np.count_nonzero(values)) < _SPARSE_SHARE * values.size
 
 
 def weighted_words(values: np.ndarray) -> sparse.csr_array:
