@@ -97,7 +97,8 @@ def _quoted(names: list[str]) -> str:
 
 
 def _standing(study: Study, best: Result, test: Column) -> str:
-    if study.baseline is None or len(study.results) == 1:
+    settings = sum(not result.is_rival for result in study.results)
+    if study.baseline is None or (settings == 1 and study.best == study.baseline):
         return ""
     if study.best == study.baseline:
         return "That is the baseline: no other setting did better on validation rows."
