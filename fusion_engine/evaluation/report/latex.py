@@ -1,4 +1,4 @@
-"""A sweep's tables for a paper. They need the package booktabs, and names in them stay text."""
+"""A sweep's tables for a paper. They need booktabs and graphicx, and names in them stay text."""
 
 import re
 import unicodedata
@@ -41,15 +41,16 @@ def as_latex(study: Study) -> str:
         tables.append(
             _table(differences, f"{source} Differences, paired by {study.unit}, with 95% intervals.")
         )
-    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(tables)
+    return "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n".join(tables)
 
 
 def _table(table: Table, caption: str) -> str:
     header, *rows = (" & ".join(map(_text, cells)) + r" \\" for cells in (table.header, *table.rows))
     columns = "l" + "c" * (len(table.header) - 1)
     lines = [r"\begin{table*}", r"\centering\small", rf"\caption{{{_text(caption)}}}"]
+    lines.append(r"\resizebox{\ifdim\width>\textwidth\textwidth\else\width\fi}{!}{%")
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}", r"\end{table*}", ""])
+    return "\n".join([*lines, r"\end{tabular}}", r"\end{table*}", ""])
 
 
 def _text(text: str) -> str:
