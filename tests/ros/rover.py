@@ -40,7 +40,9 @@ def export_rover(folder, hop_s=0.2):
         cut = {"window": window, "origin": {"rate_hz": RATES_HZ[name]}}
         data.views[name] = replace(view, spec=view.spec.model_copy(update=cut))
     chosen = {"imu": {}, "camera": {"encoder": "hog"}}
-    model = fe.FusionClassifier(views=chosen, filter="kalman", train={"epochs": 15}, folds=1, random_state=0)
+    # The novelty abstains on one healthy window in a hundred, and these tests count on every label.
+    quick = {"train": {"epochs": 15}, "folds": 1, "novelty": False, "random_state": 0}
+    model = fe.FusionClassifier(views=chosen, filter="kalman", **quick)
     export_model(model.fit(data), folder)
 
 

@@ -1,4 +1,4 @@
-"""Two gloo ranks, forked so that neither imports anything again, against one."""
+"""Two gloo ranks, forked from one fresh process, against one."""
 
 import multiprocessing
 import sys
@@ -19,7 +19,6 @@ from tests.generated import blobs
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="forks, and names the loopback interface"),
-    pytest.mark.filterwarnings("ignore:.*fork.*"),
     pytest.mark.timeout(120),
 ]
 
@@ -31,12 +30,13 @@ def as_rank(rank, file, work, arguments):
 
 @pytest.fixture
 def on_two_ranks(tmp_path, monkeypatch):
-    if torch.cuda.is_available():
-        pytest.skip("autograd's threads for a GPU don't survive a fork")
+    # This process may have run a backward pass, whose threads don't survive a fork.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "fusion_engine.estimators.classifier", "torch._dynamo"])
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
     def run(work, *arguments):
-        with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+        with ProcessPoolExecutor(2, context) as pool:
             started = [pool.submit(as_rank, rank, tmp_path / "meeting", work, arguments) for rank in (0, 1)]
             return [each.result() for each in started]
 
