@@ -14,8 +14,8 @@ from fusion_engine.settings.model import ClassifierSettings
 
 # Past this many rows, those held out are not missed, and each learner is fitted once.
 _CROSS_FIT_ROWS = 20_000
-# Folds of independent rows are fitted until this many have been held out.
-_ENOUGH_ROWS = 600
+# Folds are fitted until so many rows have been held out, and inside recordings so many stretches of a class.
+_ENOUGH_ROWS, _ENOUGH_EPISODES = 600, 100
 # Calibration gains nothing from more rows than this, and its memory grows with rows times classes.
 _MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
 
@@ -53,13 +53,15 @@ def hold_out(
     units = data.group if data.group is not None else data.sequence
     usable = _usable(cut, len(data))
     # Groups differ more than rows do, and a bound on the error tightens with every row.
-    wanted = usable if units is not None or settings.max_error else _enough(usable)
+    by_groups = units is not None and not cut.episodes
+    enough = max(_ENOUGH_ROWS, _ENOUGH_EPISODES * len(data) / (cut.episodes or len(data)))
+    wanted = usable if by_groups or settings.max_error else _enough(usable, enough)
     chosen = [
         Fold(training, manageable(rows, data, seed))
         for training, held_out in wanted
         if len(rows := held_out[np.isin(targets[held_out], targets[training])])
     ]
-    groups = None if units is None or cut.episodes else np.unique_inverse(units)[1]
+    groups = np.unique_inverse(units)[1] if units is not None and by_groups else None
     return Holding(chosen, refit or not chosen, groups, cut.episodes, cut.note)
 
 
@@ -70,10 +72,10 @@ def _usable(cut: Folds, rows: int) -> list[Fold]:
     return [fold for fold in folds if all(map(len, fold))]
 
 
-def _enough(folds: list[Fold]) -> list[Fold]:
+def _enough(folds: list[Fold], rows: float) -> list[Fold]:
     """Return the first folds that hold out enough rows between them."""
     for count in range(1, len(folds)):
-        if sum(len(fold.held_out) for fold in folds[:count]) >= _ENOUGH_ROWS:
+        if sum(len(fold.held_out) for fold in folds[:count]) >= rows:
             return folds[:count]
     return folds
 

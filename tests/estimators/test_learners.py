@@ -168,3 +168,13 @@ def test_a_gpu_gives_what_a_cpu_gives(learner):
     model = fe.FusionClassifier(learner=LEARNERS[learner], device="cuda").fit(views, labels, groups=groups)
     on_gpu = model.predict_proba(views)
     np.testing.assert_allclose(model.set_params(device="cpu").predict_proba(views), on_gpu, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:There are too few recordings")
+@pytest.mark.parametrize(("stretch", "held_out"), [(4, 600), (20, 2400), (500, 3000)])
+def test_one_long_recording_holds_out_only_enough_of_its_stretches(stretch, held_out):
+    labels = np.arange(3000) // stretch % 2
+    views = {"a": np.random.default_rng(0).normal(size=(3000, 2)) + labels[:, None]}
+    model = fe.FusionClassifier(learner={"name": "trees", "count": 2}, filter=None, novelty=False)
+    model.fit(views, labels, sequence=np.zeros(3000))
+    assert model.summary_["validation"]["samples"] == pytest.approx(held_out, abs=5)
