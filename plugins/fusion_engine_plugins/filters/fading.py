@@ -142,8 +142,9 @@ class TunedModule(FadingModule):
     def _best(self, recorded: Trial, spliced: Trial) -> int:
         belief = self._try(recorded)
         accuracy, recovery = recorded.accuracy(belief), spliced.accuracy(self._try(spliced))
-        # It may give up some accuracy after a change, but never more than it gains.
-        allowance = (accuracy - accuracy[0]).clamp_max(RECOVERY_ALLOWANCE)
+        # It may give up some accuracy after a change, but never more than it gains. The best of many
+        # candidates does worse on new runs than here, so it gets only half of the allowance.
+        allowance = (accuracy - accuracy[0]).clamp_max(RECOVERY_ALLOWANCE / 2)
         harmless = (allowance >= 0) & (recovery >= recovery[0] - allowance)
         return int(torch.where(harmless, recorded.merit(belief), -1).argmax())
 
