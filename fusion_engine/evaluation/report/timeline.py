@@ -64,6 +64,7 @@ def _timeline(answers: Answers, name: str, rows: np.ndarray) -> Timeline:
     if answers.assessment.filtered:
         labels["Filtered"] = answers.predicted[rows]
     strips = [(strip, _spans(values, edges, of_class)) for strip, values in labels.items()]
+    strips = [strip for strip in strips if strip[1]]  # Rows without labels have no truth.
     views = [(view, _spans(s[rows], edges, of_status)) for view, s in answers.assessment.status.items()]
     strips += [strip for strip in views if strip[1]][:_MOST_VIEWS]
     steps = np.column_stack([edges.repeat(2)[1:-1], answers.assessment.uncertainty[rows].repeat(2)])
