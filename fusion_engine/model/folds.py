@@ -51,17 +51,16 @@ def hold_out(
     refit = folds > 1 and small and not any(view.spec.is_image for view in views)
     cut = validation_folds(data, validation, folds if refit else 1, seed, sharing)
     units = data.group if data.group is not None else data.sequence
+    groups = None if units is None or cut.episodes else np.unique_inverse(units)[1]
     usable = _usable(cut, len(data))
-    # Groups differ more than rows do, and a bound on the error tightens with every row.
-    by_groups = units is not None and not cut.episodes
     enough = max(_ENOUGH_ROWS, _ENOUGH_EPISODES * len(data) / (cut.episodes or len(data)))
-    wanted = usable if by_groups or settings.max_error else _enough(usable, enough)
+    # Groups differ more than rows do, and a bound on the error tightens with every row.
+    wanted = usable if groups is not None or settings.max_error else _enough(usable, enough)
     chosen = [
         Fold(training, manageable(rows, data, seed))
         for training, held_out in wanted
         if len(rows := held_out[np.isin(targets[held_out], targets[training])])
     ]
-    groups = np.unique_inverse(units)[1] if units is not None and by_groups else None
     return Holding(chosen, refit or not chosen, groups, cut.episodes, cut.note)
 
 

@@ -98,10 +98,8 @@ def _explained(text: str) -> tuple[str, bool]:
         return "it has changed since the store was opened. Open it again.", False
     if status[1] in ("401", "403") or "Token" in answer:
         return f"access is refused ({answer}). {_CREDENTIALS}", False
-    return f"the server answers {answer}. {_SETTINGS}", status[1].startswith("5") or status[1] in (
-        "408",
-        "429",
-    )
+    may_pass = status[1].startswith("5") or status[1] in ("408", "429")
+    return f"the server answers {answer}. {_SETTINGS}", may_pass
 
 
 def client_for(bucket: str) -> Client:

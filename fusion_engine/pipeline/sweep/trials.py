@@ -57,9 +57,8 @@ class Trial:
     def key(self) -> str:
         """Names the work, so that it is done once however the sweep is ordered or labelled."""
         rarer = [self.split, self.hiding, self.setting.rival]
-        return digest([self.setting.changes, self.seed, *(rarer if rarer != [None, False, None] else ())])[
-            :20
-        ]
+        rarer = rarer if rarer != [None, False, None] else []
+        return digest([self.setting.changes, self.seed, *rarer])[:20]
 
 
 @dataclass(frozen=True)

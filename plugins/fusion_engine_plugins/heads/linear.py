@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.components import Head
-from fusion_engine.components.shortcuts import Linear, surely
+from fusion_engine.components.shortcuts import Linear, is_eager_cpu
 
 _KNEE = 20.0
 _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
@@ -15,7 +15,8 @@ _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
 
 def tamed_exp(scores: Tensor) -> Tensor:
     """Return exp(scores) up to a knee and its tangent beyond: a clamp would leave no gradient there."""
-    if scores.numel() and surely(scores.detach().amax() <= _KNEE):
+    # Few scores pass the knee, and a CPU can look without waiting.
+    if is_eager_cpu(scores) and scores.numel() and scores.detach().amax() <= _KNEE:
         return scores.exp()
     beyond = (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
     return torch.where(beyond > 0, _KNEE, scores).exp() * (1 + beyond)

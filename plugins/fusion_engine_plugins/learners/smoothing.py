@@ -29,16 +29,17 @@ class Smoothing(nn.Module):
     shares: Tensor
     say: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, most_anchors: int) -> None:
         super().__init__()
+        self.most_anchors = most_anchors
         self.register_buffer("columns", torch.empty(0, dtype=torch.int64))
         for name in ("gain", "anchors", "coefficients"):
             self.register_buffer(name, torch.empty(0))
         self.register_buffer("shares", torch.zeros(classes))
         self.register_buffer("say", torch.zeros(()))
 
-    def fit(self, sample: Sample, rows: Tensor, forest: Forest, most: int) -> None:
-        """Learn from up to `most` of the rows that the forest grew on."""
+    def fit(self, sample: Sample, rows: Tensor, forest: Forest) -> None:
+        """Learn from the rows that the forest grew on, or from as many as it may keep."""
         if not forest.trees:
             self.columns, self.gain = self.columns.new_zeros(1), self.gain.new_zeros(1)
             self.anchors, self.coefficients = (
@@ -48,7 +49,7 @@ class Smoothing(nn.Module):
             return
         use = np.mean([tree.feature_importances_ for tree in forest.trees], 0)
         best = best_of(use, np.arange(len(use)), _MOST_COLUMNS)
-        kept = rows[torch.randperm(len(rows))[:most]]
+        kept = rows[torch.randperm(len(rows))[: self.most_anchors]]
         values, weights = values_at(sample, kept, forest.columns[best]), sample.weights[kept]
         spread = values.std(0, correction=0)
         self.columns = torch.from_numpy(forest.columns[best]).to(self.columns)
@@ -58,9 +59,8 @@ class Smoothing(nn.Module):
         self.shares.copy_(weights @ targets / weights.sum())
         no_folds = torch.zeros(0, len(kept), dtype=torch.bool)
         gram = self._likeness(self.anchors)
-        self.coefficients = exact_ridge(gram, targets - self.shares, _RIDGE / weights, no_folds)[
-            0
-        ].contiguous()
+        (solved,) = exact_ridge(gram, targets - self.shares, _RIDGE / weights, no_folds)
+        self.coefficients = solved.contiguous()
         self.say.fill_(_SAY * len(kept) / len(rows))
 
     def forward(self, rows: Tensor, logits: Tensor) -> Tensor:

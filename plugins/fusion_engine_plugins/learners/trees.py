@@ -78,7 +78,8 @@ class TreesModule(LearnerModule):
         super().__init__()
         self.options, self.widths, self.classes = options, widths, classes
         self.forests = Forests()
-        self.smoothing = Smoothing(classes) if options.anchors else None
+        self.whole = len(widths) if len(widths) > 1 else 0  # the place of the forest over all views
+        self.smoothing = Smoothing(classes, options.anchors) if options.anchors else None
         self.register_buffer("shares", torch.ones(classes))
         self.register_buffer("others", torch.eye(len(widths)).unsqueeze(-1), persistent=False)
 
@@ -93,10 +94,7 @@ class TreesModule(LearnerModule):
         forests = [self.grow(sample, used, count, use) for used, count in wanted]
         self.forests.hold(forests, self.classes)
         if self.smoothing is not None:
-            whole = forests[views if views > 1 else 0]
-            self.smoothing.fit(
-                sample, _rows_with(sample, np.ones(views, bool)), whole, self.options.anchors or 0
-            )
+            self.smoothing.fit(sample, _rows_with(sample, np.ones(views, bool)), forests[self.whole])
         counts = sample.targets.cpu().bincount(sample.weights.cpu(), self.classes) + 1
         self.shares.copy_(counts / counts.sum())
 
@@ -117,7 +115,7 @@ class TreesModule(LearnerModule):
     def forward(self, vectors: list[Tensor]) -> Opinions:
         views, rows = len(vectors), torch.cat(vectors, 1)
         votes = self.forests(rows)
-        together = self._logits(votes[views if views > 1 else 0 :])
+        together = self._logits(votes[self.whole :])
         if self.smoothing is not None:
             together = torch.cat([self.smoothing(rows, together[0]).unsqueeze(0), together[1:]])
         if views == 1:
