@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from fusion_engine.data.s3.address import Place
 from fusion_engine.data.staging import held
 from fusion_engine.data.store import layout
 from fusion_engine.data.store.chunks import RowWriter
+from fusion_engine.data.store.long_column import CHUNK_ROWS, LongColumn
 from fusion_engine.data.views import ViewSpec
 
 # The optional columns of `Rows`, and what a row without one gets; None for a name of its own.
@@ -51,7 +53,7 @@ def workshop(path: Path, overwrite: bool) -> Iterator[Path]:
             finally:
                 if (folder / "replaced").exists() and not path.exists():
                     (folder / "replaced").rename(path)
-                if not any(folder.glob("journal/*.npz")):
+                if not any(folder.glob("journal/*.json")):
                     shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise DataError(
@@ -69,13 +71,14 @@ def refuse_to_replace(path: Place, overwrite: bool) -> None:
 
 
 class StoreBuilder:
-    """Takes rows in order, and makes the store in a workshop. Only the columns stay in memory.
+    """Takes rows in order, and makes the store in a workshop. Their columns wait there in batches.
 
     A checkpoint saves the work under a key. A builder given that key among `resumable` goes on from it.
     """
 
     def __init__(self, folder: Path, specs: list[ViewSpec], resumable: Collection[str] = ()) -> None:
         self._store, self._journal = folder / "store", folder / "journal"
+        self._batch_folder = folder / "columns"
         self._fresh: dict[str, list[np.ndarray]] = defaultdict(list)
         names = [spec.name for spec in specs]
         if not names or len(set(names)) < len(names):
@@ -87,13 +90,14 @@ class StoreBuilder:
             self._start(specs, ())
 
     def _start(self, specs: list[ViewSpec], resumable: Collection[str]) -> None:
-        self._saved: list[dict[str, np.ndarray]] = []
+        self._batches = self._checkpoints = 0
         self.key: str | None = None
         self.notes: list[str] = []
         self.skipped: list[str] = []
         self.account: Account = {}
         self.rows = 0
         positions = self._resume(resumable) or [() for _ in specs]
+        self._saved_rows = self.rows
         arrays = layout.array_names([spec.name for spec in specs])
         self._writers = {
             spec.name: RowWriter(self._store / "views" / array, spec, *position)
@@ -102,18 +106,19 @@ class StoreBuilder:
 
     def _resume(self, resumable: Collection[str]) -> list[Any]:
         positions: list[Any] = []
-        files = sorted(self._journal.glob("*.npz"))
+        files = sorted(self._journal.glob("*.json"))
         for file in files:
-            with np.load(file) as saved:
-                state = json.loads(str(saved["state"]))
-                if state["key"] not in resumable:
-                    break
-                self._saved.append({name: saved[name] for name in saved.files if name != "state"})
+            state = json.loads(file.read_bytes())
+            if state["key"] not in resumable or not all(
+                self._batch_file(number).exists() for number in range(self._batches, state["batches"])
+            ):
+                break
+            self._checkpoints, self._batches = self._checkpoints + 1, state["batches"]
             self.key, self.rows, positions = state["key"], state["rows"], state["positions"]
             self.notes, self.skipped, self.account = state["notes"], state["skipped"], state["account"]
-        for file in reversed(files[len(self._saved) :]):
+        for file in reversed(files[self._checkpoints :]):
             file.unlink()
-        if not self._saved:
+        if not self._checkpoints:
             shutil.rmtree(self._store, ignore_errors=True)
         return positions
 
@@ -122,9 +127,11 @@ class StoreBuilder:
         add_up(self.account, rows.tallies)
         if not (count := self._count(rows)):
             return
-        for index, (name, writer) in enumerate(self._writers.items()):
+        masks = np.empty((count, len(self._writers)), bool)
+        for mask, (name, writer) in zip(masks.T, self._writers.items(), strict=True):
             present = rows.present.get(name, np.ones(count, bool)) & (name in rows.views)
-            self._fresh[f"present{index}"].append(writer.append(rows.views.get(name), present))
+            mask[:] = writer.append(rows.views.get(name), present)
+        self._fresh["present"].append(masks)
         for name in (*_FILLS, "labels"):
             if (column := getattr(rows, name)) is not None:
                 column = np.asarray(column)
@@ -136,16 +143,16 @@ class StoreBuilder:
                     self._fresh[name].append(_storable(column))
                     self._fresh[f"{name}_rows"].append(given)
         self.rows += count
+        if self.rows - self._saved_rows >= CHUNK_ROWS:
+            self._save_batch()
 
     def end_part(self, outcome: int) -> None:
         """Remember a number for the part that was just added, or left out."""
         self._fresh["outcomes"].append(np.array([outcome]))
 
     def outcomes(self) -> list[int]:
-        earlier = [saved["outcomes"] for saved in self._saved if "outcomes" in saved]
-        return [
-            outcome for piece in (*earlier, *self._fresh.get("outcomes", ())) for outcome in piece.tolist()
-        ]
+        pieces = *self._pieces("outcomes"), *self._fresh.get("outcomes", ())
+        return [outcome for piece in pieces for outcome in piece.tolist()]
 
     def _count(self, rows: Rows) -> int:
         lengths = {name: len(column) for name, column in rows.columns.items()}
@@ -161,93 +168,109 @@ class StoreBuilder:
             raise DataError(f"The numbers of rows differ: {found}. Supply one row per sample.")
         return next(iter(lengths.values()), 0)
 
-    def _gather(self) -> dict[str, np.ndarray]:
-        self._saved.append({name: _consumed(pieces) for name, pieces in self._fresh.items()})
+    def _batch_file(self, number: int) -> Path:
+        return self._batch_folder / f"{number:09}.npz"
+
+    def _save_batch(self) -> None:
+        columns = {name: np.concatenate(pieces) for name, pieces in self._fresh.items()}
+        with _written_whole(self._batch_file(self._batches)) as file:
+            np.savez(file, allow_pickle=False, span=(self._saved_rows, self.rows), **columns)
         self._fresh.clear()
-        return self._saved[-1]
+        self._batches, self._saved_rows = self._batches + 1, self.rows
+
+    def _saved(self) -> Iterator[Any]:
+        for number in range(self._batches):
+            with np.load(self._batch_file(number)) as batch:
+                yield batch
+
+    def _pieces(self, name: str) -> Iterator[np.ndarray]:
+        return (batch[name] for batch in self._saved() if name in batch)
 
     def checkpoint(self, key: str) -> None:
         for writer in self._writers.values():
             writer.flush()
+        self._save_batch()
         positions = [(writer.rows, writer.digest, writer.stray) for writer in self._writers.values()]
-        state = {"key": key, "rows": self.rows, "positions": positions}
+        state = {"key": key, "rows": self.rows, "positions": positions, "batches": self._batches}
         state |= {"notes": self.notes, "skipped": self.skipped, "account": self.account}
-        self._journal.mkdir(exist_ok=True)
-        with (self._journal / "next").open("wb") as file:
-            np.savez(file, allow_pickle=False, state=json.dumps(state), **self._gather())
-            file.flush()
-            os.fsync(file.fileno())
-        (self._journal / "next").replace(self._journal / f"{len(self._saved):09}.npz")
+        self._checkpoints += 1
+        with _written_whole(self._journal / f"{self._checkpoints:09}.json") as file:
+            file.write(json.dumps(state).encode())
 
-    def _joined(self, name: str) -> np.ndarray | None:
-        pieces = [saved.pop(name) for saved in self._saved if name in saved]
-        return _consumed(pieces) if pieces else None
-
-    def _columns(self, classes: Any) -> dict[str, np.ndarray]:
-        columns = {}
-        for name, fill in _FILLS.items():
-            values, given = self._joined(name), self._joined(f"{name}_rows")
-            if values is not None and len(values) < self.rows:
-                rest = (
-                    np.char.add("#", np.arange(self.rows).astype(str)) if fill is None else [fill] * self.rows
-                )
+    def _filled(self, name: str, fill: Any, convert: Any = np.asarray) -> Iterator[np.ndarray]:
+        """Give a column with `fill` in the rows that have no value."""
+        like = convert(next(self._pieces(name))[:0])
+        for batch in self._saved():
+            start, end = batch["span"]
+            values = convert(batch[name]) if name in batch else like
+            if len(values) < end - start:
+                rows = np.arange(start, end)
+                rest = np.char.add("#", rows.astype(str)) if fill is None else np.full(len(rows), fill)
                 whole = np.concatenate([values[:0], rest])
-                whole[given], values = values, whole
-            if values is not None:
-                columns[name] = values
-        if "stamp_ns" in columns:  # Neighbours in time are alike, so splits must know them as a sequence.
-            columns.setdefault("sequence", columns.get("group", np.zeros(self.rows, np.int64)))
-        if (labels := self._joined("labels")) is not None:
-            met, codes = np.unique(labels, return_inverse=True)
-            columns["classes"] = met if classes is None else _storable(np.asarray(classes))
-            index = {label: place for place, label in enumerate(columns["classes"].tolist())}
+                whole[batch.get(f"{name}_rows", rows[:0]) - start], values = values, whole
+            yield values
+
+    def _columns(self, classes: Any) -> dict[str, Iterable[np.ndarray]]:
+        given = {name for batch in self._saved() for name in batch}
+        columns: dict[str, Any] = {
+            name: self._filled(name, fill) for name, fill in _FILLS.items() if name in given
+        }
+        # Neighbours in time are alike, so splits must know them as a sequence.
+        if "stamp_ns" in given and "sequence" not in given:
+            alike = (np.zeros(np.ptp(batch["span"]), np.int64) for batch in self._saved())
+            columns["sequence"] = self._filled("group", None) if "group" in given else alike
+        if "labels" in given:
+            met = np.unique(np.concatenate([np.unique(piece) for piece in self._pieces("labels")]))
+            classes = met if classes is None else _storable(np.asarray(classes))
+            index = {label: place for place, label in enumerate(classes.tolist())}
             if strangers := [label for label in met.tolist() if label not in index]:
                 raise DataError(unknown("label", strangers[0], map(str, index)))
-            columns["targets"] = np.full(self.rows, UNLABELLED, np.int64)
-            columns["targets"][self._joined("labels_rows")] = np.array([index[m] for m in met.tolist()])[
-                codes
-            ]
+            places = np.array([index[label] for label in met.tolist()], np.int64)
+            columns["classes"] = [classes]
+            columns["targets"] = self._filled(
+                "labels", UNLABELLED, lambda labels: places[met.searchsorted(labels.astype(met.dtype))]
+            )
         return columns
 
     def finish(self, classes: Any, info: dict[str, Any]) -> None:
         """Write the columns, and last of all the manifest. `classes` fixes their order, if not None."""
-        self._gather()
+        self._save_batch()
         columns = self._columns(classes)
         notes = [*info.get("notes", ()), *self.notes, *left_out_notes(self.account)]
         views = []
         for index, (name, writer) in enumerate(self._writers.items()):
             spec = writer.spec.model_dump(mode="json")
             views.append({"spec": spec, "array": writer.folder.name, "fingerprint": writer.finish()})
-            columns[f"present/{writer.folder.name}"] = np.asarray(self._joined(f"present{index}"))
+            columns[f"present/{writer.folder.name}"] = map(itemgetter((..., index)), self._pieces("present"))
             if writer.stray:
                 notes.append(f'View "{name}": {writer.stray} rows have gaps: empty or infinite cells.')
         for group in ("views", "present"):
             layout.write_group(self._store / group)
-        for name, column in columns.items():
-            layout.write_column(self._store / name, column)
+        lengths, checksums = dict[str, int](), dict[str, str]()
+        for name, pieces in columns.items():
+            layout.write_column(self._store / name, column := LongColumn(pieces, str(self._batch_folder)))
+            lengths |= {} if "/" in name else {name: column.rows}
+            checksums[name] = column.checksum()
         info = {"generated": False, "reader": None, **info, "notes": list(dict.fromkeys(notes))}
         info |= {
             "skipped": [*info.get("skipped", ()), *self.skipped],
             "account": self.account or info.get("account", {}),
-            "fingerprint": layout.content_fingerprint(views, columns),
+            "fingerprint": layout.content_fingerprint(views, checksums),
         }
-        lengths = {name: len(column) for name, column in columns.items() if "/" not in name}
         manifest = {"rows": self.rows, "views": views, "columns": lengths, "info": info}
-        manifest["checksums"] = {name: layout.column_checksum(column) for name, column in columns.items()}
+        manifest["checksums"] = checksums
         manifest["shard_rows"] = {name: writer.shard_rows for name, writer in self._writers.items()}
         layout.write_manifest(self._store, manifest)
 
 
-def _consumed(pieces: list[np.ndarray]) -> np.ndarray:
-    """Concatenate, and empty the list meanwhile, so that a long column isn't in memory twice."""
-    if len(pieces) == 1:
-        return pieces.pop()
-    whole = np.empty(end := sum(map(len, pieces)), np.result_type(*{piece.dtype for piece in pieces}))
-    while pieces:
-        piece = pieces.pop()
-        whole[end - len(piece) : end] = piece
-        end -= len(piece)
-    return whole
+@contextmanager
+def _written_whole(path: Path) -> Iterator[IO[bytes]]:
+    path.parent.mkdir(exist_ok=True)
+    with path.with_name("next").open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    path.with_name("next").replace(path)
 
 
 def _storable(column: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """What lies where in a store, apart from the views' values: its manifest and its columns."""
 
-import hashlib
 import json
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 from urllib.parse import quote
 
@@ -12,7 +12,9 @@ from fusion_engine.basics.errors import DataError
 from fusion_engine.data.digest import digest
 from fusion_engine.data.s3.address import Address, Place
 from fusion_engine.data.s3.client import S3Error
+from fusion_engine.data.staging import DiskFullError, room_for
 from fusion_engine.data.store.chunks import REBUILD, zarr_array
+from fusion_engine.data.store.long_column import CHUNK_ROWS, LongColumn
 from fusion_engine.data.store.shards import shard_name
 
 FORMAT_VERSION = 2
@@ -21,20 +23,19 @@ MANIFESTS = ("zarr.json", ".zattrs")
 # Marks an address to which a store is being uploaded.
 UNFINISHED = "unfinished-upload"
 _KEY = "fusion_engine"
-_COLUMN_CHUNK_ROWS = 1 << 18
 
 
 def array_names(view_names: list[str]) -> list[str]:
     """Return each view's folder name: its own, made safe for zarr and for disks that ignore case."""
-    names: list[str] = []
+    names: dict[str, str] = {}
     for view_name in view_names:
         name = quote(view_name, safe="")[:120]
         if name.startswith((".", "__")) or name in ("", "zarr.json"):
             name = f"view_{name}"
-        while name.lower() in map(str.lower, names):
+        while name.lower() in names:
             name += "_"
-        names.append(name)
-    return names
+        names[name.lower()] = name
+    return list(names.values())
 
 
 def is_store(path: Place) -> bool:
@@ -87,69 +88,56 @@ def read_manifest(path: Place) -> dict[str, Any]:
     return manifest
 
 
-def write_column(folder: Path, values: np.ndarray) -> None:
+def write_column(folder: Path, column: LongColumn) -> None:
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
-    is_text = values.dtype.kind == "U"
     array = zarr.create_array(
         folder,
-        shape=values.shape,
-        dtype=str if is_text else values.dtype,
-        chunks=(min(len(values), _COLUMN_CHUNK_ROWS),),
+        shape=(column.rows,),
+        dtype=str if column.dtype.kind == "U" else column.dtype,
+        chunks=(min(column.rows, CHUNK_ROWS),),
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         config={"write_empty_chunks": True},
         overwrite=True,
     )
-    for rows in _chunks(len(values)):
-        array[rows] = values[rows]
+    for rows, values in zip(_chunks(column.rows), column.chunks(), strict=True):
+        array[rows] = values
 
 
 def _chunks(rows: int) -> list[slice]:
-    """Text becomes Python's objects on its way, which are large."""
-    return [slice(start, start + _COLUMN_CHUNK_ROWS) for start in range(0, max(rows, 1), _COLUMN_CHUNK_ROWS)]
+    return [slice(start, start + CHUNK_ROWS) for start in range(0, max(rows, 1), CHUNK_ROWS)]
 
 
-def column_checksum(values: np.ndarray) -> str:
-    """Return a name for the values, whatever width their text is padded to."""
-    if values.dtype.kind == "U":
-        values = values.astype(f"<U{np.strings.str_len(values).max(initial=1)}", copy=False)
-    return _sha256(values)
-
-
-def _sha256(values: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).view(np.uint8).data).hexdigest()
-
-
-def content_fingerprint(views: list[Any], columns: dict[str, np.ndarray]) -> str:
-    return digest([views, {name: _sha256(column) for name, column in columns.items()}])
+def content_fingerprint(views: list[Any], checksums: dict[str, str]) -> str:
+    return digest([views, checksums])
 
 
 def read_columns(path: Place, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
     """Return the columns and masks by path. They are checked, as zarr reads a lost chunk as zeros."""
     titles = {name: f'the column "{name}"' for name in manifest["columns"]}
     titles |= {f"present/{v['array']}": f'the mask of view "{v["spec"]["name"]}"' for v in manifest["views"]}
-    columns, unproven = {}, []
+    columns, checksums, unproven = {}, {}, []
     for name, title in titles.items():
         try:
-            columns[name], is_whole = _read_column(
-                path / name, manifest["columns"].get(name, manifest["rows"])
-            )
+            with room_for(Path(gettempdir())):
+                column, is_whole = _read_column(path / name, manifest["columns"].get(name, manifest["rows"]))
+                columns[name], checksums[name] = column.as_array(), column.checksum()
             if "checksums" not in manifest:
                 unproven += [title] * (not is_whole)
-            elif column_checksum(columns[name]) != manifest["checksums"][name]:
+            elif checksums[name] != manifest["checksums"][name]:
                 raise ValueError("it does not match its checksum")
-        except S3Error:
+        except (S3Error, DiskFullError):
             raise
         except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
             raise DataError(f"{path / name}: {title} is lost or damaged ({error}). {REBUILD}") from error
     # Format 1 has one fingerprint for all its columns.
-    if unproven and content_fingerprint(manifest["views"], columns) != manifest["info"]["fingerprint"]:
+    if unproven and content_fingerprint(manifest["views"], checksums) != manifest["info"]["fingerprint"]:
         raise DataError(f"{path}: {' or '.join(unproven)} is lost or damaged. {REBUILD}")
     return columns
 
 
-def _read_column(folder: Place, rows: int) -> tuple[np.ndarray, bool]:
+def _read_column(folder: Place, rows: int) -> tuple[LongColumn, bool]:
     """Return the values, and whether every chunk is there and has a CRC."""
     from zarr.codecs import Crc32cCodec
 
@@ -160,19 +148,11 @@ def _read_column(folder: Place, rows: int) -> tuple[np.ndarray, bool]:
     is_whole = Crc32cCodec() in array.compressors and all(
         file.exists() and (file.size if isinstance(file, Address) else file.stat().st_size) for file in files
     )
-    return _values(array, rows), is_whole
+    return LongColumn(_fixed_width(np.asarray(array[some])) for some in _chunks(rows)), is_whole
 
 
-def _values(array: Any, rows: int) -> np.ndarray:
-    values = None
-    # From the end, since numbered ids are longest there, and the room for them needn't grow.
-    for some in reversed(_chunks(rows)):
-        piece = np.asarray(array[some])
-        if piece.dtype.kind in "TO":
-            piece = piece.astype(np.dtypes.StringDType(), copy=False)
-            piece = piece.astype(f"U{np.strings.str_len(piece).max(initial=1)}")
-        values = np.zeros(rows, piece.dtype.newbyteorder("=")) if values is None else values
-        values = values.astype(np.result_type(values, piece), copy=False)
-        values[some] = piece
-    assert values is not None
-    return values
+def _fixed_width(piece: np.ndarray) -> np.ndarray:
+    if piece.dtype.kind not in "TO":
+        return piece
+    piece = piece.astype(np.dtypes.StringDType(), copy=False)
+    return piece.astype(f"U{np.strings.str_len(piece).max(initial=1)}")
