@@ -72,11 +72,12 @@ class Scaled(EncoderModule):
         return self.formula(self, rows) / self.scale
 
 
-def encoder(formula=lambda self, rows: self.layer(rows), adapt=lambda rows: 1.0, frozen=False):
+def encoder(formula=lambda self, rows: self.layer(rows), adapt=lambda rows: 1.0, frozen=False, **methods):
     def build(_, view):
         if view.kind != "vector":
             raise SettingsError("Vectors only.")
-        return Scaled(formula, adapt, frozen)
+        kind = type("Own", (Scaled,), methods) if methods else Scaled
+        return kind(formula, adapt, frozen)
 
     return made("encoder", build=build)
 
@@ -201,6 +202,13 @@ WRONG = [
     (encoder(lambda self, rows: rows - rows.mean(0)), "shapes", "row alone"),
     (made("encoder", build=lambda *_: nn.Linear(6, 2)), "shapes", "no EncoderModule"),
     (fe.create("encoder", "module"), "shapes", "refused every view"),
+    (
+        encoder(features_of=lambda self, rows: self(rows) + (len(rows) > 999)),
+        "folds_faithfully",
+        "2048 vector",
+    ),
+    (encoder(features_of=lambda self, rows: self(rows.add_(1) - 1)), "folds_faithfully", "in place"),
+    (encoder(features_of=lambda self, rows: branching(self(rows))), "exports", "tracing failed"),
     (encoder(adapt=lambda rows: rows.std(0)), "finite_at_extremes", "after constant vector rows"),
     (encoder(lambda self, rows: rows * self.layer.bias), "learns", "layer.weight is absent"),
     (encoder(lambda self, rows: rows + self.training, frozen=True), "learns", "frozen module in training"),

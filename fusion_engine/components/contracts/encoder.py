@@ -28,7 +28,7 @@ _VIEWS = [
     for name, kind in VIEW_KINDS.items()
     if kind.encoder
 ]
-_ROWS = 6
+_ROWS, _MANY_ROWS, _MANY_CELLS = 6, 2048, 1 << 20
 
 
 def _adapted(encoder: Encoder, given: ViewSpec | None) -> Iterator[tuple[ViewSpec, EncoderModule, Tensor]]:
@@ -60,6 +60,19 @@ def shapes(encoder: Encoder, given: ViewSpec | None) -> None:
         require_shape(features, (_ROWS, module.width), f"the output for {view.kind} rows")
         require(features.dtype == torch.float32, f"the output is {features.dtype}")
         require_close(_features(module, rows[:1]), features[:1], f"a {view.kind} row alone", 1e-3)
+
+
+def folds_faithfully(encoder: Encoder, given: ViewSpec | None) -> None:
+    """Its own `features_of` gives `module(module.prepare(rows))`, for few rows and for many."""
+    for view, module, rows in _adapted(encoder, given):
+        if type(module).features_of is EncoderModule.features_of:
+            continue
+        expected = _features(module, rows)
+        many = torch.arange(max(_ROWS, min(_MANY_ROWS, _MANY_CELLS // rows[0].numel()))) % _ROWS
+        for picked in (many[:1], many[:_ROWS], many):
+            what = f"features_of for {len(picked)} {view.kind} rows"
+            require_close(module.features_of(rows[picked]), expected[picked], what, 1e-3)
+        require_untouched(module.features_of, rows[many])
 
 
 def finite_at_extremes(encoder: Encoder, given: ViewSpec | None) -> None:
@@ -101,7 +114,15 @@ def leaves_inputs_alone(encoder: Encoder, given: ViewSpec | None) -> None:
 def exports(encoder: Encoder, given: ViewSpec | None) -> None:
     """It never branches on a tensor's value, so that it can be exported."""
     _, module, rows = next(_adapted(encoder, given))
-    require_trace(partial(_features, module), module, rows[:1])
+    require_trace(module.features_of, module, rows[:1])
 
 
-CHECKS: list[Check] = [shapes, finite_at_extremes, learns, saves, leaves_inputs_alone, exports]
+CHECKS: list[Check] = [
+    shapes,
+    folds_faithfully,
+    finite_at_extremes,
+    learns,
+    saves,
+    leaves_inputs_alone,
+    exports,
+]
