@@ -57,7 +57,7 @@ class Calibration(nn.Module):
             self.table[row, 1] = 0 if max_error is None else NEVER
             return
         scores = opinions.log_concentration
-        sharpness = _best_sharpness(scores, targets, worth * len(targets)) if self.calibrate else 1.0
+        sharpness = best_sharpness(scores, targets, worth * len(targets)) if self.calibrate else 1.0
         probability = _sharpened(opinions, sharpness)
         confidence, predicted = probability.max(-1)
         wrong, units = (predicted != targets).numpy(), None if groups is None else groups.numpy()
@@ -105,7 +105,7 @@ def _sharpened(opinion: Opinion, sharpness: Tensor | float) -> Tensor:
     return softmax(opinion.log_concentration * sharpness)
 
 
-def _best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:
+def best_sharpness(scores: Tensor, targets: Tensor, count: float) -> float:
     """Return the inverse temperature of greatest likelihood, by Newton's method.
 
     As in Platt scaling, one row's worth of doubt keeps it finite when every row is right.

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -29,6 +28,7 @@ from fusion_engine.model.fitting import examples_of
 from fusion_engine.model.screening import screened
 from fusion_engine.pipeline.scoring import corrupted_sets
 from fusion_engine.settings.pipeline import Pipeline
+from fusion_engine.trust.calibration import best_sharpness
 
 
 class _Recipe(NamedTuple):
@@ -85,7 +85,7 @@ class Rival:
             if len(recipe.strengths) > 1 and held.any() and len(np.unique(y[trains])) > 1:
                 tried = {c: recipe.build(c, job.seed).fit(x[trains], y[trains]) for c in recipe.strengths}
                 strength = max(tried, key=lambda c: tried[c].score(x[held], y[held]))
-                self._sharpness = _best_sharpness(tried[strength], x[held], y[held])
+                self._sharpness = _sharpness_for(tried[strength], x[held], y[held])
             self._classifier = recipe.build(strength, job.seed).fit(x, y)
 
     @torch.no_grad()
@@ -124,9 +124,9 @@ def _margins(classifier: Any, x: np.ndarray) -> np.ndarray:
     return margins if margins.ndim == 2 else np.stack([np.zeros_like(margins), margins], 1)
 
 
-def _best_sharpness(classifier: Any, x: np.ndarray, y: np.ndarray) -> float:
-    """Return the inverse temperature that makes probabilities of margins, where the classifier has none."""
+def _sharpness_for(classifier: Any, x: np.ndarray, y: np.ndarray) -> float:
+    """Return what makes probabilities of margins, where the classifier has none."""
     if hasattr(classifier, "predict_proba"):
         return 1.0
-    margins, true = _margins(classifier, x), (np.arange(len(y)), np.searchsorted(classifier.classes_, y))
-    return minimize_scalar(lambda s: -log_softmax(s * margins, 1)[true].mean(), bounds=(0.01, 10)).x
+    margins, targets = _margins(classifier, x), np.searchsorted(classifier.classes_, y)
+    return best_sharpness(torch.from_numpy(margins), torch.from_numpy(targets), len(y))
