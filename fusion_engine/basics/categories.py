@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 BLANKS = frozenset(("", "nan", "n/a", "#n/a", "null", "<na>", "nat"))
+# Python and DuckDB would take 1_2 for 12, but in data that is a code.
+CODE_MARK = "_"
 _TRUTHS = {"true": "1", "false": "0"}
 # float32 holds every whole number up to twice this.
 _FIRST_HASH = 1 << 23
@@ -42,12 +44,16 @@ def category_code(cell: Any) -> float:
     return math.ldexp(_FIRST_HASH + checksum % _FIRST_HASH, checksum >> 27)
 
 
-def is_number(text: str) -> bool:
-    """Python would take 1_2 for 12, but in data that is a code."""
+def as_number(cell: Any) -> float | None:
+    """Return the number that a cell is or spells, which may be NaN or infinite."""
     try:
-        return "_" not in text and math.isfinite(float(text))
-    except ValueError:
-        return False
+        return None if isinstance(cell, str) and CODE_MARK in cell else float(cell)
+    except (TypeError, ValueError):
+        return None
+
+
+def is_number(text: str) -> bool:
+    return (number := as_number(text)) is not None and math.isfinite(number)
 
 
 def coded(cells: np.ndarray) -> np.ndarray:

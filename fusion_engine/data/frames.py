@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fusion_engine.basics.categories import coded, plain_text
+from fusion_engine.basics.categories import as_number, coded, plain_text
 from fusion_engine.basics.errors import DataError, listed
 from fusion_engine.data.categories import commonest, holds_text
 
@@ -111,7 +110,7 @@ def _column_with_codes(title: str, column: Any, is_known: bool) -> tuple[np.ndar
         message = f"{title} holds lists or the like. The argument must be a string or a number in each cell."
         raise _CellError(message) from error
     if column.dtype.name != "category":
-        numbers = {cell: _as_number(cell) for cell in counts}
+        numbers = {cell: _value_of(cell) for cell in counts}
         words = {cell: counts[cell] for cell, number in numbers.items() if number is None}
         values = np.array([numbers[cell] for cell in cells.tolist()], np.float64)
         if not words:
@@ -126,12 +125,10 @@ def _column_with_codes(title: str, column: Any, is_known: bool) -> tuple[np.ndar
     return coded(cells), commonest(counts)
 
 
-def _as_number(cell: Any) -> float | None:
-    if not (isinstance(cell, str) and "_" in cell):
-        with suppress(TypeError, ValueError):
-            return float(cell)
-    text = plain_text(cell)
-    return float(text or "nan") if text in ("", "0", "1") else None
+def _value_of(cell: Any) -> float | None:
+    """Return a cell's number, which is NaN for a blank and 1 for "true"; None for a word."""
+    number = as_number(cell)
+    return {"": np.nan, "0": 0.0, "1": 1.0}.get(plain_text(cell)) if number is None else number
 
 
 def _refuse_unless_keys(indexes: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """What a column's values say about its part, whatever it is called. Readers and `fit` both ask here."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -129,16 +129,17 @@ def _agree(values: np.ndarray, expected: np.ndarray) -> bool:
     return bool(((values == expected) | (values != values)).all())
 
 
-def find_sentinels(
-    columns: Mapping[str, np.ndarray] | Iterable[tuple[str, np.ndarray]],
-) -> dict[str, list[float]]:
+def find_sentinels(columns: Mapping[str, np.ndarray]) -> dict[str, list[float]]:
     """Return, for each column that has any, the values that a logger wrote where it had no reading.
 
     A sentinel is repeated, in this column or across these, and lies far outside the column's other values.
     Zero is never one. Nor is a saturated value, since others come close to it.
     """
-    pairs = columns.items() if isinstance(columns, Mapping) else columns
-    found = {name: _far_ends(values) for name, values in pairs}
+    return repeated_ends({name: far_ends(values) for name, values in columns.items()})
+
+
+def repeated_ends(found: Mapping[str, dict[float, int]]) -> dict[str, list[float]]:
+    """Return the sentinels among the `far_ends` of some columns."""
     counts: dict[float, int] = {}
     for ends in found.values():
         for value, count in ends.items():
@@ -150,7 +151,7 @@ def find_sentinels(
     return {name: values for name, values in repeated.items() if values}
 
 
-def _far_ends(values: np.ndarray) -> dict[float, int]:
+def far_ends(values: np.ndarray) -> dict[float, int]:
     """Return the lowest or highest value, or both, with its count, if it lies apart from the rest."""
     values = values[np.isfinite(values)]
     if len(values) < _FEWEST:

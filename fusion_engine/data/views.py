@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Protocol
@@ -52,9 +52,9 @@ class ViewSpec(Options):
         return self.traits.is_image
 
     @property
-    def categories(self) -> dict[int, list[str]]:
+    def categories(self) -> Mapping[int, list[str]]:
         """The places along the last axis that hold codes of categories, with the names of the commonest."""
-        return {at: names for at, names in enumerate(self.origin.get("categories", ())) if names is not None}
+        return _ByPlace(self.origin.get("categories", ()))
 
     def columns_named(self, positions: Iterable[int]) -> str:
         """Return some places along the last axis in words, for a message."""
@@ -63,6 +63,27 @@ class ViewSpec(Options):
 
     def with_origin(self, **facts: Any) -> ViewSpec:
         return self.model_copy(update={"origin": {**self.origin, **facts}})
+
+
+class _ByPlace(Mapping[int, list[str]]):
+    """A list's entries that aren't None. It copies nothing, as it is asked for at each of many columns."""
+
+    def __init__(self, entries: Sequence[list[str] | None]) -> None:
+        self._entries = entries
+
+    def __getitem__(self, place: int) -> list[str]:
+        if not 0 <= place < len(self._entries) or (names := self._entries[place]) is None:
+            raise KeyError(place)
+        return names
+
+    def __iter__(self) -> Iterator[int]:
+        return (place for place, names in enumerate(self._entries) if names is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 class RowSource(Protocol):

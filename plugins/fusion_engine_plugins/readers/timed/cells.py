@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fusion_engine.basics.categories import CODE_MARK
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed
 from fusion_engine.data.categories import holds_text
 from fusion_engine.data.staging import room_for
@@ -23,9 +24,9 @@ from fusion_engine_plugins.readers.timed.grid import (
     NOT_ASCII,
     Grid,
     NoDataError,
-    as_number,
     find_grid,
     looks_numeric,
+    rough_number,
 )
 from fusion_engine_plugins.readers.timed.options import TableOptions
 from fusion_engine_plugins.readers.timed.spilling import Spill, blocks, kept_like
@@ -33,6 +34,8 @@ from fusion_engine_plugins.readers.timed.streams import key
 from fusion_engine_plugins.readers.timed.table_text import PARQUET, ending, refuse_if_large, text_blocks
 
 MOST_LIST_VALUES = 4096
+# DuckDB's time for a query grows faster than the number of columns that it names.
+MOST_PARQUET_COLUMNS, _COLUMNS_IN_A_MB = 50_000, 16
 _NUMBER_TYPE = re.compile(r"(\w*INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN)(\[\d*\])?")
 _AS_TEXT = (
     "auto_detect = false, header = false, null_padding = true, strict_mode = false, parallel = false, "
@@ -62,7 +65,7 @@ class Cells:
         self._is_wide = False
         self._kept = "true"
         self.passed: Counter[str] = Counter()
-        self.is_named = self._has_long_minus = self._has_underscore = True
+        self.is_named = self._has_long_minus = self._has_code_mark = True
         self._spill: Spill | None = None
         if grid is None:
             self._load_parquet()
@@ -98,8 +101,7 @@ class Cells:
     def _as_number(self, column: str) -> str:
         text = f"{column}::VARCHAR"
         text = f"replace({text}, '−', '-')" if self._has_long_minus else text
-        # DuckDB would take the code 1_2 for 12.
-        text = f"replace({text}, '_', '!')" if self._has_underscore else text
+        text = f"replace({text}, '{CODE_MARK}', '!')" if self._has_code_mark else text
         # Swapping the marks makes a point among decimal commas an error, where it may mean thousands.
         return f"translate({text}, ',.', '.,')" if self._decimal == "," else text
 
@@ -193,6 +195,13 @@ class Cells:
 
     def _load_parquet(self) -> None:
         source, file = "read_parquet($1, hive_partitioning = false)", [glob.escape(str(self.path))]
+        query = "SELECT count(*) FROM parquet_schema($1) WHERE type IS NOT NULL"
+        if (width := self._database.execute(query, file).fetchone()[0]) > MOST_PARQUET_COLUMNS:
+            raise DataError(
+                f"{self.path} has {width:,} columns, and a Parquet table may have {MOST_PARQUET_COLUMNS:,}. "
+                "Save it as CSV, or its numbers as .npz."
+            )
+        self._database.allow(width // _COLUMNS_IN_A_MB)
         names, kinds, *_ = zip(
             *self._database.execute(f"DESCRIBE FROM {source}", file).fetchall(), strict=True
         )
@@ -224,7 +233,7 @@ class Cells:
         names = [str(place + 1) for place in range(filled)] if grid.names is None else grid.names
         width = max(len(names), filled) + _SPARE_COLUMNS
         self._has_long_minus, self._is_wide = "−" in grid.marks, width > _WIDE
-        self._has_underscore = "_" in grid.marks
+        self._has_code_mark = CODE_MARK in grid.marks
         columns = self._load_lists(grid, width) if self._is_wide else self._load_columns(grid, width)
         grid.body.unlink()
         whole = ["nullif(array_to_string(line_cells, ''), '')"] if self._is_wide else columns
@@ -344,7 +353,7 @@ class Cells:
 def _is_outsize(row: list[str], above: list[list[str]]) -> bool:
     """Whether some number of the row is far larger than those above it, as a sum would be."""
     sizes = (
-        [abs(as_number(r[place]) or 0) for r in (row, *above) if len(r) > place]
+        [abs(rough_number(r[place]) or 0) for r in (row, *above) if len(r) > place]
         for place in range(len(row[:9]))
     )
     return any(own > 1.5 * max(others, default=0) for own, *others in sizes)

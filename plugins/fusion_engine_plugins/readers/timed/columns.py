@@ -242,8 +242,8 @@ def _clock_by_values(
     ]
     spelled.sort(key=lambda name: not _TIME_OF_DAY.search(texts[name][0]))
     ticking = [name for name in rising if _ticks(cells, name, columns[name], is_labelled)]
-    others = {name: values for name, values in columns.items() if name not in (*rising, *dated)}
-    for name in (*dated[:3], *spelled[:3], *ticking):
+    others = _without(columns, {*rising, *dated})
+    for name in (*dated[:3], *spelled[:3], *ticking[:3]):
         # Whole numbers are likelier a logger's ticks than its seconds.
         stamps = _rough_times(cells, name, "s" if name in starts and (starts[name] % 1).any() else "ms")
         if _rises(stamps):
@@ -290,7 +290,7 @@ def _roles_of_texts(texts: dict[str, np.ndarray], wants_label: bool) -> dict[str
             and len(set(cells)) == len(cells)
         ):
             roles.setdefault("id", name)
-    rest = [name for name in texts if name not in roles.values()]
+    rest = [name for name in texts if name != roles.get("id")]
     if wants_label and len(rest) == 1 and 2 * len(set(texts[rest[0]])) <= len(texts[rest[0]]):
         roles["label"] = rest[0]
     return roles

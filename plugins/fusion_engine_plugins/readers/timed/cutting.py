@@ -24,8 +24,8 @@ from fusion_engine_plugins.readers.timed.spilling import blocks
 from fusion_engine_plugins.readers.timed.streams import FILES, UNUSED_TOPIC, Recording, key
 
 _VALUES_AT_ONCE = 1 << 23
-# A row's id takes as much memory as so many numbers.
-_CELLS_FOR_A_NAME = 16
+# A row's id, or the work on its stamp, takes as much memory as so many numbers.
+_CELLS_FOR_A_NAME, _CELLS_FOR_A_STAMP = 16, 8
 
 
 def view_maps(specs: Sequence[ViewSpec]) -> dict[str, ViewMap]:
@@ -78,13 +78,13 @@ class Cutter:
         window = self.specs[0].window
         assert window is not None
         stamps = {name: readings.stamps_ns for name, readings in found.items()}
-        pooled = np.sort(np.concatenate(list(stamps.values())))
-        grid = Grid.starting(pooled[0], window.length_s, window.hop_s)
+        grid = Grid.starting(min(own[0] for own in stamps.values()), window.length_s, window.hop_s)
         specs = [spec for spec in self.specs if spec.name in found]
         rates_hz = {spec.name: rate for spec in specs if (rate := spec.origin["mapping"].get("rate_hz"))}
         lasting = lasting_ns(rates_hz, window.length_s)
         end_ns = max(int(stamps[spec.name][-1]) + lasting.get(spec.name, grid.length_ns) for spec in specs)
-        numbers = grid.touched(pooled)
+        stretches = (own[rows] for own in stamps.values() for rows in blocks(len(own), _CELLS_FOR_A_STAMP))
+        numbers = np.unique(np.concatenate(list(map(grid.touched, stretches))))
         numbers = numbers[numbers < max(1, grid.closed(end_ns))]
         starts, ends = grid.start(numbers), grid.end(numbers)
         cuts = {spec.name: _cut(found[spec.name], spec, starts, ends) for spec in specs}

@@ -25,8 +25,12 @@ class Database:
             except duckdb.OutOfMemoryException as error:
                 if self._memory_mb is None or self._memory_mb > 16_000 or "max_temp_directory" in str(error):
                     raise
-                self._memory_mb *= 2
-                self._connection.execute(f"SET memory_limit = '{self._memory_mb}MB'")
+                self.allow(2 * self._memory_mb)
+
+    def allow(self, memory_mb: int) -> None:
+        if self._memory_mb is not None and memory_mb > self._memory_mb:
+            self._memory_mb = memory_mb
+            self._connection.execute(f"SET memory_limit = '{memory_mb}MB'")
 
 
 @cache

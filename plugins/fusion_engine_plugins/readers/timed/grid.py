@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fusion_engine.basics.categories import CODE_MARK, as_number
 from fusion_engine.basics.errors import DataError
 from fusion_engine_plugins.readers.timed.streams import key
 
@@ -22,8 +23,10 @@ _LOOKS_NUMERIC = re.compile(
 )
 _KNOWN_HEADING = re.compile(r"time(stamp)?|label|class|recording")
 _COMMENT = re.compile(r"\s*(#|//)")
-_LINES_IN_A_LOOK, _LAST_LINES = 120, 50
-_MARKS, NOT_ASCII = " \"'−_", "not ASCII"
+MOST_COLUMNS = 250_000
+_LINES_IN_A_LOOK, _FIRST_LINES, _LAST_LINES, _COLUMNS_IN_A_LOOK = 120, 5, 50, 500
+_SEPARATORS = "\t;,| "
+_MARKS, NOT_ASCII = f" \"'−{CODE_MARK}", "not ASCII"
 _REPEAT, _REMARK = "the header again", "a comment"
 Row = list[str]
 
@@ -75,7 +78,13 @@ def find_grid(text: Callable[[], Iterable[str]], path: Path, header: bool | None
     """
     ends = _Ends()
     for block in text():
+        is_near_top = ends.count < _FIRST_LINES
         ends.add(_lines(block))
+        first_lines = ends.first[:_FIRST_LINES] if is_near_top else []
+        if any(line.count(mark) >= MOST_COLUMNS for line in first_lines for mark in _SEPARATORS):
+            _refuse_if_wide(
+                path, max(map(len, _rows(first_lines, _separator(first_lines, spaces=True))), default=0)
+            )
     has_end_marks = all(line.endswith(";") and line.count(";") == 1 for line in ends.last[-20:])
     top = [line.rstrip(";") for line in ends.first] if has_end_marks else ends.first
     separator = _separator(top, spaces=path.suffix.lower() not in (".csv", ".tsv"))
@@ -83,6 +92,7 @@ def find_grid(text: Callable[[], Iterable[str]], path: Path, header: bool | None
     if not any(map(any, rows)):
         raise NoDataError(f"{path} is empty.")
     comments = [bool(_COMMENT.match(line)) for line in top]
+    _refuse_if_wide(path, max(map(len, rows)))
     place, start = _header(rows, comments, separator == " ", header)
     names = None if place is None else rows[place]
     heading = (
@@ -109,6 +119,14 @@ def find_grid(text: Callable[[], Iterable[str]], path: Path, header: bool | None
     if names is not None and _has_row_names(names, first):
         names = ["", *names]
     return Grid(names, body, ends.count, dialect, first, last, passed, marks)
+
+
+def _refuse_if_wide(path: Path, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise DataError(
+            f"{path} has {columns:,} columns, and a table may have {MOST_COLUMNS:,}. If its samples are "
+            "in columns, transpose it. Otherwise save the numbers as .npz."
+        )
 
 
 class _Ends:
@@ -171,7 +189,7 @@ def _separator(lines: list[str], spaces: bool) -> str:
     """Return the separator that gives most lines one width. Commas lose a tie: they may be decimal marks."""
     lines = [line[:100_000] for line in lines]
     scores = {",": 0.0}
-    for separator in "\t;,| ":
+    for separator in _SEPARATORS:
         rows = _rows([line for line in lines if separator in line or separator == " "], separator)
         if separator == " ":
             cells = [cell for row in rows[-20:] for cell in row]
@@ -187,7 +205,7 @@ def _separator(lines: list[str], spaces: bool) -> str:
         # A tab is white space too, and titles have spaces, so spaces win only where tabs are uneven.
         tabbed = Counter(line.count("\t") for line in lines if "\t" in line)
         del scores[" " if max(tabbed.values()) > 0.8 * tabbed.total() else "\t"]
-    return max(scores, key=lambda separator: (scores[separator], -"\t;,| ".index(separator)))
+    return max(scores, key=lambda separator: (scores[separator], -_SEPARATORS.index(separator)))
 
 
 def _header(
@@ -250,9 +268,13 @@ def _stands_out(row: Row, below: list[Row]) -> bool:
     if (len(numbers) > 1 and numbers == counted) or any(_KNOWN_HEADING.fullmatch(key(c)) for c in row):
         return True
     values, apart = [], 0
-    for cell, column in zip(row, zip(*(r for r in below if len(r) >= len(row)), strict=False), strict=False):
-        others = [number for number in map(as_number, column) if number is not None]
-        if (value := as_number(cell)) is not None:
+    full, step = [other for other in below if len(other) >= len(row)], len(row) // _COLUMNS_IN_A_LOOK + 1
+    for place, cell in enumerate(row) if full else ():
+        if place % step and looks_numeric(cell):
+            continue
+        column = [other[place] for other in full]
+        others = [number for number in map(rough_number, column) if number is not None]
+        if (value := rough_number(cell)) is not None:
             values.append(value)
             apart += len(others) > 4 and abs(value - np.median(others)) > 2 * np.ptp(others)
         elif not (NO_VALUE.fullmatch(cell) or looks_numeric(cell) or cell in column) and (
@@ -262,11 +284,9 @@ def _stands_out(row: Row, below: list[Row]) -> bool:
     return len(values) > 1 and 2 * apart > len(values) and all(a < b for a, b in pairwise(values))
 
 
-def as_number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return None
+def rough_number(cell: str) -> float | None:
+    """Return a cell's number before the decimal mark is settled."""
+    return as_number(cell.replace(",", "."))
 
 
 def _has_row_names(names: Row, rows: list[Row]) -> bool:

@@ -10,6 +10,8 @@ from fusion_engine.data.sources import natural_order
 from fusion_engine_plugins.readers.timed.streams import ANY_TABLE, Stream, key, words
 
 _WIDE = 32
+# A model compares its views in pairs, and no rig has so many sensors.
+MOST_VIEWS = 128
 _AXES = ("x", "y", "z", "w", "l", "r", "left", "right", "roll", "pitch", "yaw")
 _STEMS = {
     **dict.fromkeys(("a", "accel", "acceleration", "accelerometer", "linear_acceleration"), "acc"),
@@ -50,6 +52,8 @@ def _groups_of_numbers(stream: Stream) -> Groups:
 
 def _is_one_set_of_features(stream: Stream, groups: Groups) -> bool:
     """Of tables side by side, a wide one is a view. Its names, such as genes', share stems by chance."""
+    if len(groups) > MOST_VIEWS and not stream.is_topic:
+        return True
     is_beside_others = stream.stamps_ns is None and stream.source != ANY_TABLE
     if not is_beside_others or len(groups) < 2 or len(stream.features) < _WIDE:
         return False

@@ -42,8 +42,12 @@ def own_track(recording: Recording) -> Track | None:
     if not streams:
         return None
     stamps = np.concatenate([stream.stamps_ns for stream in streams])
-    order = np.argsort(stamps, kind="stable")
-    return Track(stamps[order], np.concatenate([stream.tags["label"] for stream in streams])[order])
+    labels = np.concatenate([stream.tags["label"] for stream in streams])
+    if (stamps[1:] < stamps[:-1]).any():
+        order = np.argsort(stamps, kind="stable")
+        stamps, labels = stamps[order], labels[order]
+    changes = np.concatenate([[True], labels[1:] != labels[:-1]])[: len(labels)]
+    return Track(stamps[changes], labels[changes])
 
 
 def one_spelling(counts: Counter[str], shortest: int = 0) -> dict[str, str]:

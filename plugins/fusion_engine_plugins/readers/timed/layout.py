@@ -88,7 +88,7 @@ def _measured(stream: Stream) -> list[str]:
         if n.endswith("_id") or len(np.unique(stream.columns[n][:1000])) == min(1000, len(stream)) >= 10
     ]
     is_beside_more = len(whole) <= 3 and len(whole) < len(stream.features)
-    gone = whole if is_beside_more else keys if len(stream.columns) + len(stream.tags) > 1 else []
+    gone = set(whole if is_beside_more else keys if len(stream.columns) + len(stream.tags) > 1 else ())
     return [name for name in stream.features if name not in gone]
 
 

@@ -20,6 +20,8 @@ _TIMED_ROWS, _MOST_VALUES = 3000, 20_000_000
 # A logged reading says little alone, so it is described by the level and spread of so many before it.
 _STRETCH = 16
 _BLOCKS = 20
+# Of so many columns of counts, some look like people by chance. An id would be near an edge.
+_MANY_COUNTS, _AT_AN_EDGE = 256, 10
 
 
 @dataclass
@@ -140,6 +142,13 @@ class Leaks:
     def ask_who_was_measured(self, gone: Collection[Column]) -> None:
         candidates = self._joined(lambda seen: seen.candidates)
         candidates = {c: v for c, v in candidates.items() if key(c[1]) not in self.kept and c not in gone}
+        counts = [
+            c
+            for c, v in candidates.items()
+            if v.dtype != object and not (np.abs(np.modf(v[:100])[0]) > 0).any()
+        ]
+        for inner in counts[_AT_AN_EDGE:-_AT_AN_EDGE] if len(counts) > _MANY_COUNTS else ():
+            del candidates[inner]
         if not candidates:
             return
         units, first = [], 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, FusionWarning, listed
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.basics.windows import on_main_clock
+from fusion_engine.basics.windows import CLOCK_GAP_NS, on_main_clock
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.readers.timed.options import ViewMap
@@ -58,14 +58,15 @@ class Readings:
     @property
     def stamps_ns(self) -> np.ndarray:
         assert self.stream.stamps_ns is not None
-        return self.stream.stamps_ns[self.rows]
+        # The views of a long log then share one copy.
+        is_whole = self.rows is self.stream.all_rows
+        return self.stream.stamps_ns if is_whole else self.stream.stamps_ns[self.rows]
 
     def take(self, kept: np.ndarray) -> "Readings":
-        rows = self.rows[kept]
+        if np.array_equal(rows := self.rows[kept], self.rows):
+            return self
         if not isinstance(self.values, Unread):
             return replace(self, rows=rows, values=self.values[kept])
-        if np.array_equal(rows, self.rows):
-            return self
         return replace(self, rows=rows, values=Unread(self.values.read, rows, self.values.stream_width))
 
     def blocks(self) -> Iterable[slice]:
@@ -79,6 +80,11 @@ class Readings:
             return
         for some in blocks(len(self.columns), len(self.rows)):
             yield some, self.values.read(self.rows, some)
+
+    def channel(self, place: int) -> np.ndarray:
+        if isinstance(self.values, Unread):
+            return self.values.read(self.rows, slice(place, place + 1))[:, 0]
+        return self.values[:, place]
 
     def with_values(self, how_many: Callable[..., np.ndarray]) -> np.ndarray:
         """Return (N,): whether `np.any`, or `np.all`, of a reading's values are finite."""
@@ -167,7 +173,7 @@ def _matches(
 
 
 def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dict[str, list[str]]:
-    by_key, texts = {key(name): name for name in stream.columns}, stream.texts if takes_text else {}
+    by_key, texts = stream.columns_by_key, stream.texts if takes_text else {}
     usual = []
     if not patterns or "*" in "".join(patterns):
         usual = sorted([*stream.features, *(stream.categories if takes_text else ())], key=natural_order)
@@ -181,16 +187,16 @@ def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dic
         elif wanted in texts:
             chosen[pattern] = [wanted]
         else:
-            starting = (name for known, name in by_key.items() if known.startswith(f"{wanted}_"))
-            chosen[pattern] = sorted(starting, key=natural_order)
+            chosen[pattern] = sorted(stream.columns_by_start.get(wanted, ()), key=natural_order)
     return chosen
 
 
 def _readings_of(stream: Stream, source: str, columns: tuple[str, ...], view: ViewMap) -> Readings:
+    categories = set(view.categories)
     for name, channel in zip(columns, chain(view.channels or (), repeat("")), strict=False):
         if name in stream.problems:
             raise stream.problems[name]
-        if name in stream.texts and view.kind and channel not in view.categories:
+        if name in stream.texts and view.kind and channel not in categories:
             raise DataError(
                 f'{stream.origin.get("file", source)}: the column "{name}" holds text, where numbers are '
                 "expected. Write numbers, or leave its cells empty."
@@ -205,9 +211,9 @@ def _values(
 ) -> np.ndarray:
     """Return the values in the view's type, or as float64 while a survey has yet to settle that."""
     columns, channels = columns[some], (view.channels or ())[some]
-    values = np.full((len(columns), len(stream.all_rows[rows])), np.nan)
     if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
         rows = slice(rows[0], rows[-1] + 1)
+    values = np.full((len(columns), len(stream.all_rows[rows])), np.nan)
     for column, name in zip(values, columns, strict=True):
         if len(column) and (name in stream.texts or name in stream.columns):
             column[:] = stream.values(name)[rows]
@@ -237,6 +243,17 @@ def _refuse_doubt(
             )
 
 
+def _on_main_clock(aligned: dict[str, Readings]) -> dict[str, np.ndarray]:
+    """Pooling the stamps takes much memory, and is needless where one sensor ran from first to last."""
+    stamps = {view: readings.stamps_ns for view, readings in aligned.items()}
+    span_ns = max(int(own[-1]) for own in stamps.values()) - min(int(own[0]) for own in stamps.values())
+    fullest = max(stamps.values(), key=len)
+    unheard_ns = span_ns - (int(fullest[-1]) - int(fullest[0]))
+    if unheard_ns <= CLOCK_GAP_NS and (fullest[1:] - CLOCK_GAP_NS <= fullest[:-1]).all():
+        return {view: np.ones(len(own), bool) for view, own in stamps.items()}
+    return on_main_clock(stamps)
+
+
 def align(
     name: str, found: dict[str, Readings], gaps: bool, warn: bool = True
 ) -> tuple[dict[str, Readings], list[str]]:
@@ -251,13 +268,13 @@ def align(
         if late := np.count_nonzero(stamps[1:] < stamps[:-1]):
             notes.append(f'{name}: view "{view}" steps back in time {late} times, and was put in order.')
         if len(stamps):
-            aligned[view] = readings.take(np.argsort(stamps, kind="stable"))
+            aligned[view] = readings.take(np.argsort(stamps, kind="stable")) if late else readings
         else:
             notes.append(f'{name}: view "{view}" is missing, since it has no usable reading.')
     if not aligned:
         return {}, notes
-    kept = on_main_clock({view: readings.stamps_ns for view, readings in aligned.items()})
-    first = min(int(aligned[view].stamps_ns[mask][0]) for view, mask in kept.items() if mask.any())
+    kept = _on_main_clock(aligned)
+    first = min(int(aligned[view].stamps_ns[mask.argmax()]) for view, mask in kept.items() if mask.any())
     alarms = [
         f'{name}: view "{view}" has stamps on another clock, '
         f"{(int(aligned[view].stamps_ns[~mask][0]) - first) / NS_PER_S:+,.1f} s from the rest. "

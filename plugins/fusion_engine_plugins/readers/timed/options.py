@@ -143,7 +143,8 @@ class TableOptions(RecordingOptions):
         for view in (self.views or {}).values():
             for columns in view.sources.values() if view.categories else ():
                 pairs = zip(columns, view.channels or columns, strict=False)
-                named += [column for column, channel in pairs if channel in view.categories]
+                categories = set(view.categories)
+                named += [column for column, channel in pairs if channel in categories]
         return frozenset(map(key, named))
 
     @property

@@ -1,7 +1,7 @@
 """What each recording shows of a view, and how those sightings add up to one view of the whole source."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from fusion_engine.basics.categories import plain_text
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.categories import MOST_CATEGORIES, commonest
-from fusion_engine.data.roles import find_sentinels, is_customary_sentinel, needs_float64
+from fusion_engine.data.roles import far_ends, is_customary_sentinel, needs_float64, repeated_ends
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import Kind
 from fusion_engine_plugins.readers.timed.leaks import Column
@@ -110,26 +110,24 @@ def constant_texts(seen: list[Sighting]) -> list[Column]:
 
 
 def _extents(readings: Readings, sentinels: bool) -> dict[str, Extent]:
-    columns = (pair for names, table in _numbers(readings) for pair in zip(names, table, strict=True))
-    found, extents = find_sentinels(columns) if sentinels else {}, {}
-    for names, table in _numbers(readings):
-        table[np.isinf(table)] = np.nan
-        for column, values in zip(names, table, strict=True) if found else ():
-            values[np.isin(values, found.get(column, []))] = np.nan
-        ends = zip(
-            np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist(), strict=True
-        )
-        for column, pair, is_fine in zip(names, ends, needs_float64(table.T), strict=True):
-            extents[column] = Extent(found.get(column, []), pair, bool(is_fine))
-    return extents
-
-
-def _numbers(readings: Readings) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-    """Give some columns at a time: their names, and a copy (C, N) of their values, with none for text."""
+    extents, far = dict[str, Extent](), dict[str, dict[float, int]]()
     for some, values in readings.channels():
         names, table = readings.columns[some], np.array(values.T, np.float64, order="C")
         table[[name in readings.stream.texts for name in names]] = np.nan
-        yield names, table
+        extents |= dict(zip(names, _extents_without([], table), strict=True))
+        far |= dict(zip(names, map(far_ends, table), strict=True)) if sentinels else {}
+    found = repeated_ends(far)
+    for place, name in enumerate(readings.columns):
+        if name in found:
+            (extents[name],) = _extents_without(found[name], readings.channel(place).astype(np.float64)[None])
+    return extents
+
+
+def _extents_without(sentinels: list[float], table: np.ndarray) -> list[Extent]:
+    """table: (C, N), in which infinities and `sentinels` are set to NaN."""
+    table[np.isinf(table) | np.isin(table, sentinels)] = np.nan
+    ends = zip(np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist(), strict=True)
+    return [Extent(sentinels, *facts) for facts in zip(ends, needs_float64(table.T).tolist(), strict=True)]
 
 
 def sentinels_of(seen: list[Sighting], only_customary: bool) -> dict[str, tuple[float, ...]]:

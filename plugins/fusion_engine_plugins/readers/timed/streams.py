@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -36,7 +37,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold())
 
 
-@lru_cache(maxsize=1 << 17)
+@lru_cache(maxsize=1 << 19)
 def key(name: str) -> str:
     """Return the form in which names are compared, so that "Acc X" is "acc_x"."""
     return "_".join(words(name))
@@ -109,6 +110,19 @@ class Stream:
         if name in self.texts and name not in self._codes:
             self._codes[name] = kept_like(self.texts[name], coded(np.asarray(self.texts[name])))
         return self._codes[name] if name in self.texts else self.columns[name]
+
+    @cached_property
+    def columns_by_key(self) -> dict[str, str]:
+        return {key(name): name for name in self.columns}
+
+    @cached_property
+    def columns_by_start(self) -> dict[str, list[str]]:
+        """The columns of numbers under their first word, their first two, and so on."""
+        found = defaultdict(list)
+        for start, name in self.columns_by_key.items():
+            while start := start.rpartition("_")[0]:
+                found[start].append(name)
+        return dict(found)
 
     @cached_property
     def is_spilled(self) -> bool:

@@ -83,7 +83,7 @@ class Survey:
         seconds = 0.0
         if recording.is_timed:
             found = self._in_time(recording, found)
-            steps = [np.diff(readings.stamps_ns) / NS_PER_S for readings in found.values()]
+            steps = (np.diff(readings.stamps_ns) / NS_PER_S for readings in found.values())
             seconds = max(
                 (np.minimum(step, 10 * np.median(step) + 1).sum() for step in steps if len(step)), default=0
             )
@@ -199,12 +199,12 @@ class Survey:
 
     def _refuse_idle_keeps(self) -> None:
         seen = (one for all_seen in self.sightings.values() for one in all_seen)
-        used = {f"_{key(f'{one.sensor} {column}')}_" for one in seen for column in one.columns}
+        used = {f"_{key(name)}_" for one in seen for c in one.columns for name in (c, f"{one.sensor} {c}")}
         named = dict.fromkeys(getattr(self.options, "category_columns", ()), "categories")
         for name, option in (
             {} if self.options.views else named | dict.fromkeys(self.options.keep, "keep")
         ).items():
-            if not any(f"_{key(name)}_" in column for column in used):
+            if (part := f"_{key(name)}_") not in used and not any(part in column for column in used):
                 raise SettingsError(
                     f"{option}: {unknown('column', name, list(self.offered)[:50])}", (option,)
                 )
@@ -219,10 +219,11 @@ class Survey:
             for column, count in self.counters.items()
             if 0 < sighted[column] <= count and not self.options.views
         }
+        kept = self.options.features
         self.dropped |= {
             column: f"the same in every row{RESTORE}"
             for column in constant_texts([seen for all_seen in self.sightings.values() for seen in all_seen])
-            if column[1] not in self.options.features
+            if column[1] not in kept
         }
         for name, all_seen in list(self.sightings.items()) if self.dropped else ():
             view = (self.options.views or {}).get(name)

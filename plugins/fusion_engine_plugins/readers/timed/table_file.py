@@ -102,8 +102,8 @@ class Tables:
 
 def _as_sensor(stream: Stream, sensor: str, options: TableOptions) -> Stream:
     """As with a topic, the name of a file with a few bare columns says what they are."""
-    features = [name for name in stream.features if options.features.isdisjoint((name, sensor))]
     if stream.stamps_ns is not None and len(stream.features) <= 3:
+        features = [name for name in stream.features if options.features.isdisjoint((name, sensor))]
         places = (name for name in features if tells_where_or_when(f"{sensor}.{name}") and is_axis(name))
         stream = replace(stream, left_out=stream.left_out | dict.fromkeys(places, PLACE))
     return replace(stream, source=sensor)

@@ -9,19 +9,20 @@ import io
 import lzma
 import re
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from fusion_engine.basics.errors import DataError
 
-MOST_BYTES = 4 * 10**9
-_LETTERS_AT_ONCE = 1 << 22
+MOST_BYTES, MOST_LETTERS_IN_A_LINE = 4 * 10**9, 50_000_000
+_BYTES_AT_ONCE = 1 << 22
 _ENCODINGS = ["utf-8", "windows-1252"]
 _BYTES_IN_A_LOOK, _ROWS_IN_A_LOOK = 1 << 16, 20
+_FEWEST_LINES, _MOST_LOOKS = 4, 64
 # Sheet "Walk" of book.xlsx goes by the path book.xlsx/Walk.sheet, so a workbook is laid out like a folder.
 SHEET = ".sheet"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -57,20 +58,15 @@ def sheets_of(path: Path) -> list[Path]:
     return [path / f"{name}{SHEET}" for name in names] if len(names) > 1 else [path]
 
 
-def read_text(path: Path, encoding: str | None, most_bytes: int) -> str:
-    """Return the whole lines in the text's first `most_bytes`."""
-    from bs4 import UnicodeDammit
-
+def read_text(path: Path, encoding: str | None, size: int) -> str:
+    """Return the whole lines in about the first `size` bytes, or a few lines if they are that long."""
     if ending(path) in (SHEET, *WORKBOOKS):
         return _sheet_as_csv(path)
-    with _opened(path, encoding) as file:
-        content = file.read(most_bytes)
-        if encoding or not content:
-            text = content.decode(encoding or "utf-8", "replace")
-        else:
-            text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
-    text = _checked(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), path, True)
-    return text.rpartition("\n")[0] if len(content) == most_bytes else text
+    text = ""
+    for block in islice(_whole_lines(path, encoding, size), _MOST_LOOKS):
+        if (text := text + block).count("\n") >= _FEWEST_LINES:
+            break
+    return text
 
 
 def text_blocks(path: Path, encoding: str | None) -> Callable[[], Iterable[str]]:
@@ -78,37 +74,52 @@ def text_blocks(path: Path, encoding: str | None) -> Callable[[], Iterable[str]]
     if ending(path) in (SHEET, *WORKBOOKS):
         return partial(iter, [_sheet_as_csv(path)])
     refuse_if_large(path, _size(path, encoding))
-    chosen, errors = (encoding, "strict") if encoding else _encoding_of(path)
-    return partial(_blocks, path, chosen, errors)
+    return partial(_whole_lines, path, encoding, _BYTES_AT_ONCE)
 
 
-def _blocks(path: Path, encoding: str, errors: str) -> Iterator[str]:
-    with _opened(path, encoding) as file, io.TextIOWrapper(file, encoding, errors) as text:
-        is_first = True
-        while block := text.read(_LETTERS_AT_ONCE) + text.readline():
-            yield _checked(block.removeprefix("\ufeff") if is_first else block, path, is_first)
-            is_first = False
+def _whole_lines(path: Path, encoding: str | None, size: int) -> Iterator[str]:
+    unfinished = filler = ""
+    with _opened(path, encoding) as file:
+        for number, block in enumerate(_decoded(_blocks(file, size), encoding)):
+            text = (unfinished + filler + block).replace("\r\n", "\n").replace("\r", "\n")
+            # A logger that loses power leaves zero bytes at the end, and DOS leaves its own mark.
+            kept = text.rstrip("\0\x1a")
+            if "\0" in kept or (text.endswith("\0") and not (kept or number)):
+                raise DataError(f"{path} is not text: it holds zero bytes. Save it as CSV, or set encoding.")
+            filler, end = text[len(kept) :][:1], kept.rfind("\n") + 1 if file.peek(1) else len(kept)
+            if len(unfinished := kept[end:]) > MOST_LETTERS_IN_A_LINE:
+                raise DataError(
+                    f"{path} has a line of over {MOST_LETTERS_IN_A_LINE:,} characters, the limit. "
+                    "Give each sample its own line, or save the numbers as .npz."
+                )
+            yield kept[:end].removeprefix("\ufeff")
+
+
+def _blocks(file: Any, size: int) -> Iterator[bytes]:
+    """Each ends in four ASCII bytes, at a multiple of four, so that no letter is cut in two."""
+    while block := bytearray(file.read(size)):
+        while not block[-4:].isascii() and (more := file.read(4)):
+            block += more
+        yield bytes(block)
+
+
+def _decoded(blocks: Iterable[bytes], encoding: str | None) -> Iterator[str]:
+    from bs4 import UnicodeDammit
+
+    if encoding:
+        yield from codecs.iterdecode(blocks, encoding)
+        return
+    so_far: list[str] = []
+    for block in blocks:
+        text = UnicodeDammit(block, so_far, user_encodings=_ENCODINGS)
+        so_far = [text.original_encoding or _ENCODINGS[0]]
+        yield text.unicode_markup or ""
 
 
 def _size(path: Path, encoding: str | None) -> int:
     """Return the unpacked bytes, or some number above the limit."""
     with _opened(path, encoding) as file:
         return file.seek(MOST_BYTES + 1) if path.suffix.lower() in _OPENERS else path.stat().st_size
-
-
-def _encoding_of(path: Path) -> tuple[str, str]:
-    """Return the first encoding that fits all of the file, and what to do with bytes that don't."""
-    from bs4.dammit import EncodingDetector
-
-    with _opened(path, None) as file:
-        marked = EncodingDetector.strip_byte_order_mark(file.read(4))[1]
-        candidates = [marked, *_ENCODINGS] if marked else _ENCODINGS
-        for encoding in candidates:
-            file.seek(0)
-            with suppress(UnicodeError):
-                deque(codecs.iterdecode(iter(partial(file.read, _LETTERS_AT_ONCE), b""), encoding), 0)
-                return encoding, "strict"
-    return candidates[0], "replace"
 
 
 @contextmanager
@@ -122,23 +133,16 @@ def _opened(path: Path, encoding: str | None) -> Iterator[Any]:
         raise DataError(f"{path} is not {encoding} text. Set another encoding, or none.") from error
 
 
-def _checked(text: str, path: Path, is_first: bool) -> str:
-    # A logger that loses power leaves zero bytes at the end, and DOS leaves its own mark.
-    kept = text.rstrip("\0\x1a")
-    if "\0" in kept or (is_first and text.endswith("\0") and not kept):
-        raise DataError(f"{path} is not text: it holds zero bytes. Save it as CSV, or set encoding.")
-    return kept
-
-
 def first_text(path: Path) -> str:
-    """Return the start of any table as text, for a quick look."""
+    """Return the text at the start of any table, for a quick look."""
     if ending(path) not in PARQUET:
         return read_text(path, None, _BYTES_IN_A_LOOK)
     import duckdb
 
     try:
         with duckdb.connect() as database:
-            return str(database.read_parquet(glob.escape(str(path))).limit(_ROWS_IN_A_LOOK).fetchnumpy())
+            columns = database.read_parquet(glob.escape(str(path))).limit(_ROWS_IN_A_LOOK).fetchnumpy()
+            return str([cells.tolist() for cells in columns.values() if cells.dtype == object])
     except duckdb.Error as error:
         raise DataError(f"{path} can't be read as a table: {error}") from error
 

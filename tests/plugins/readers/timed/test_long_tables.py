@@ -13,9 +13,9 @@ from fusion_engine_plugins.readers.timed import cells, database, leaks, spilling
 ROWS = 300
 
 
-def make_long(monkeypatch, cells_at_once=500, letters_at_once=700):
+def make_long(monkeypatch, cells_at_once=500, bytes_at_once=700):
     monkeypatch.setattr(spilling, "CELLS_AT_ONCE", cells_at_once)
-    monkeypatch.setattr(table_text, "_LETTERS_AT_ONCE", letters_at_once)
+    monkeypatch.setattr(table_text, "_BYTES_AT_ONCE", bytes_at_once)
     monkeypatch.setattr(database, "_LARGE_BYTES", 0)
 
 
@@ -93,3 +93,13 @@ def test_a_long_tables_values_are_never_all_in_memory(folder, load, monkeypatch)
         tracemalloc.stop()
     np.testing.assert_array_equal(np.sort(np.hstack(list(store.views.values()))), np.sort(values))
     assert peak < values.nbytes
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "windows-1252"])
+@pytest.mark.parametrize("bytes_at_once", [4, 100])
+def test_no_letter_is_cut_between_blocks(encoding, bytes_at_once, table, monkeypatch):
+    make_long(monkeypatch, bytes_at_once=bytes_at_once)
+    words = "café €" if encoding == "windows-1252" else "café 日本語 🙂🙂"
+    lines = ["x,label", *["1,plain"] * 40, *(f"{row},{words}" for row in range(40))]
+    file = table("a.csv", ("\ufeff" * (encoding == "utf-16-be") + "\r\n".join(lines)).encode(encoding))
+    assert list(filter(None, "".join(table_text.text_blocks(file, None)()).split("\n"))) == lines
