@@ -21,6 +21,7 @@ from fusion_engine.data.copies.rows import row_digests
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.frames import paired
+from fusion_engine.data.quantities import is_quantity
 from fusion_engine.estimators.base import FusionEstimator, defaults
 from fusion_engine.estimators.updating import updated_estimator
 from fusion_engine.model.columns import shared_groups_note, with_group_column
@@ -31,7 +32,6 @@ from fusion_engine.settings.idle import idle_on, refuse_idle
 from fusion_engine.settings.model import VALIDATION_SHARE, ClassifierSettings
 
 _DEFAULT = defaults(ClassifierSettings)
-_FEW_CLASSES = 20
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -185,7 +185,7 @@ def _training_rows(
     if len(classes) < 2:
         found = f'only one class, "{classes[0]}"' if len(classes) else "no labelled sample"
         raise DataError(f"The training rows hold {found}. A classifier needs at least two classes.")
-    _refuse_continuous(classes, counts)
+    _refuse_continuous(data.take(np.flatnonzero(usable)), classes)
     notes = []
     if blank := int((wanted & ~usable).sum()):
         notes.append(f"{blank} training rows have no view at all, and were left out.")
@@ -204,24 +204,11 @@ def _training_rows(
     return replace(data.take(np.flatnonzero(usable)), classes=classes, targets=targets), weights, notes
 
 
-def _refuse_continuous(classes: np.ndarray, counts: np.ndarray) -> None:
-    """Measurements take many values, some only once. Codes of classes repeat, or leave no holes."""
-    try:
+def _refuse_continuous(data: Dataset, classes: np.ndarray) -> None:
+    if is_quantity(data):
         values = classes.astype(np.float64)
-    except (TypeError, ValueError):
-        return
-    values = values[np.isfinite(values)]
-    kinds, rows, lonely = len(values), counts.sum(), np.mean(counts == 1)
-    if (values % 1).any():
-        continuous = kinds > rows / 2 or (kinds > _FEW_CLASSES and counts.min() < 0.5 * np.median(counts) + 1)
-    elif kinds > _FEW_CLASSES:
-        has_holes = kinds < 0.9 * np.ptp(values)
-        continuous = lonely > 0.5 or (has_holes and lonely > 0.1 and (rows < 10 * kinds or kinds > 100))
-    else:
-        continuous = False
-    if continuous:
         raise DataError(
-            f"The labels are a continuous target, not classes: {kinds:,} different numbers from "
-            f"{values.min():g} to {values.max():g} in {rows:,} rows. The engine does no regression. Put them "
-            'in bins or, if they are classes, give them names such as "class 7".'
+            f"The labels are a continuous target, not classes: {len(values):,} different numbers from "
+            f"{np.nanmin(values):g} to {np.nanmax(values):g} in {len(data):,} rows. The engine does no "
+            'regression. Put them in bins or, if they are classes, give them names such as "class 7".'
         )
