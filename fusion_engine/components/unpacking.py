@@ -1,10 +1,14 @@
 """Shows sources as they would be with their zips unpacked in place, in a folder of links in the cache."""
 
 import filecmp
+import json
 import os
+import re
 import shutil
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,7 +22,9 @@ from fusion_engine.data.digest import digest
 from fusion_engine.data.importing import zips
 from fusion_engine.data.sources import entries_under, is_empty, signature, splits_in
 
-MAX_DEPTH = 3
+MAX_DEPTH, KEPT_DAYS = 3, 14
+# Names the sources of a folder in the cache, and is written at each use.
+_LAST_USE = "sources.json"
 
 
 @dataclass
@@ -56,6 +62,13 @@ def unpacked(paths: Sequence[Path], cache: str | Path | None = None) -> list[Pat
 
 def unpack_sources(paths: Sequence[Path], cache: str | Path | None = None) -> Unpacked:
     folder = (cache_folder(cache).expanduser() / "unpacked").absolute()
+    try:
+        return _mirrored(paths, folder)
+    finally:
+        _prune(folder)
+
+
+def _mirrored(paths: Sequence[Path], folder: Path) -> Unpacked:
     listings = {path: list(entries_under(path)) for path in paths}
     # A published data set has its annotations, or its own download, in zips that no reader needs.
     closed = [
@@ -75,7 +88,7 @@ def unpack_sources(paths: Sequence[Path], cache: str | Path | None = None) -> Un
         tree.links |= {mirror / entry.relative_to(home): entry for entry in kept}
     try:
         tree.open_zips()
-        _keep_fresh(place, digest(sorted(map(str, tree.links.items()))), lambda _: tree.write_links())
+        _keep_fresh(place, paths, digest(sorted(map(str, tree.links.items()))), lambda _: tree.write_links())
     except OSError as error:
         raise DataError(
             f"The zips of {paths[0]} can't be unpacked into {folder} ({error.strerror or error}). "
@@ -123,7 +136,7 @@ class _Tree:
         outer = self._outer.get(file, file)
         room = self._room.setdefault(outer, zips.allowance(outer))
         place = self.cache / f"{file.stem[:40]}-{digest(str(file))[:16]}"
-        root = _keep_fresh(place, signature([file]), partial(zips.unpack, file, most_bytes=room))
+        root = _keep_fresh(place, [outer], signature([file]), partial(zips.unpack, file, most_bytes=room))
         entries = list(entries_under(root))
         self._room[outer] -= sum(entry.stat().st_size for entry in entries)
         self._outer |= dict.fromkeys(filter(zips.is_zip, entries), outer)
@@ -175,11 +188,12 @@ class _Tree:
             link.symlink_to(file)
 
 
-def _keep_fresh(place: Path, state: str, fill: Callable[[Path], None]) -> Path:
+def _keep_fresh(place: Path, sources: Sequence[Path], state: str, fill: Callable[[Path], None]) -> Path:
     """Return the folder `files` in `place`, filled anew unless it was filled whole for this `state`."""
     files, stamp = place / "files", place / "state"
     place.mkdir(parents=True, exist_ok=True)
     with FileLock(place / "lock"):
+        (place / _LAST_USE).write_text(json.dumps(list(map(str, sources))))
         if not (files.is_dir() and stamp.exists() and stamp.read_text() == _state(state, files)):
             stamp.unlink(missing_ok=True)
             shutil.rmtree(files, ignore_errors=True)
@@ -191,6 +205,29 @@ def _keep_fresh(place: Path, state: str, fill: Callable[[Path], None]) -> Path:
                 raise
             stamp.write_text(_state(state, files))
     return files
+
+
+def _prune(folder: Path) -> None:
+    """Remove what came from a source that is gone, or has long been unused. Failing to only costs room."""
+    for place in filter(_is_own, folder.glob("*")):
+        with suppress(OSError, ValueError):
+            if _is_stale(place):
+                with FileLock(place / "lock", timeout=0):
+                    (place / "state").unlink(missing_ok=True)
+                    shutil.rmtree(place / "files", ignore_errors=True)
+                shutil.rmtree(place)
+
+
+def _is_own(place: Path) -> bool:
+    """The user chooses the cache, and may keep other things there."""
+    return bool(re.fullmatch(r".*-[0-9a-f]{16}", place.name))
+
+
+def _is_stale(place: Path) -> bool:
+    record = place / _LAST_USE
+    if time.time() - (record if record.exists() else place).stat().st_mtime > KEPT_DAYS * 86_400:
+        return True
+    return record.exists() and not all(Path(source).exists() for source in json.loads(record.read_text()))
 
 
 def _state(state: str, files: Path) -> str:
