@@ -131,6 +131,15 @@ def with_length_of(view: View, trained: ViewSpec) -> View:
     return replace(view, spec=trained)
 
 
+def read_briefly(view: View, rows: np.ndarray, spare: int) -> np.ndarray:
+    """Return these rows. Clips in memory end `spare` zeros after the longest of them, and not of all."""
+    if isinstance(clips := view.source, _Clips):
+        sounds = filter(None, (clips.sounds[row] for row in view.source_rows(rows)))
+        longest = max((steps_at(len(x.samples), x.rate_hz, clips.rate_hz) for x in sounds), default=0)
+        view = replace(view, source=replace(clips, steps=min(clips.steps, longest + spare)))
+    return view.read(rows)
+
+
 @dataclass(frozen=True)
 class _Clips:
     """Pads clips as they are read, so that one long clip doesn't multiply the memory that all take."""
@@ -147,7 +156,9 @@ def _rows(sounds: Sequence[Sound | None], rate_hz: int, steps: int) -> np.ndarra
     rows = np.zeros((len(sounds), steps, 1), np.float32)
     for row, sound in zip(rows, sounds, strict=True):
         if sound:
-            row[:] = sound.row(rate_hz, steps)
+            # Zeros that are never written take no memory.
+            samples = sound.row(rate_hz)[:steps]
+            row[: len(samples)] = samples
     return rows
 
 

@@ -1,5 +1,6 @@
 """Samples, rates, and the features of a sound."""
 
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.packed_messages import SoundFormat, sound_of
 from fusion_engine.basics.sound import resampled
 from fusion_engine.data.arrays import as_dataset
+from fusion_engine.data.copies.content import content_of
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.sound_files import Extent, sound_spec
 from tests.sensors.made_up import tone, write_sound
@@ -130,3 +132,32 @@ def test_a_microphone_that_gives_noise_or_nothing_is_unfamiliar(hums):
         Sound(samples, 8000) for samples in (np.random.default_rng(0).normal(0, 0.2, 4000), np.zeros(4000))
     ]
     assert hums.assess({"mic": broken}).status["mic"].tolist() == ["unfamiliar"] * 2
+
+
+def test_a_long_clip_costs_the_short_ones_no_frames(monkeypatch):
+    clips = [Sound(tone(200 + 50 * k, 5 if k == 3 else 0.1 + 0.01 * k), 8000) for k in range(20)]
+    view = as_dataset({"mic": clips}).views["mic"]
+    module, cells = create("encoder", "log_mel").build(view.spec), []
+    alone = torch.cat([module(torch.from_numpy(clip.row(8000))[None]) for clip in clips])
+    powers = module.band_powers
+    monkeypatch.setattr(module, "band_powers", lambda rows: cells.append(rows.numel()) or powers(rows))
+    torch.testing.assert_close(module(torch.from_numpy(view[:])), alone, atol=1e-3, rtol=1e-3)
+    assert sum(cells) < 2 * sum(len(clip.samples) for clip in clips)
+
+
+def test_copies_are_known_beside_a_long_clip_without_padding_all(monkeypatch):
+    random = np.random.default_rng(0)
+    clips = [Sound(random.normal(0, 0.1, 300_000 if k == 3 else 500 + k), 8000) for k in range(40)]
+    short = content_of(as_dataset({"mic": clips[4:]}).views)
+    monkeypatch.setattr("fusion_engine.data.copies.content._STEPS_NEVER_CUT", 1000)
+    views = as_dataset({"mic": [*clips, clips[3], clips[9]]}).views
+    tracemalloc.start()
+    try:
+        found = content_of(views)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    marks = found["marks/mic"]
+    assert (marks[40:].tolist(), len(set(marks))) == (marks[[3, 9]].tolist(), 40)
+    np.testing.assert_array_equal(marks[4:40], short["marks/mic"])
+    assert peak < 32 * 300_000 * 4

@@ -13,9 +13,10 @@ from filelock import FileLock
 
 from fusion_engine.data.copies import hashing
 from fusion_engine.data.copies.lookalikes import thumbnails
-from fusion_engine.data.copies.overlaps import Ends, chained, holders
+from fusion_engine.data.copies.overlaps import MOST_END_STEPS, Ends, chained, holders
 from fusion_engine.data.copies.surprise import MOST_BITS, Frequencies, changes
 from fusion_engine.data.digest import digest
+from fusion_engine.data.sensor_lists import read_briefly
 from fusion_engine.data.store.chunks import StoredRows, row_bytes
 from fusion_engine.data.views import View
 
@@ -26,6 +27,7 @@ Content = dict[str, np.ndarray]
 
 _CELLS_AT_ONCE, _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 20, 1 << 23, 4096
 _LEAST_STEPS, _LEAST_FLAT_STEPS, _SOUND_LEVELS = 4, 16, 8
+_STEPS_NEVER_CUT = 1 << 18
 _WORTH_KEEPING_BYTES = 32 << 20
 _last_store: dict[str, Content] = {}
 
@@ -77,7 +79,7 @@ def _read(views: Mapping[str, View]) -> Content:
     count = len(next(iter(views.values())))
     size = np.clip(_SAMPLE_CELLS // sum(prod(view.spec.shape) for view in views.values()), 32, _SAMPLE_ROWS)
     rows = np.sort(np.random.default_rng(0).choice(count, min(size, count), replace=False))
-    samples = {name: _values(view, rows) for name, view in views.items()}
+    samples = {name: _sample(view, rows) for name, view in views.items()}
     # Copies must not make their own values look common.
     hashes = np.stack([_hashes(values) for values in samples.values()], axis=1)
     distinct = np.unique(hashing.joined(hashes), return_index=True)[1]
@@ -149,8 +151,20 @@ def _batches(view: View) -> Iterator[np.ndarray]:
         yield _values(view, np.arange(start, min(start + size, len(view))))
 
 
-def _values(view: View, rows: np.ndarray) -> np.ndarray:
-    return view.read(rows) if view.spec.is_image else hashing.plain_floats(view.read(rows))
+def _sample(view: View, rows: np.ndarray) -> np.ndarray:
+    """A clip that is far longer than most is cut, or its length would be that of every row."""
+    if view.spec.kind != "audio" or view.spec.shape[0] <= _STEPS_NEVER_CUT:
+        return _values(view, rows, view.spec.shape[0])
+    clips = [clip for batch in _batches(view.take(rows)) for clip in batch]
+    steps = min(view.spec.shape[0], max(_STEPS_NEVER_CUT, 4 * int(np.median(list(map(len, clips))))))
+    return np.stack([np.pad(clip[:steps], ((0, max(steps - len(clip), 0)), (0, 0))) for clip in clips])
+
+
+def _values(view: View, rows: np.ndarray, spare: int = MOST_END_STEPS) -> np.ndarray:
+    """Return these rows. Sounds keep only `spare` of the zeros that they all end in."""
+    values = read_briefly(view, rows, spare)
+    values = hashing.unpadded(values, spare) if view.spec.kind == "audio" else values
+    return values if view.spec.is_image else hashing.plain_floats(values)
 
 
 def _hashes(values: np.ndarray) -> np.ndarray:

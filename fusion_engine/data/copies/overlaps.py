@@ -12,6 +12,7 @@ from fusion_engine.data.timeline import in_time_order
 # Enough for every step of a million windows against every other window.
 _SURE_BITS = 56
 _END_STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+MOST_END_STEPS = _END_STEPS[-1]
 
 
 class Spans(NamedTuple):

@@ -39,6 +39,7 @@ class Frequencies:
         """Return (N,) the surprise of each row. One that was `sampled` is no evidence for itself."""
         total, start = np.zeros(len(cells)), 0
         rows = np.arange(len(cells) if len(self._sample) else 0)
+        cells = cells[:, : self._sample.shape[1]]
         # A few columns of measurements settle a row, and the rest need no look.
         while start < cells.shape[1] and len(rows):
             columns = slice(start, 4 * start + 8)

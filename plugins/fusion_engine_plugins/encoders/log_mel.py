@@ -1,5 +1,6 @@
 """Features of a sound that need no training: its log-mel frames, pooled by how loud they are."""
 
+from collections.abc import Iterator
 from math import ceil, log, log2
 from typing import ClassVar
 
@@ -20,7 +21,7 @@ _FLOOR_DB, _HEARD_DB = 70, 40
 _SILENT_POWER, _LEAST_SPREAD = 1e-14, 0.05
 _CEPSTRA, _COARSE_CEPSTRA, _STRETCHES = 20, 13, 6
 _LAGS = (2, 6, 18, 54)
-_SAMPLES_AT_ONCE = 1 << 21
+_SAMPLES_AT_ONCE, _SAMPLES_IN_A_BLOCK = 1 << 21, 512
 
 
 class LogMel(Encoder):
@@ -79,8 +80,10 @@ class LogMelModule(EncoderModule):
     def _features(self, rows: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
             return self._pooled(self.band_powers(rows))
-        pieces = rows.split(max(1, _SAMPLES_AT_ONCE // rows.shape[1]))
-        return torch.cat([self._pooled(self.band_powers(_without_padding(piece))) for piece in pieces])
+        features = rows.new_empty(len(rows), self.width)
+        for picked, steps in _of_like_length(rows):
+            features[picked] = self._pooled(self.band_powers(rows[picked, :steps]))
+        return features
 
     def band_powers(self, rows: Tensor) -> Tensor:
         """Return (B, frames, bands) for samples (B, T, 1). The frames reach past both ends of the sound."""
@@ -155,7 +158,22 @@ def _change(heard: Tensor, values: Tensor, lag: int, spread: Tensor) -> Tensor:
     return (both @ (steps.abs() + _LEAST_SPREAD) + 2**0.5 * spread) / (both.sum(2, keepdim=True) + 1)
 
 
-def _without_padding(rows: Tensor) -> Tensor:
-    """Drop the zeros that every row ends in, which only cost time."""
-    sounding = rows.ne(0).any(0).nonzero()
-    return rows[:, : int(sounding[-1, 0]) + 1 if len(sounding) else 1]
+def _of_like_length(rows: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """Give the numbers of a few rows at a time, and the length past which those hold only zeros."""
+    lengths, order = _lengths(rows).sort(descending=True)
+    start = 0
+    while start < len(rows):
+        steps = int(lengths[start])
+        end = min(start + max(1, _SAMPLES_AT_ONCE // steps), int((2 * lengths >= steps).sum()))
+        yield order[start:end], steps
+        start = end
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    """Return (B,) where each row's last block with any sound ends. A sum finds that faster than a search."""
+    blocks = rows.shape[1] // _SAMPLES_IN_A_BLOCK
+    whole, rest = rows[..., 0].tensor_split([blocks * _SAMPLES_IN_A_BLOCK], 1)
+    parts = whole.reshape(len(rows), blocks, _SAMPLES_IN_A_BLOCK), rest.unsqueeze(1)
+    sounding = torch.cat([torch.linalg.vector_norm(part, dim=2) for part in parts], 1) != 0
+    ends = (torch.arange(blocks + 1, device=rows.device) + 1) * _SAMPLES_IN_A_BLOCK
+    return (sounding * ends).amax(1).clamp(1, rows.shape[1])
