@@ -34,9 +34,9 @@ def splits_in(name: object) -> set[int]:
     return {SPLIT_WORDS[word] for word in re.findall("[a-z]+", str(name).lower()) if word in SPLIT_WORDS}
 
 
-def natural_order(name: object) -> list[Any]:
+def natural_order(name: object) -> tuple[Any, ...]:
     """Return a sorting key that puts "s2" before "s10"."""
-    return [int(run) if place % 2 else run for place, run in enumerate(re.split(r"([0-9]+)", str(name)))]
+    return tuple(int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]+)", str(name))))
 
 
 def files_under(path: Path) -> Iterator[Path]:

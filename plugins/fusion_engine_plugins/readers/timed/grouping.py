@@ -78,7 +78,7 @@ def _by_stem(names: list[str], stream: Stream) -> Groups:
     headings = stream.origin["headings"]
     # A unit in brackets is no part of the name; an index in brackets is.
     rest = {
-        name: words(re.sub(r"[(\[][^)\]]*[^\d)\]][^)\]]*[)\]]", " ", headings[name])) or [name]
+        name: tuple(words(re.sub(r"[(\[][^)\]]*[^\d)\]][^)\]]*[)\]]", " ", headings[name])) or [name])
         for name in names
     }
     groups: Groups = {}
@@ -104,22 +104,22 @@ def _by_stem(names: list[str], stream: Stream) -> Groups:
     return groups
 
 
-def _axis_last(parts: list[str]) -> tuple[str, str] | None:
+def _axis_last(parts: tuple[str, ...]) -> tuple[str, str] | None:
     is_axis = parts[-1] in _AXES or parts[-1].isdigit()
     return ("_".join(parts[:-1]), parts[-1]) if is_axis else None
 
 
-def _axis_first(parts: list[str]) -> tuple[str, str] | None:
+def _axis_first(parts: tuple[str, ...]) -> tuple[str, str] | None:
     return ("_".join(parts[1:]), parts[0]) if parts[0] in _AXES else None
 
 
-def _axis_joined(parts: list[str]) -> tuple[str, str] | None:
+def _axis_joined(parts: tuple[str, ...]) -> tuple[str, str] | None:
     found = re.fullmatch(r"(.+?)_?(\d+|[xyz]|[lr])", "_".join(parts))
     # In hog_max and hog_var, the last letter is no axis.
     return (found[1], found[2]) if found and not re.search("(max|var|iqr)$", parts[-1]) else None
 
 
-def _first_word(parts: list[str]) -> tuple[str, str] | None:
+def _first_word(parts: tuple[str, ...]) -> tuple[str, str] | None:
     return (parts[0], "_".join(parts[1:])) if len(parts) > 1 else None
 
 

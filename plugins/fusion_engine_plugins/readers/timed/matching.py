@@ -172,7 +172,7 @@ def _matches(
     return matches, lacking
 
 
-def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dict[str, list[str]]:
+def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dict[str, tuple[str, ...]]:
     by_key, texts = stream.columns_by_key, stream.texts if takes_text else {}
     usual = []
     if not patterns or "*" in "".join(patterns):
@@ -181,13 +181,13 @@ def _columns(stream: Stream, patterns: tuple[str, ...], takes_text: bool) -> dic
     for pattern in patterns or ("*",):
         if "*" in pattern:
             form = "*".join(map(str.casefold, pattern.replace(" ", "_").replace(".", "_").split("*")))
-            chosen[pattern] = [name for name in usual if fnmatchcase(key(name), form)]
+            chosen[pattern] = tuple(name for name in usual if fnmatchcase(key(name), form))
         elif (wanted := key(pattern)) in by_key:
-            chosen[pattern] = [by_key[wanted]]
+            chosen[pattern] = (by_key[wanted],)
         elif wanted in texts:
-            chosen[pattern] = [wanted]
+            chosen[pattern] = (wanted,)
         else:
-            chosen[pattern] = sorted(stream.columns_by_start.get(wanted, ()), key=natural_order)
+            chosen[pattern] = tuple(sorted(stream.columns_by_start.get(wanted, ()), key=natural_order))
     return chosen
 
 

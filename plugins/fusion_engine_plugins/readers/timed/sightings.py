@@ -132,6 +132,8 @@ def _extents_without(sentinels: list[float], table: np.ndarray) -> list[Extent]:
 
 def sentinels_of(seen: list[Sighting], only_customary: bool) -> dict[str, tuple[float, ...]]:
     """Return by channel the values that some recording shows to be sentinels, and none comes near."""
+    if not any(extent.sentinels for one in seen for extent in one.extents.values()):
+        return {}
     extents: dict[str, list[Extent]] = defaultdict(list)
     for one in seen:
         for column, channel in zip(one.columns, one.channels, strict=True):
