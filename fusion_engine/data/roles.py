@@ -1,7 +1,7 @@
 """What a column's values say about its part, whatever it is called. Readers and `fit` both ask here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -100,29 +100,48 @@ def label_copies(columns: Mapping[Name, np.ndarray], targets: np.ndarray) -> lis
     targets: (N,) each row's class as a number, negative for none. A sensor that merely predicts the label
     has several values in a class, or one value in several.
     """
+    copies: list[Name] = []
+    marks: dict[int, list[Name]] = {}
+    classes = 0
+    for name, by_class in _values_by_class(columns, targets):
+        classes = len(by_class)
+        if len(np.unique(by_class)) == classes and not np.isnan(by_class).any():
+            copies.append(name)
+        elif np.isin(by_class, (0, 1)).all() and by_class.sum() == 1:
+            marks.setdefault(int(by_class.argmax()), []).append(name)
+    # One-hot coding often leaves out the first class.
+    if len(marks) >= classes - 1:
+        copies += [name for names in marks.values() for name in names]
+    return copies
+
+
+def set_by_class(columns: Mapping[Name, np.ndarray], targets: np.ndarray) -> list[Name]:
+    """Return the columns that vary, but never within a class: the label, or a coarser form of it."""
+    found = []
+    for name, by_class in _values_by_class(columns, targets):
+        values, given = by_class[np.isfinite(by_class)], np.isfinite(columns[name][targets >= 0]).sum()
+        if len(np.unique(values)) > 1 and given >= max(_FEWEST, 2 * len(values)):
+            found.append(name)
+    return found
+
+
+def _values_by_class(
+    columns: Mapping[Name, np.ndarray], targets: np.ndarray
+) -> Iterator[tuple[Name, np.ndarray]]:
+    """Give each column that has at most one value in a class, with those values (K,)."""
     known = np.flatnonzero(targets >= 0)
     classes, firsts, codes = np.unique(targets[known], return_index=True, return_inverse=True)
     if len(classes) < 2 or len(known) < max(_FEWEST, 2 * len(classes)):
-        return []
-    copies: list[Name] = []
-    marks: dict[int, list[Name]] = {}
+        return
     for name, values in columns.items():
         by_class = values[known[firsts]]
         if np.isnan(by_class).any():
             given = np.isfinite(values[known])
             by_class[codes[given]] = values[known][given]
-        if not all(
+        if all(
             _agree(values[known[rows]], by_class[codes[rows]]) for rows in (slice(0, None, 97), slice(None))
         ):
-            continue
-        if len(np.unique(by_class)) == len(classes) and not np.isnan(by_class).any():
-            copies.append(name)
-        elif np.isin(by_class, (0, 1)).all() and by_class.sum() == 1:
-            marks.setdefault(int(by_class.argmax()), []).append(name)
-    # One-hot coding often leaves out the first class.
-    if len(marks) >= len(classes) - 1:
-        copies += [name for names in marks.values() for name in names]
-    return copies
+            yield name, by_class
 
 
 def _agree(values: np.ndarray, expected: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fusion_engine.basics.errors import DataError, FusionWarning
@@ -155,3 +156,33 @@ def test_a_recording_and_its_sound_may_be_named_one_by_one(tmp_path):
     np.savetxt(tmp_path / "run.csv", lines, "%.3f", ",", header="time,amps", comments="")
     data = import_data([tmp_path / "run.csv", tmp_path / "run.wav"], tmp_path / "out.zarr")
     assert (len(data), list(data.views), data.present.all()) == (2, ["amps", "audio"], True)
+
+
+@pytest.mark.parametrize("labelled_by", ["folder", "table", "table as the source"])
+@pytest.mark.parametrize("measured", [False, True])
+def test_a_column_that_the_class_settles_is_no_feature(labelled_by, measured, tmp_path):
+    random, classes = np.random.default_rng(0), np.arange(24) % 4
+    names = np.array(["cat", "dog", "car", "bus"])[classes]
+    files = [f"{name if labelled_by == 'folder' else 'all'}/c{k}.wav" for k, name in enumerate(names)]
+    for file in files:
+        write_sound(tmp_path / "in" / file, SHORT)
+    settled = {"family": classes // 2, "wheels": np.array([0, 0, 4, 6.5])[classes], "alive": classes < 2}
+    settled |= {"code": 7 * classes, "realm": np.where(classes < 2, "nature", "street")}
+    settled |= {"size": np.where(classes == 3, "large", "small")}
+    table = pd.DataFrame({"file": files, **settled, "label": names, "gain": random.normal(size=24)})
+    table = table.drop(columns=["label"] * (labelled_by == "folder") + ["gain"] * (not measured))
+    table.sample(frac=1, random_state=0).to_csv(tmp_path / "in/meta.csv", index=False)
+    source = tmp_path / ("in/meta.csv" if labelled_by == "table as the source" else "in")
+    stores = (tmp_path / f"{number}.zarr" for number in count())
+
+    def columns(options):
+        data = import_data(source, next(stores), options)
+        return data, {name for view in data.views.values() for name in view.spec.channels or ()}
+
+    data, used = columns({})
+    assert (used, sorted(data.labels)) == ({"gain"} if measured else set(), sorted(names))
+    left_out = data.info["account"]["column"]["left_out"].values()
+    assert {name for entry in left_out for name in entry["names"]} == set(settled)
+    assert columns(data.info["reader"])[1] == used
+    keep = {"keep": ["family"]}
+    assert columns(keep if source.is_file() else {"table": keep})[1] == used | {"family"}

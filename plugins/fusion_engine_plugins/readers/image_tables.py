@@ -16,6 +16,7 @@ from fusion_engine.data.dataset import TRAIN, UNASSIGNED
 from fusion_engine.data.importing.joining import failing_plan, with_failures
 from fusion_engine.data.importing.keys import KeyIndex, as_key
 from fusion_engine.data.importing.pairing import attach
+from fusion_engine.data.roles import set_by_class
 from fusion_engine.data.sound_files import SOUND_SUFFIXES
 from fusion_engine.data.sources import is_empty, scored_split, splits_in
 from fusion_engine_plugins.readers.pictures import SUFFIXES
@@ -24,7 +25,7 @@ from fusion_engine_plugins.readers.timed.grid import NoDataError
 from fusion_engine_plugins.readers.timed.labels import one_spelling, spellings
 from fusion_engine_plugins.readers.timed.layout import SPLITS
 from fusion_engine_plugins.readers.timed.readers import TableReader
-from fusion_engine_plugins.readers.timed.streams import Stream, key
+from fusion_engine_plugins.readers.timed.streams import SET_BY_CLASS, Stream, key
 from fusion_engine_plugins.readers.timed.table_file import Tables
 from fusion_engine_plugins.readers.timed.table_text import (
     PLAIN,
@@ -49,9 +50,14 @@ def is_table(file: Path) -> bool:
 
 
 class _KeyedTableReader(TableReader):
-    """`id` is the column that names the images."""
+    """`id` is the column that names the images. `coarse`: those that the images' classes settle."""
 
     id: str | None = None
+    coarse: tuple[str, ...] = ()
+
+    @property
+    def ruled_out(self) -> Mapping[str, str]:
+        return dict.fromkeys(self.coarse, SET_BY_CLASS)
 
 
 class ImageTables:
@@ -73,9 +79,12 @@ class ImageTables:
         self.options, self.noun = dict(options), noun
 
     @cached_property
+    def _pieces(self) -> list[Rows]:
+        return [rows for part in self.images.parts if part.peek for rows in part.peek()]
+
+    @cached_property
     def _index(self) -> KeyIndex:
-        pieces = (rows for part in self.images.parts if part.peek for rows in part.peek())
-        return KeyIndex(self.path_of(name) for rows in pieces for name in rows.columns["ids"].tolist())
+        return KeyIndex(self.path_of(name) for rows in self._pieces for name in rows.columns["ids"].tolist())
 
     def paired(self, named: Sequence[Path], found: Sequence[Path]) -> Plan:
         """Return the plan with the `named` tables, or else those `found` that name its images."""
@@ -114,14 +123,19 @@ class ImageTables:
                 f'"{self.images.parts[-1].name}". Add one.'
             )
         _refuse_placeholder_labels({} if named else streams)
+        coarse = dict.fromkeys(self._set_by_class(streams), SET_BY_CLASS)
+        for sheet, stream in streams.items():
+            own = {name: coarse[name] for name in (*stream.features, *stream.categories) if name in coarse}
+            streams[sheet] = replace(stream, left_out=stream.left_out | own)
         plan = replace(self.images, unused_files={**self.images.unused_files, **unused})
         if measured := {
             sheet: stream for sheet, stream in streams.items() if stream.features or stream.categories
         }:
-            plan = self._attached(plan, self._plan_of_numbers(measured), measured)
+            plan = self._attached(plan, self._plan_of_numbers(measured, tuple(coarse)), measured)
         alike: dict[frozenset[str], dict[Path, Stream]] = defaultdict(dict)
         for sheet, stream in self._with_named_splits(streams).items():
-            if sheet not in measured and stream.tags.keys() == {"id"} and sheet not in named:
+            is_mute = stream.tags.keys() == {"id"} and coarse.keys().isdisjoint(stream.left_out)
+            if sheet not in measured and is_mute and sheet not in named:
                 unused[on_disk(sheet)] = f"names {self.noun}s, but says nothing of them that is read"
             elif sheet not in measured:
                 alike[frozenset(stream.tags)][sheet] = stream
@@ -132,6 +146,25 @@ class ImageTables:
         return replace(
             plan, unused_files={f: why for f, why in left.items() if f not in (plan.used_files or ())}
         )
+
+    def _set_by_class(self, streams: Mapping[Path, Stream]) -> list[str]:
+        """Return the features that only restate a file's class, be that from its path or from any table."""
+        names = {sheet: [*stream.features, *stream.categories] for sheet, stream in streams.items()}
+        if not any(names.values()):
+            return []
+        count, kept = sum(rows.count for rows in self._pieces), self._reader(None).features
+        labels = np.concatenate([rows.columns.get("labels", [None] * rows.count) for rows in self._pieces])
+        labels = np.array(["" if label is None else str(label) for label in labels], object)
+        columns = defaultdict[str, np.ndarray](lambda: np.full(count, np.nan))
+        for sheet, stream in streams.items():
+            found = (self._index.find(as_key(name)) for name in self._from_root(sheet, stream.tags["id"]))
+            places = np.array([rows[0] if rows else -1 for rows in found])
+            lines = np.flatnonzero(places >= 0)
+            for name in (name for name in names[sheet] if name not in kept):
+                columns[name][places[lines]] = stream.values(name)[lines]
+            if "label" in stream.tags:
+                labels[places[lines]] = stream.tags["label"][lines]
+        return set_by_class(columns, np.where(labels == "", -1, np.unique_inverse(labels)[1]))
 
     def _attached(self, images: Plan, table: Plan, sheets: Mapping[Path, Stream]) -> Plan:
         return attach(
@@ -147,8 +180,8 @@ class ImageTables:
     def _matches(self, keys: Sequence[Any]) -> int:
         return sum(bool(self._index.find(as_key(name))) for name in keys[:: len(keys) // _KEYS_IN_A_LOOK + 1])
 
-    def _reader(self, column: str | None) -> _KeyedTableReader:
-        return _KeyedTableReader.parse({"time": "none", **self.options, "id": column})
+    def _reader(self, column: str | None, coarse: tuple[str, ...] = ()) -> _KeyedTableReader:
+        return _KeyedTableReader.parse({"time": "none", **self.options, "id": column, "coarse": coarse})
 
     def _keyed(self, sheet: Path) -> Stream | None:
         """Return the table with the column that names images as its id, or None if it has none."""
@@ -175,9 +208,9 @@ class ImageTables:
             return None
         return stream if best == own else Tables(self._reader(best)).stream(sheet)
 
-    def _plan_of_numbers(self, streams: Mapping[Path, Stream]) -> Plan:
+    def _plan_of_numbers(self, streams: Mapping[Path, Stream], coarse: tuple[str, ...]) -> Plan:
         keys = {name for stream in streams.values() for name, role in stream.roles.items() if role == "id"}
-        plan = self._reader(min(keys) if len(keys) == 1 else None).plan_all(
+        plan = self._reader(min(keys) if len(keys) == 1 else None, coarse).plan_all(
             list(dict.fromkeys(map(on_disk, streams)))
         )
         self.options |= plan.settings

@@ -127,6 +127,7 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
     for name in stream.texts:
         why = "text" if options.categories == "none" else _why_no_feature(stream, name)
         left_out |= {name: why} if why and name not in kept else {}
+    left_out |= {name: why for name, why in options.ruled_out.items() if name in columns or name in texts}
     return replace(stream, left_out=left_out, notes=(f"Of the columns, {said}.",) * bool(said))
 
 

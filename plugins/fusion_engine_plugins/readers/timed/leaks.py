@@ -9,10 +9,10 @@ import numpy as np
 from fusion_engine.basics.errors import AmbiguousError, listed
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.people import column_of_people
-from fusion_engine.data.roles import follows_neighbours, label_copies
+from fusion_engine.data.roles import follows_neighbours, label_copies, set_by_class
 from fusion_engine_plugins.readers.timed.grouping import is_axis
 from fusion_engine_plugins.readers.timed.labels import own_track
-from fusion_engine_plugins.readers.timed.streams import ORDER, RESTORE, SLOW_HZ, Recording, key
+from fusion_engine_plugins.readers.timed.streams import ORDER, RESTORE, SET_BY_CLASS, SLOW_HZ, Recording, key
 
 # A column of a source: its table's sensor or its topic, and its name.
 Column = tuple[str, str]
@@ -117,8 +117,11 @@ class Leaks:
             joined[column] = np.concatenate(filled) if len(filled) > 1 else filled[0]
         return joined
 
-    def giveaways(self) -> dict[Column, str]:
-        """Return the features that spell the label or number the recordings, unless there are no others."""
+    def giveaways(self, describes_files: bool) -> dict[Column, str]:
+        """Return the features that spell the label or number the recordings, unless there are no others.
+
+        describes_files: the table lists images or sounds. What it says of whole classes is then no reading.
+        """
         is_logged = any(seen.is_logged for seen in self.glimpses)
         columns = self.features | self.categories
         suspects = {
@@ -130,6 +133,8 @@ class Leaks:
         found |= dict.fromkeys(
             label_copies(suspects, self.targets), f"the label in another spelling{RESTORE}"
         )
+        if describes_files:
+            return dict.fromkeys(set_by_class(suspects, self.targets), SET_BY_CLASS) | found
         return found if len(found) < len(columns) else {}
 
     def _numbers_recordings(self, column: Column) -> bool:

@@ -148,6 +148,11 @@ class TableOptions(RecordingOptions):
         return frozenset(map(key, named))
 
     @property
+    def ruled_out(self) -> Mapping[str, str]:
+        """The columns that another reader has found to be no features, with the reason."""
+        return {}
+
+    @property
     def features(self) -> frozenset[str]:
         return super().features | self.category_columns
 

@@ -142,7 +142,7 @@ class Source:
         leaks = Leaks(
             glimpses, np.array([numbers.get(spellings[label], -1) for label in labels]), options.features
         )
-        survey.dropped |= leaks.giveaways()
+        survey.dropped |= leaks.giveaways(bool(options.file_views))
         if not numbers:
             return leaks.possible_labels()
         if not any(seen.is_grouped for seen in glimpses):
@@ -153,7 +153,7 @@ class Source:
         return []
 
     def _rows(self, bundle: Bundle, cutter: Cutter, survey: Survey) -> Iterator[Rows]:
-        ledger = Ledger(survey.dropped, is_chosen=self.options.views is not None)
+        ledger = Ledger(survey.dropped, is_chosen=self.options.views is not None or self.options.is_pinned)
         for recording in self.recordings(bundle):
             yield from cutter.rows(self.labelling.applied(recording), ledger)
         yield Rows({}, tallies=ledger.tallies(bundle.name))

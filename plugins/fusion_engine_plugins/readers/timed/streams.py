@@ -30,6 +30,7 @@ ORDER = f"a clock or a counter{RESTORE}"
 UNUSED_TOPIC = "its topic or table is in no view"
 # The role of a column that names files, before the name of their view.
 FILES = "view "
+SET_BY_CLASS = f"the label in another or a coarser form{RESTORE}"
 PLACE = f"tells where or when{RESTORE}"
 
 

@@ -74,7 +74,7 @@ class Survey:
         """Take note of a recording, and return its number of lines and the seconds that it ran."""
         options = self.options
         views, stems = dict(options.views or {}), {}
-        for stream in () if views else recording.streams:
+        for stream in () if views or options.is_pinned else recording.streams:
             for stem, view in _proposed(stream).items():
                 name = _view_name(stream, stem)
                 name = name if name not in views else key(f"{stream.source} {stem}")
