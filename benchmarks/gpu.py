@@ -1,4 +1,6 @@
-"""Fine-tuning two ResNet-50s at 224 pixels on a GPU, against the literal RGB-D loop.
+"""Fine-tuning two ResNet-50s at 224 pixels on a GPU, against the literal RGB-D loop and an expert's.
+
+python -m benchmarks.gpu [--batch-sizes 32 128]
 
 It needs no network and no data: the weights are random and the images are generated.
 """
@@ -13,6 +15,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+import timm
 import torch
 import torchvision
 from PIL import Image
@@ -93,6 +96,32 @@ def literal_rate(folder: Path, batch_size: int) -> float:
     return len(loader.dataset) / seconds(epoch)
 
 
+def expert_rate(samples: int, batch_size: int) -> tuple[float, float]:
+    """Compiled, in bfloat16 and channels-last, with fused AdamW, cross-entropy, and the data on the GPU."""
+    backbones = nn.ModuleList(timm.create_model("resnet50", num_classes=0) for _ in range(2))
+    head = nn.Linear(4096, CLASSES)
+    model = nn.ModuleList([backbones, head]).to("cuda", memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
+    shape, truth = (batch_size, 3, 224, 224), torch.randint(CLASSES, (batch_size,), device="cuda")
+    images = [torch.randn(shape, device="cuda").to(memory_format=torch.channels_last) for _ in backbones]
+
+    @torch.compile
+    def loss(images: list[Tensor], truth: Tensor) -> Tensor:
+        with torch.autocast("cuda", torch.bfloat16):
+            features = [backbone(x) for backbone, x in zip(backbones, images, strict=True)]
+            return nn.functional.cross_entropy(head(torch.cat(features, 1)), truth)
+
+    def epoch() -> None:
+        for _ in range(samples // batch_size):
+            loss(images, truth).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        torch.cuda.synchronize()
+
+    first_s, epoch_s = seconds(epoch), seconds(epoch)
+    return samples // batch_size * batch_size / epoch_s, first_s - epoch_s
+
+
 def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float, float]:
     """Return samples a second after the first epoch, validation included, and the start-up seconds."""
     starts: list[float] = []
@@ -101,7 +130,7 @@ def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float
         if task == "Training" and (done - 1) % (total // EPOCHS) == 0:
             starts.append(time.perf_counter())
 
-    resnet = {"name": "torchvision", "model": "resnet50", "pretrained": False}
+    resnet = {"name": "timm", "model": "resnet50", "pretrained": False}
     model = fe.FusionClassifier(
         encoders={"colour": resnet, "depth": resnet},
         train={"epochs": EPOCHS, "batch_size": batch_size, **train},
@@ -114,35 +143,41 @@ def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float
     return (len(store) - model.summary_["validation"]["samples"]) / epoch_s, starts[1] - begun - epoch_s
 
 
+def rows(files: Path, store: Dataset, size: int) -> Iterator[tuple[object, ...]]:
+    torch.compiler.reset()
+    literal, (expert, compiling_s) = literal_rate(files, size), expert_rate(len(store), size)
+
+    def row(name: str, rate: float, start_s: float) -> tuple[object, ...]:
+        return size, name, f"{rate:.0f}", f"{rate / literal:.1f}", f"{rate / expert:.2f}", f"{start_s:.0f}"
+
+    yield row("Literal loop", literal, 0)
+    yield row("Expert loop", expert, compiling_s)
+    for name, train, resident_bytes in (
+        ("Streamed and compiled, as a long training is", {"compile": True}, 0),
+        ("Streamed", {}, 0),
+        ("Data already on the GPU", {}, 1 << 40),
+        ("Streamed, without a CUDA graph", {"cuda_graph": False}, 0),
+    ):
+        with patch("fusion_engine.data.batches.RESIDENT_BYTES", resident_bytes):
+            yield row(name, *engine_rate(store, size, **train))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=4096)
-    parser.add_argument("--batch-size", type=int, default=32)
-    parser.add_argument("--compile", action="store_true", help="also time compiled encoders")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[32, 128])
     options = parser.parse_args()
-    size = options.batch_size
     with TemporaryDirectory() as scratch:
         files, path = Path(scratch, "files"), Path(scratch, "store.zarr")
         files.mkdir()
         with ThreadPoolExecutor() as pool:
             list(pool.map(write_sample, [files] * options.samples, range(options.samples)))
-        literal = literal_rate(files, size)
         reader = fe.create("reader", "image_folder", pattern=r"_(?P<view>rgb|depth)\.")
         import_s = seconds(lambda: import_data(files, path, reader))
+        print(f"{torch.cuda.get_device_name()}; the import took {import_s:.1f} s\n")
+        header = ["Batch", "", "Samples a second", "Against literal", "Against expert", "Start-up, s"]
         store = fe.open_store(path)
-        print(f"{torch.cuda.get_device_name()}, batches of {size}; the import took {import_s:.1f} s\n")
-
-        def rows() -> Iterator[tuple[str, ...]]:
-            yield "Literal loop", f"{literal:.0f}", "1.0", ""
-            runs = [("Streamed", {}, 0), ("Data already on the GPU", {}, 1 << 40)]
-            runs += [("Streamed, without a CUDA graph", {"cuda_graph": False}, 0)]
-            runs += [("Streamed and compiled", {"compile": True}, 0)] * options.compile
-            for name, train, resident_bytes in runs:
-                with patch("fusion_engine.data.batches.RESIDENT_BYTES", resident_bytes):
-                    rate, start_s = engine_rate(store, size, **train)
-                yield name, f"{rate:.0f}", f"{rate / literal:.1f}", f"{start_s:.0f}"
-
-        print_table(["", "Samples a second", "Ratio", "Start-up, s"], rows())
+        print_table(header, (row for size in options.batch_sizes for row in rows(files, store, size)))
 
 
 if __name__ == "__main__":

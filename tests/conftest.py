@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from benchmarks import s3_server
+from tests.pretend_gpu import pretend_gpu
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -13,8 +15,19 @@ torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if (
+        item.get_closest_marker("gpu")
+        and "any_gpu" not in item.fixturenames
+        and not torch.cuda.is_available()
+    ):
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def any_gpu():
+    """A real GPU if there is one, and otherwise the stand-in."""
+    with nullcontext() if torch.cuda.is_available() else pretend_gpu():
+        yield
 
 
 @pytest.fixture(scope="session")

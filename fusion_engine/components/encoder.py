@@ -10,6 +10,8 @@ from fusion_engine.components.base import Component
 from fusion_engine.data.crops import centre_crop, crop_at
 from fusion_engine.data.views import ViewSpec
 
+_CPU_HAS_BFLOAT16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
+
 
 class EncoderModule(nn.Module):
     """Maps rows (B, *view.shape) to features (B, width), as `module(module.prepare(rows))`.
@@ -59,9 +61,12 @@ class Encoder(Component):
 def encode_images(
     encoder: EncoderModule, images: Tensor, crop: float, places: Tensor | None = None
 ) -> Tensor:
-    """Return float32 features of images cropped at `places`, or centrally; a GPU works in bfloat16."""
+    """Return float32 features of images cropped at `places`, or centrally."""
     cropped = centre_crop(images, crop) if places is None else crop_at(images, crop, places)
-    if not images.is_cuda:
+    # A CPU predicts in float32, so that its answers are those of an export.
+    if not (
+        torch.cuda.is_bf16_supported(False) if images.is_cuda else _CPU_HAS_BFLOAT16 and encoder.training
+    ):
         return encoder.features_of(cropped)
-    with torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(False), cache_enabled=False):
+    with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
         return encoder.features_of(cropped).float()

@@ -43,6 +43,7 @@ class Committee:
 
     record: for each learner that was considered, its held-out `accuracy` alone, its `share` in the fusion
     once the trust is fitted, and why it was `left_out`. Each is None where it doesn't apply.
+    fold_networks: each fold's network, if it trains an encoder of images or series.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Committee:
         self.examples, self.holding, self.job = examples, holding, examples.job
         self.members: dict[str, Member] = {}
         self.record: dict[str, dict[str, Any]] = {}
+        self.fold_networks: list[EvidenceNetwork] = []
 
     def fit(self) -> None:
         choosing, folds = self.settings.learner == "auto", self.holding.folds
@@ -102,6 +104,8 @@ class Committee:
             if not folds:
                 return Member(module, [])
             modules = module.cross_fit(self.examples, folds)
+        if any(embedder.needs_network for embedder in self.embedding):
+            self.fold_networks += [own for own in modules if isinstance(own, EvidenceNetwork)]
         pairs = zip(modules, folds, strict=True)
         opinions = [_in_turn(self._opinions(own.eval(), fold)) for own, fold in pairs]
         return Member(module if self.holding.refit or module.closed_form else modules[0], opinions)

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fusion_engine.components import Examples
+from fusion_engine.components import Examples, Fold
 from fusion_engine.components.job import Job, seeded
 from fusion_engine.components.outputs import OUTPUT_KINDS
-from fusion_engine.data.batches import sample_rows
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.categories import indicator_columns
@@ -23,6 +22,7 @@ from fusion_engine.model.learners import resolved, with_learner
 from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import ADAPTER, FusionModel
 from fusion_engine.model.remembering import memory_of_fit, with_other_rows
+from fusion_engine.model.unseen import held_out_vectors, some_of
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
 from fusion_engine.training.checkpoints import claim
@@ -30,8 +30,6 @@ from fusion_engine.training.ranks import placed
 from fusion_engine.trust.answers import fit_answers
 from fusion_engine.trust.contributions import contributions
 from fusion_engine.trust.fitting import HeldOut, Vectors, fit_familiarity, fit_weights
-
-_MOST_IMAGES = 2048
 
 
 def fit_classifier(
@@ -79,10 +77,10 @@ def fit_classifier(
         )
     with placed(model, job.device), seeded(job.seed, job.device), torch.no_grad():
         if holding.folds:
+            vectors = held_out_vectors(model, committee)
             if settings.gate or settings.cross_check:
-                samples = (examples.take(_some(examples, part)) for part in holding.folds[0])
-                fit_gates(model, *(read_vectors(embedding, model.network, sample) for sample in samples))
-            held, vectors = held_out_rows(model, committee, data)
+                fit_gates(model, *_gate_samples(model, examples, holding.folds[0], vectors))
+            held = held_out_rows(model, committee, data, vectors)
             fit_trust(model, held, summary)
             strangeness = learn_examples(model, held, data, examples, holding)
         if not settings.memory_mb:
@@ -110,11 +108,10 @@ def fit_gates(model: FusionModel, training: Vectors, held_out: Vectors) -> None:
             gate.open()
 
 
-def held_out_rows(model: FusionModel, committee: Committee, data: Dataset) -> tuple[HeldOut, Vectors]:
-    """Return the held-out rows as the gates let them through, and their vectors from before that."""
+def held_out_rows(model: FusionModel, committee: Committee, data: Dataset, vectors: Vectors) -> HeldOut:
+    """Return the held-out rows, of these vectors, as the gates let them through."""
     examples, holding, rows = committee.examples, committee.holding, committee.holding.rows
-    vectors = read_vectors(model.embedding, model.network, examples.take(rows))
-    held = HeldOut(
+    return HeldOut(
         [member.held_out for member in committee.members.values()],
         model.trust.admit(*vectors),
         torch.from_numpy(examples.targets[rows]).to(examples.job.device),
@@ -124,7 +121,6 @@ def held_out_rows(model: FusionModel, committee: Committee, data: Dataset) -> tu
         None if holding.groups is None else torch.from_numpy(holding.groups[rows]).to(examples.job.device),
         times_of(data, rows),
     )
-    return held, vectors
 
 
 def fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> None:
@@ -158,8 +154,8 @@ def fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> Non
         )
 
 
-def _some(examples: Examples, rows: np.ndarray) -> np.ndarray:
-    """Images shrink to vectors as they are read, so it is time that limits them, and not memory."""
-    if any(view.spec.is_image for view in examples.views):
-        return rows[:: -(-len(rows) // _MOST_IMAGES)]
-    return sample_rows(examples.views, rows, examples.job.seed)
+def _gate_samples(model: FusionModel, examples: Examples, fold: Fold, held_out: Vectors) -> list[Vectors]:
+    """Return some of the first fold's training rows, and some of its own among the `held_out` vectors."""
+    training = read_vectors(model.embedding, model.network, examples.take(some_of(examples, fold.training)))
+    rows = torch.from_numpy(np.flatnonzero(np.isin(fold.held_out, some_of(examples, fold.held_out))))
+    return [training, ([view.take(rows) for view in held_out[0]], held_out[1][:, rows])]

@@ -14,6 +14,8 @@ from fusion_engine.settings.model import ClassifierSettings
 
 # Past this many rows, those held out are not missed, and each learner is fitted once.
 _CROSS_FIT_ROWS = 20_000
+# But where few groups leave its one fold under this share of the rows to train on, a fit on all follows.
+_ENOUGH_TO_TRAIN = 0.82
 # Folds are fitted until so many rows have been held out, and inside recordings so many stretches of a class.
 _ENOUGH_ROWS, _ENOUGH_EPISODES = 600, 100
 # Calibration gains nothing from more rows than this, and its memory grows with rows times classes.
@@ -48,8 +50,8 @@ def hold_out(
 ) -> Holding:
     views, targets, seed, folds = examples.views, examples.targets, examples.job.seed, settings.folds
     small = len(data) <= _CROSS_FIT_ROWS and len(data) * bytes_per_row(views) <= RESIDENT_BYTES
-    refit = folds > 1 and small and not any(view.spec.is_image for view in views)
-    cut = validation_folds(data, validation, folds if refit else 1, seed, sharing)
+    cross_fit = folds > 1 and small and not any(view.spec.is_image for view in views)
+    cut = validation_folds(data, validation, folds if cross_fit else 1, seed, sharing)
     units = data.group if data.group is not None else data.sequence
     groups = None if units is None or cut.episodes else np.unique_inverse(units)[1]
     usable = _usable(cut, len(data))
@@ -61,7 +63,8 @@ def hold_out(
         for training, held_out in wanted
         if len(rows := held_out[np.isin(targets[held_out], targets[training])])
     ]
-    return Holding(chosen, refit or not chosen, groups, cut.episodes, cut.note)
+    refit = cross_fit or not chosen or (folds > 1 and len(chosen[0].training) < _ENOUGH_TO_TRAIN * len(data))
+    return Holding(chosen, refit, groups, cut.episodes, cut.note)
 
 
 def _usable(cut: Folds, rows: int) -> list[Fold]:

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, SerializationInfo, TypeAdapter, model_serializer, model_validator
+from pydantic import (
+    Field,
+    SerializationInfo,
+    TypeAdapter,
+    field_serializer,
+    model_serializer,
+    model_validator,
+)
 
 from fusion_engine.basics.errors import SettingsError, unknown
 from fusion_engine.basics.kinds import VIEW_KINDS, Kind
@@ -74,10 +81,17 @@ class TrainSettings(Options):
         10, ge=1, description="Stop after this many epochs without a better validation score; null: never."
     )
     crop: float = Field(0.875, gt=0, le=1, description="The side of an image's crop, as a share (224/256).")
-    compile: bool = Field(False, description="Compile the encoders, which only a long training repays.")
-    cuda_graph: bool | None = Field(
-        None, description="On one GPU, replay each step as a CUDA graph; by default if all is built in."
+    compile: bool | None = Field(
+        None, description="Compile the encoders; by default where a GPU fine-tunes long enough to repay it."
     )
+    cuda_graph: bool | None = Field(
+        None, description="On a GPU, replay each step as a CUDA graph; by default if all is built in."
+    )
+
+    @field_serializer("compile")
+    def _as_in_format_1(self, compile: bool | None, info: SerializationInfo) -> bool | None:
+        """Runs from when the default was false must keep their fingerprints."""
+        return bool(compile) if info.context == EVERY_KEY else compile
 
 
 class ModelSettings(Options):
@@ -223,7 +237,7 @@ class ClassifierSettings(ModelSettings):
         True, description="Score how new each sample is, and abstain on a clearly novel one."
     )
     folds: int = Field(
-        5, ge=1, description="Cross-fit small vector data in this many folds; 1: hold validation rows out."
+        5, ge=1, description="Cross-fit small data in this many folds; 1: never train on validation rows."
     )
     check_stuck: bool = Field(
         True,

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import isfinite, sqrt
 from typing import Any
 
@@ -37,12 +38,15 @@ def train(
     network.to(job.device)
     schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets))
     epochs = max(1, round(until * schedule.epochs))
+    if any(spec.is_image for spec in network.specs):
+        # A backbone's scores wander until the learning rate falls, so a shorter training gets its own fall.
+        schedule = replace(schedule, epochs=epochs)
     batches = examples.batches(network.prepare)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad():
         _adapt(network, examples)
-        step = Stepper(Objective(network, examples), job.device)
+        step = Stepper(Objective(network, examples), job.device, own_size, epochs * schedule.steps)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
         while (epoch := len(state.history)) < epochs and not _stalled(state, schedule):
@@ -61,7 +65,7 @@ def train(
                     f"The loss became {loss} in epoch {epoch + 1}. Lower train.lr, or check the plugins."
                 )
                 raise SettingsError(message, ("train", "lr"))
-            ranks.share_buffers(network)
+            ranks.share(network.buffers())  # Each has updated batch statistics from its own rows.
             scores = validate()
             state.history.append({"epoch": epoch + 1, "loss": loss, **scores})
             if validation is None or _as_good_as_any(state.history, len(validation.targets)):

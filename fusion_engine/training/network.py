@@ -77,11 +77,12 @@ class EvidenceNetwork(nn.Module):
         parts = zip(self.specs, self.encoders, inputs, strict=True)
         return [rows if spec.is_image else encoder.prepare(rows) for spec, encoder, rows in parts]
 
-    def encode(self, prepared: list[Tensor]) -> list[Tensor]:
-        """Return the features of prepared inputs. In training, a sample's images share one random crop."""
-        random_crop = self.training and any(spec.is_image for spec in self.specs)
-        places = torch.rand(len(prepared[0]), 2, device=prepared[0].device) if random_crop else None
+    def encode(
+        self, prepared: list[Tensor], places: Tensor | None = None, views: Sequence[int] | None = None
+    ) -> list[Tensor]:
+        """Return the features of prepared inputs, or of those `views`. places: of the images' crops."""
+        parts, crop = list(zip(self.specs, self.encoders, prepared, strict=True)), self.settings.train.crop
         return [
-            encode_images(encoder, rows, self.settings.train.crop, places) if spec.is_image else encoder(rows)
-            for spec, encoder, rows in zip(self.specs, self.encoders, prepared, strict=True)
+            encode_images(encoder, rows, crop, places) if spec.is_image else encoder(rows)
+            for spec, encoder, rows in (parts if views is None else [parts[v] for v in views])
         ]

@@ -3,7 +3,7 @@
 torch's SyncBatchNorm needs a GPU, and replaces layers, which loses whatever a subclass adds to them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,10 +17,10 @@ ENOUGH_ROWS = 32
 
 
 class SharedStatistics:
-    """The batch normalisations in a module."""
+    """The batch normalisations among some modules."""
 
-    def __init__(self, module: nn.Module) -> None:
-        layers = (layer for layer in module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm))
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        layers = (layer for layer in modules if isinstance(layer, nn.modules.batchnorm._BatchNorm))
         self.forwards = {
             layer: torch.compiler.disable(partial(_across_ranks, layer.forward))
             for layer in layers

@@ -9,6 +9,7 @@ from fusion_engine.basics.errors import PluginError
 from fusion_engine.components import Examples, Opinions, TrainingStep
 from fusion_engine.data.batches import Batch
 from fusion_engine.opinion import Opinion
+from fusion_engine.training.encoding import Encoding
 from fusion_engine.training.network import EvidenceNetwork
 
 
@@ -22,8 +23,7 @@ class Objective(nn.Module):
         self.network, self.targets, self.settings = network, targets, settings
         self.row_weights = None if examples.weights is None else torch.from_numpy(examples.weights).to(device)
         self.view_divergences = [branch.divergence or settings.divergence for branch in network.branches]
-        compiled = settings.train.compile
-        self.encode = torch.compile(network.encode, dynamic=False) if compiled else network.encode
+        self.encode = Encoding(network)
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
         self.prior = counts / counts.min() if settings.prior == "class_frequency" else torch.ones_like(counts)
         # Were each view to learn how common a class is, fusing them would count that once for each.

@@ -1,7 +1,7 @@
 """One job across the processes that torchrun starts. Without torchrun, all of this does nothing."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -48,7 +48,9 @@ def placed(module: torch.nn.Module, device: torch.device) -> Iterator[None]:
         yield
         return
     try:
-        with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        # In TF32, the features of series and sounds would differ from those of a CPU and of an export.
+        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        with torch.cuda.device(device), exact:
             module.to(device)
             yield
     except torch.OutOfMemoryError as error:
@@ -113,9 +115,10 @@ def from_first(value: Value) -> Value:
     return values[0]
 
 
-def share_buffers(module: torch.nn.Module) -> None:
-    """Give every rank the first one's buffers; each has updated batch statistics from its own rows."""
-    for buffer in module.buffers() if shard()[1] > 1 else ():
-        shared = buffer.contiguous()
+@torch.no_grad()
+def share(tensors: Iterable[torch.Tensor]) -> None:
+    """Give these tensors the first rank's values."""
+    for tensor in tensors if shard()[1] > 1 else ():
+        shared = tensor.contiguous()
         distributed.broadcast(shared, 0)
-        buffer.copy_(shared)
+        tensor.copy_(shared)

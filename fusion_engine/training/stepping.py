@@ -2,8 +2,6 @@
 
 import gc
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.data.batches import Batch
 from fusion_engine.training import ranks
+from fusion_engine.training.encoding import IMAGES_TO_REPAY_COMPILING, Encoding, stream_for
+from fusion_engine.training.gradients import SharedGradients
 from fusion_engine.training.normalising import ENOUGH_ROWS, SharedStatistics
 from fusion_engine.training.objective import Objective
 
@@ -33,46 +33,76 @@ def replays_safely(objective: Objective) -> bool:
     return {type(part).__module__.partition(".")[0] for part in parts} <= _KNOWN_PACKAGES
 
 
-@cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """torch keeps one for the whole process, on whichever GPU captured first."""
-    return torch.cuda.Stream(device)
-
-
 class Stepper:
-    """Trains `objective` a batch at a time, without ever waiting for the device."""
+    """Trains `objective` for `steps` batches of `size` rows on this rank, without waiting for the device.
 
-    def __init__(self, objective: Objective, device: torch.device) -> None:
-        train = objective.settings.train
+    A graph holds nothing that ranks exchange. So beside other ranks it ends with the backward pass.
+    """
+
+    def __init__(self, objective: Objective, device: torch.device, size: int, steps: int) -> None:
+        train, network = objective.settings.train, objective.network
         on_gpu, alone = device.type == "cuda", ranks.shard()[1] == 1
         self.lr, self.strength, self.progress = (torch.zeros((), device=device) for _ in range(3))
+        self.parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
         self.optimiser = torch.optim.AdamW(
-            [parameter for parameter in objective.parameters() if parameter.requires_grad],
-            lr=self.lr,
-            weight_decay=train.weight_decay,
-            fused=True,
-            capturable=on_gpu,
+            self.parameters, lr=self.lr, weight_decay=train.weight_decay, fused=True, capturable=on_gpu
         )
+        self.statistics = SharedStatistics([] if alone or size >= ENOUGH_ROWS else objective.modules())
         is_known = replays_safely(objective)
+        wanted = is_known if train.cuda_graph is None else train.cuda_graph
+        self.replays = on_gpu and wanted and not self.statistics.forwards
+        # Without a graph, Python launches the work too slowly for streams or compiled kernels to gain much.
+        images = [v for v, spec in enumerate(network.specs) if spec.is_image and self.replays and is_known]
+        streams = {v: stream_for(device, f"view {v}") for v in images if len(images) > 1}
+        repays = len(images) * size * steps >= IMAGES_TO_REPAY_COMPILING
+        objective.encode = Encoding(network, streams, repays if train.compile is None else train.compile)
         self.objective: Callable[[Batch, Tensor, Tensor], Tensor] = objective
-        self.statistics = None
-        if not alone:
+        if self.replays:
+            ranks.share([*objective.parameters(), *objective.buffers()])
+        elif not alone:
             # Known code leaves the same layers unused in each step. Other code is searched every time.
             unused: dict[str, Any] = {"static_graph" if is_known else "find_unused_parameters": True}
             self.objective = DistributedDataParallel(objective, **unused)
-            self.statistics = SharedStatistics(objective)
-        replay = is_known if train.cuda_graph is None else train.cuda_graph
-        self.eager_steps_left = _STEPS_BEFORE_CAPTURE if on_gpu and alone and replay else -1
+        self.updates_apart = self.replays and not alone
+        self.gradients: SharedGradients | None = None
         self.graph: torch.cuda.CUDAGraph | None = None
+        self.steps_taken = 0
 
     def __call__(self, batch: Batch, lr: float, strength: float, progress: float) -> Tensor:
         """Return the batch's loss, which is valid until the next call."""
         self.optimiser.param_groups[0]["lr"] = self.lr.fill_(lr)
         self.strength.fill_(strength)
         self.progress.fill_(progress)
-        if self.eager_steps_left:
-            self.eager_steps_left -= 1
+        self.steps_taken += 1
+        if not self.replays:
             return self._step(batch)
+        loss = self._replay(batch) if self.steps_taken > _STEPS_BEFORE_CAPTURE else self._warm_up(batch)
+        if self.updates_apart:
+            self.gradients = self.gradients or SharedGradients(self.parameters)
+            self.gradients.average()
+            self.optimiser.step()
+            self.gradients.clear()
+        return loss
+
+    def _step(self, batch: Batch) -> Tensor:
+        with self.statistics.used():
+            loss = self.objective(batch, self.strength, self.progress)
+        loss.backward()
+        if not self.updates_apart:
+            self.optimiser.step()
+            self.optimiser.zero_grad()
+        return loss.detach()
+
+    def _warm_up(self, batch: Batch) -> Tensor:
+        """Step on the stream that will capture, so that nothing is left waiting for another."""
+        stream, usual = stream_for(self.lr.device, "capture"), torch.cuda.current_stream(self.lr.device)
+        stream.wait_stream(usual)
+        with torch.cuda.stream(stream):
+            loss = self._step(batch)
+        usual.wait_stream(stream)
+        return loss
+
+    def _replay(self, batch: Batch) -> Tensor:
         if self.graph is None:
             self._capture(batch)
         assert self.graph is not None
@@ -80,20 +110,13 @@ class Stepper:
         self.graph.replay()
         return self.loss
 
-    def _step(self, batch: Batch) -> Tensor:
-        with self.statistics.used() if self.statistics and len(batch) < ENOUGH_ROWS else nullcontext():
-            loss = self.objective(batch, self.strength, self.progress)
-        loss.backward()
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        return loss.detach()
-
     def _capture(self, batch: Batch) -> None:
         *inputs, present, rows = (tensor.clone() for tensor in batch.tensors())
         self.batch = Batch(inputs, present, rows)
         self.graph = torch.cuda.CUDAGraph()
         gc.collect()  # An earlier fit's graph, collected in the middle of this capture, would abort it.
-        stream = _capture_stream(self.lr.device)
+        # torch's own stream for this is on whichever GPU captured first.
+        stream = stream_for(self.lr.device, "capture")
         try:
             # Reader threads go on pinning memory meanwhile, which a global capture would forbid.
             with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):

@@ -110,6 +110,15 @@ def test_each_backbone_learns_in_a_cuda_graph(encoder):
     assert history[-1]["loss"] < 0.8 * history[0]["loss"]
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_backbones_side_by_side_in_a_graph_train_as_they_do_in_turn(compiled):
+    fast, plain = (
+        [epoch["loss"] for epoch in image_model(epochs=3, **train).fit(*pictures(96)).summary_["history"]]
+        for train in ({"compile": compiled}, {"cuda_graph": False})
+    )
+    np.testing.assert_allclose(fast, plain, rtol=0.1 if compiled else 0.02)
+
+
 def test_a_plugin_that_reads_values_trains_by_default():
     class Checked(Divergence):
         name = "checked"

@@ -16,6 +16,7 @@ from fusion_engine.basics.errors import SettingsError
 from fusion_engine.training import ranks
 from fusion_engine.training.normalising import SharedStatistics
 from tests.generated import blobs
+from tests.pretend_gpu import pretend_gpu
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="forks, and names the loopback interface"),
@@ -48,7 +49,7 @@ def normalised(layers_and_rows):
     found = []
     for layer, rows in deepcopy(layers_and_rows):
         own = rows[ranks.own_rows(len(rows))].requires_grad_()
-        with SharedStatistics(layer if distributed.is_initialized() else nn.Identity()).used():
+        with SharedStatistics([layer] if distributed.is_initialized() else []).used():
             output = layer(own)
         output.float().sin().sum().backward()
         assert "forward" not in vars(layer)
@@ -104,6 +105,38 @@ def test_ranks_train_a_module_with_an_unused_layer_as_one_does(on_two_ranks, is_
             module.used[0].spare = module.spare
         modules = {name: module.used for name, module in modules.items()}
     np.testing.assert_allclose(on_two_ranks(losses, modules), [losses(modules)] * 2, rtol=1e-3)
+
+
+def replayed(modules, rows):
+    """Train on the stand-in for a GPU, from weights that differ between ranks, on all rows in each step."""
+    (views, labels), modules = blobs(rows), deepcopy(modules)
+    if not ranks.is_first():
+        nn.init.normal_(modules["a"][0].weight)
+    model = fe.FusionClassifier(
+        views={name: {"encoder": module} for name, module in modules.items()},
+        train={"epochs": 6, "batch_size": rows, "lr": 0.05, "drop_views": 0},
+        folds=1,
+        weigh_views=False,
+        novelty=False,
+        random_state=0,
+    )
+    with pretend_gpu() as graphs:
+        model.fit(views, labels)
+    return [epoch["loss"] for epoch in model.summary_["history"]], [graph.replays for graph in graphs]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the stand-in is for machines without a GPU")
+@pytest.mark.parametrize(("normalised", "replays"), [(nn.LayerNorm, [3]), (nn.BatchNorm1d, [])])
+def test_ranks_replay_a_graph_unless_they_must_exchange_statistics_in_it(on_two_ranks, normalised, replays):
+    torch.manual_seed(0)
+    modules = {
+        name: nn.Sequential(nn.Linear(x.shape[1], 4, False), normalised(4)) for name, x in blobs()[0].items()
+    }
+    modules["b"][0].spare = nn.Linear(4, 4)
+    alone = replayed(modules, 48)[0]
+    for found, graphs in on_two_ranks(replayed, modules, 48):
+        np.testing.assert_allclose(found, alone, rtol=1e-3)
+        assert graphs == replays
 
 
 def test_one_named_gpu_is_not_given_to_every_rank(monkeypatch):
