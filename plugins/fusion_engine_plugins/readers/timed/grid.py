@@ -25,6 +25,7 @@ _KNOWN_HEADING = re.compile(r"time(stamp)?|label|class|recording")
 _COMMENT = re.compile(r"\s*(#|//)")
 MOST_COLUMNS = 250_000
 _LINES_IN_A_LOOK, _FIRST_LINES, _LAST_LINES, _COLUMNS_IN_A_LOOK = 120, 5, 50, 500
+_FEWEST_LINES, _LETTERS_IN_A_LOOK = 12, 1 << 21
 _SEPARATORS = "\t;,| "
 _MARKS, NOT_ASCII = f" \"'−{CODE_MARK}", "not ASCII"
 _REPEAT, _REMARK = "the header again", "a comment"
@@ -136,9 +137,16 @@ class _Ends:
         self.first, self.last, self.count = list[str](), list[str](), 0
 
     def add(self, lines: list[str]) -> None:
-        self.first += lines[: _LINES_IN_A_LOOK - len(self.first)]
-        self.last = [*self.last, *lines[-_LAST_LINES:]][-_LAST_LINES:]
+        if len(self.first) == self.count:
+            self.first = _affordable([*self.first, *lines[:_LINES_IN_A_LOOK]][:_LINES_IN_A_LOOK])
+        self.last = _affordable([*self.last, *lines[-_LAST_LINES:]][::-1][:_LAST_LINES])[::-1]
         self.count += len(lines)
+
+
+def _affordable(lines: list[str]) -> list[str]:
+    """Return the first of these lines, and fewer of very long ones: each cell will be an object."""
+    letters = np.cumsum(list(map(len, lines)))
+    return lines[: _FEWEST_LINES + np.count_nonzero(letters[_FEWEST_LINES:] <= _LETTERS_IN_A_LOOK)]
 
 
 def _lines(text: str) -> list[str]:

@@ -21,7 +21,7 @@ _TIMED_ROWS, _MOST_VALUES = 3000, 20_000_000
 _STRETCH = 16
 _BLOCKS = 20
 # Of so many columns of counts, some look like people by chance. An id would be near an edge.
-_MANY_COUNTS, _AT_AN_EDGE = 256, 10
+_MANY_COUNTS, _AT_AN_EDGE = 64, 10
 
 
 @dataclass

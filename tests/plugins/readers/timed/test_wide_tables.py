@@ -51,6 +51,15 @@ def test_among_many_counts_people_are_looked_for_only_at_the_edges(table, load):
         load()
 
 
+def test_a_few_long_lines_show_the_title_header_and_total(table, load, monkeypatch):
+    values = np.random.default_rng(0).random((60, 30)).round(3)
+    body = text_of([f"f_{k}" for k in range(30)], np.vstack([values, values.sum(0)]))
+    table("a.csv", f"A title\n{body}")
+    monkeypatch.setattr(grid, "_LETTERS_IN_A_LOOK", 100)
+    monkeypatch.setattr(table_text, "_BYTES_AT_ONCE", 400)
+    np.testing.assert_allclose(load().views["f"][:], values, 1e-6)
+
+
 def test_a_plain_text_of_lines_longer_than_a_look_is_a_table(table, load, monkeypatch):
     monkeypatch.setattr("fusion_engine_plugins.readers.timed.finding._BYTES_IN_A_LOOK", 100)
     table("a.txt", text_of([f"f_{k}" for k in range(40)], numbers(40), " "))
