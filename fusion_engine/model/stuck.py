@@ -142,6 +142,10 @@ class _Gapped:
     view: View
     gaps: sparse.csr_array
 
+    @property
+    def is_remote(self) -> bool:
+        return self.view.is_remote
+
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         gaps = self.gaps[rows].toarray()
         return np.where(
