@@ -86,6 +86,10 @@ def live_step(live: LiveFusion) -> Step:
     return step
 
 
+def without_first(step: Step) -> Step:
+    return lambda readings, stamp: step(dict(list(readings.items())[1:]), stamp)
+
+
 def step_times_us(steps: list[Step], rows: list[dict[str, np.ndarray]], turn: int = 100) -> np.ndarray:
     """Return (steps, rows) microseconds, after a warm-up. The steps take turns, so that load hits both."""
     times = np.zeros((len(steps), len(rows)))
@@ -154,35 +158,41 @@ def main() -> None:
         {k[5:]: v[mask] for k, v in data.items() if k.startswith("view_")} for mask in (~test, test)
     )
     when = {key: data[key] for key in ("sequence", "stamp")}
-    estimator = fe.FusionClassifier(learner="network", random_state=0, device="cpu")
-    estimator.fit(trained, data["y"][~test], **{key: column[~test] for key, column in when.items()})
+    estimator, default = (
+        fe.FusionClassifier(learner=learner, random_state=0, device="cpu").fit(
+            trained, data["y"][~test], **{key: column[~test] for key, column in when.items()}
+        )
+        for learner in ("network", "auto")
+    )
     rows = [{name: view[row] for name, view in tested.items()} for row in range(test.sum())]
     with TemporaryDirectory() as scratch:
-        folder = Path(scratch, "export")
+        folder, default_folder = Path(scratch, "export"), Path(scratch, "default")
         export_model(estimator, folder)
-        times = step_times_us(
-            [literal_step(estimator), live_step(LiveFusion(folder)), eager_step(estimator)], 3 * rows
-        )
-        (literal, live, eager), p99 = np.median(times, 1), np.percentile(times, 99, 1)
+        export_model(default, default_folder)
+        learners = " and ".join(default.model_.learner_names)
+        steps = {
+            "Literal": literal_step(estimator),
+            "LiveFusion": live_step(LiveFusion(folder)),
+            f"LiveFusion, the default model: {learners}": live_step(LiveFusion(default_folder)),
+            "LiveFusion, a sensor missing": without_first(live_step(LiveFusion(folder))),
+            "The whole model in eager torch": eager_step(estimator),
+        }
+        times = step_times_us(list(steps.values()), 3 * rows)
+        medians, p99s = np.median(times, 1), np.percentile(times, 99, 1)
         print_table(
             ["Step, four views", "Median (us)", "p99 (us)", "Ratio"],
             [
-                ["Literal", f"{literal:.0f}", f"{p99[0]:.0f}", ""],
-                ["LiveFusion", f"{live:.0f}", f"{p99[1]:.0f}", f"{literal / live:.1f}x"],
-                [
-                    "The whole model in eager torch",
-                    f"{eager:.0f}",
-                    f"{p99[2]:.0f}",
-                    f"{literal / eager:.1f}x",
-                ],
+                [name, f"{median:.0f}", f"{p99:.0f}", f"{medians[0] / median:.1f}x"]
+                for name, median, p99 in zip(steps, medians, p99s, strict=True)
             ],
         )
-        gap = largest_gap_to_batch(
-            estimator, folder, tested, **{key: column[test] for key, column in when.items()}
-        )
+        times_of_test = {key: column[test] for key, column in when.items()}
+        gap = largest_gap_to_batch(estimator, folder, tested, **times_of_test)
+        default_gap = largest_gap_to_batch(default, default_folder, tested, **times_of_test)
         broken, gained_mb = soak(LiveFusion(folder), rows, given.steps)
         results = [
-            ["Live against batch", f"{gap:.1e}"],
+            ["The default model's step, in network steps", f"{medians[2] / medians[1]:.2f}"],
+            ["Live against batch: network; default", f"{gap:.1e}; {default_gap:.1e}"],
             [f"{given.steps:,} steps, sensors dropping out", f"{broken} NaN, {gained_mb:+.2f} MB"],
         ]
         if given.python:

@@ -23,7 +23,7 @@ from fusion_engine.export.ros_package import PACKAGE, add_ros_package, check_pac
 from fusion_engine.model.categories import as_given
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime import LiveFusion
-from fusion_engine.runtime.layout import GraphEntry
+from fusion_engine.runtime.layout import GraphEntry, usual_file
 from fusion_engine.runtime.manifest import BASELINE, STEP_GRAPH, Manifest, SensorEntry, ViewEntry
 
 _LEAST_TIMEOUT_S, _TIMEOUT_WITHOUT_RATE_S = 0.5, 1.0
@@ -57,30 +57,33 @@ def export_model(
     check_package_name(package)
     samples = _samples_for_int8(fusion, data, labels) if int8 else None
     with building(Path(folder), overwrite) as staged:
-        views, encoders, differences = [], {}, []
+        views, made = [], {}
         for index, (name, source) in enumerate(fusion.sources.items()):
             progress("Exporting", index, len(fusion.sources) + 1)
             width, file = prod(fusion.specs[name].shape), None
             if fusion.embedding[name].is_costly:
-                encoders[name], width, difference = encoder_graph(fusion, name)
                 file = f"encoder_{index}.onnx"
-                differences.append(difference)
+                made[file], width = encoder_graph(fusion, name)
             views.append(ViewEntry(name, source, width, file))
-        step, step_entry, start, difference = step_graph(fusion, [view.width for view in views])
+        made[STEP_GRAPH], step_entry, start = step_graph(fusion, [view.width for view in views])
         progress("Exporting", len(views) + 1, len(views) + 1)
-        checks: dict[str, Any] = {"largest_difference": max([difference, *differences])}
+        checks: dict[str, Any] = {"largest_difference": max(each.difference for each in made.values())}
+        encoders = {view.name: made[view.graph].graph for view in views if view.graph}
         if samples is not None:
             checks["int8"] = _quantise(estimator, encoders, samples, progress)
-        graphs = {STEP_GRAPH: step} | {view.graph: encoders[view.name] for view in views if view.graph}
+        graphs = {STEP_GRAPH: made[STEP_GRAPH].graph}
+        graphs |= {view.graph: encoders[view.name] for view in views if view.graph}
+        graphs |= {usual_file(file): each.usual for file, each in made.items() if each.usual}
         for file, graph in graphs.items():
             (staged / file).write_bytes(graph)
         np.savez(staged / BASELINE, **fusion.baseline.arrays())  # type: ignore[arg-type]
         sensors = {name: _sensor(as_given(fusion.stored[name])) for name in fusion.sources.values()}
-        entries = {
+        entries = {STEP_GRAPH: step_entry} | {
             view.graph: GraphEntry.of_encoder(sensor.dtype, _row_shape(fusion, view.name), view.width)
             for view in views
             if view.graph and (sensor := sensors[view.sensor])
         }
+        entries |= {usual_file(file): entries[file].for_usual_rows() for file in made if made[file].usual}
         manifest = Manifest(
             classes=[c if isinstance(c, str | int | float) else str(c) for c in estimator.classes_.tolist()],
             sensors=list(sensors.values()),
@@ -88,7 +91,7 @@ def export_model(
             window=window,
             filtered=fusion.filter is not None,
             start={"dtype": start.numpy().dtype.name, "values": start.tolist()},
-            graphs={STEP_GRAPH: step_entry} | entries,
+            graphs=entries,
             statuses=list(STATUSES),
             checksums={file: zlib.crc32(graph) for file, graph in graphs.items()},
             reader=reader,

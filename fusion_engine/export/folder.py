@@ -10,9 +10,11 @@ from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.kinds import IMAGE_KINDS
 from fusion_engine.data.staging import held, move_in
 from fusion_engine.export.ros_package import own_files
+from fusion_engine.runtime.layout import usual_file
 from fusion_engine.runtime.manifest import BASELINE, MANIFEST, STEP_GRAPH, Manifest
 
-_OWN = (MANIFEST, BASELINE, STEP_GRAPH, "encoder_*.onnx", "fusion_engine", "requirements.txt", "ros2_node.py")
+_GRAPHS = (STEP_GRAPH, usual_file(STEP_GRAPH), "encoder_*.onnx")
+_OWN = (MANIFEST, BASELINE, *_GRAPHS, "fusion_engine", "requirements.txt", "ros2_node.py")
 _SCRATCH = ".export-"
 
 

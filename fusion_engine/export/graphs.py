@@ -2,20 +2,26 @@
 
 import warnings
 from functools import partial
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fusion_engine.basics.errors import FusionWarning
+from fusion_engine.components.usual import usually
 from fusion_engine.export.failing_component import blame, refusal
 from fusion_engine.export.made_up_inputs import made_up_rows, readings_entry, step_probes
-from fusion_engine.export.shortening import shortened
-from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
+from fusion_engine.export.shortening import for_usual_rows, shortened
+from fusion_engine.export.tracing import Probes, Traced, TracingError, largest_difference, results_of, trace
 from fusion_engine.model.model import FusionModel
 from fusion_engine.opinion import Opinion
 from fusion_engine.runtime.layout import GraphEntry, TensorEntry, view_field
 from fusion_engine.trust.stack import Fusion
+
+# A larger graph's time goes with its weights, so a second one would cost memory and gain little.
+_MOST_BYTES_TWICE = 16 << 20
 
 
 class Step(nn.Module):
@@ -44,6 +50,8 @@ class Step(nn.Module):
 
     def _parts(self, readings: Tensor, state: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         fields = self.readings.fields
+        flags = [name in ("present", "observed") for name, at in fields.items() for _ in range(at["size"])]
+        usually(readings, [1 if flag else -inf for flag in flags], [1 if flag else inf for flag in flags])
         given = dict(zip(fields, readings.split([at["size"] for at in fields.values()], -1), strict=True))
         vectors = [given[view_field(name)] for name in self.model.sources]
         fusion = self.model.fuse(vectors, given["present"].reshape(-1, 1))
@@ -82,22 +90,31 @@ class Step(nn.Module):
         return torch.cat([own.reshape(1, -1), mean.reshape(1, 1)], 1), opinion, strangeness
 
 
-def encoder_graph(model: FusionModel, name: str) -> tuple[bytes, int, float]:
-    """Return the graph from a stored row to its vector, the vector's width, and the difference from torch."""
-    module = Traced(partial(model.embed, name), model)
-    any_length = model.embedding[name].takes_any_length
-    probes = [(row,) for row in made_up_rows(model.specs[name], any_length)]
+class Made(NamedTuple):
+    """A graph, any shorter one for usual rows, and their largest difference from torch."""
+
+    graph: bytes
+    usual: bytes | None
+    difference: float
+
+
+def encoder_graph(model: FusionModel, name: str) -> tuple[Made, int]:
+    """Return the graph from a stored row to its vector, and the vector's width."""
+    module, embedder = Traced(partial(model.embed, name), model), model.embedding[name]
+    probes = [(row,) for row in made_up_rows(model.specs[name], embedder.takes_any_length)]
     try:
-        graph = trace(module, probes[0], ["row"], ["vector"], any_length)
-        difference = largest_difference(graph, module, probes)
+        graph = trace(module, probes[0], ["row"], ["vector"], embedder.takes_any_length)
+        made = Made(graph, None, largest_difference(graph, module, probes))
     except TracingError as error:
-        raise refusal(model.embedding[name].encoder, error, name) from error
+        raise refusal(embedder.encoder, error, name) from error
+    if embedder.filling is not None:
+        made = _with_shorter(made, f'The graph of "{name}"', module, probes)
     with torch.no_grad():
-        return graph, module(*probes[0]).shape[1], difference
+        return made, module(*probes[0]).shape[1]
 
 
-def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, GraphEntry, Tensor, float]:
-    """Return the step's graph, its description, the filter's first state, and the difference from torch."""
+def step_graph(model: FusionModel, widths: list[int]) -> tuple[Made, GraphEntry, Tensor]:
+    """Return the step's graph, its description, and the filter's first state."""
     step = Step(model, widths).eval()
     probes, state, entry = [], step.start, step.entry
     at = entry.outputs["answer"].slices()
@@ -111,22 +128,34 @@ def step_graph(model: FusionModel, widths: list[int]) -> tuple[bytes, GraphEntry
 
         Conflict, strangeness and the state magnify rounding more, and get ten times the room.
         """
-        (answer,), state = outputs
+        (answer,), state = outputs[:2]
         plain = [answer[at["probability"]], answer[at["uncertainty"]]]
         rough = [answer[at["conflict"]], np.arcsinh(answer[at["strangeness"]]), np.arcsinh(state.ravel())]
         return np.concatenate([*plain, *(values / 10 for values in rough)])
 
     try:
         graph = trace(step, probes[0], list(entry.inputs), list(entry.outputs))
-        difference = largest_difference(graph, step, probes, smooth)
+        made = Made(graph, None, largest_difference(graph, step, probes, smooth))
     except TracingError as error:
         raise blame(model, error) from error
+    return _with_shorter(made, "The step's graph", step, probes, smooth), entry, step.start
+
+
+def _with_shorter(made: Made, what: str, module: nn.Module, probes: Probes, *compared: Any) -> Made:
+    """Return the graph shortened, with one for usual rows if any of the probes is usual."""
     try:
-        short = shortened(graph)
-        return short, entry, step.start, largest_difference(short, step, probes, smooth)
+        short = shortened(made.graph)
+        usual = for_usual_rows(made.graph) if len(made.graph) <= _MOST_BYTES_TWICE else None
+        differences = [largest_difference(short, module, probes, *compared)]
+        if usual and (taken := _usual_among(usual, probes)):
+            return Made(short, usual, max(*differences, largest_difference(usual, module, taken, *compared)))
+        return Made(short, None, *differences)
     except Exception as error:  # Shortening only saves time, so it is never a reason to refuse a plugin.
-        message = (
-            f"The step's graph could not be shortened ({error}). It gives the same answers, more slowly."
-        )
-        warnings.warn(message, FusionWarning, stacklevel=3)
-        return graph, entry, step.start, difference
+        message = f"{what} could not be shortened ({error}). It gives the same answers, more slowly."
+        warnings.warn(message, FusionWarning, stacklevel=4)
+        return made
+
+
+def _usual_among(graph: bytes, probes: Probes) -> Probes:
+    results = results_of(graph, probes)
+    return [probe for probe, (*_, unusual) in zip(probes, results, strict=True) if unusual.item() == 0]

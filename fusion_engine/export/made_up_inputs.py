@@ -8,7 +8,7 @@ from fusion_engine.data.views import ViewSpec
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime.layout import TensorEntry, view_field
 
-_STEPS, _LONG_CLIP = 32, 48_000
+_STEPS, _WHOLE_STEPS, _LONG_CLIP = 32, 8, 48_000
 
 
 def readings_entry(model: FusionModel, widths: list[int]) -> TensorEntry:
@@ -45,13 +45,16 @@ def made_up_rows(spec: ViewSpec, any_length: bool = False) -> list[Tensor]:
 
 
 def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
-    """Return the step's readings along a sequence with gaps, strange and invalid values, and forecasts."""
+    """Return the step's readings along a sequence: gaps, strange values and forecasts, then whole rows."""
     random = torch.Generator().manual_seed(0)
     vectors = [_familiar(model, name, width, random) for name, width in zip(model.specs, widths, strict=True)]
+    whole = [vector[:_WHOLE_STEPS].clone() for vector in vectors]
     for index, (vector, embedder) in enumerate(zip(vectors, model.embedding, strict=True)):
         vector[(4 + 3 * index) % _STEPS] *= 1e4
         vector[(5 + 3 * index) % _STEPS, 0] = (torch.nan, torch.inf)[index % 2]
-        if embedder.filling is not None and not embedder.marked:
+        if embedder.marked:
+            whole[index][:, -1] = 1
+        elif embedder.filling is not None:
             for step, share in ((1, 0.2), (_STEPS - 2, 0.5)):
                 vector[step, torch.rand(vector.shape[1], generator=random) < share] = torch.nan
     present = torch.rand(_STEPS, len(widths), generator=random) < 0.8
@@ -60,7 +63,11 @@ def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
     observed = torch.arange(_STEPS).unsqueeze(1) % 8 != 7
     parts = dict(zip(map(view_field, model.sources), vectors, strict=True))
     parts |= {"present": present, "dt_s": dt_s, "observed": observed}
-    return list(torch.cat([parts[name] for name in readings_entry(model, widths).fields], 1).split(1))
+    usual = dict(zip(map(view_field, model.sources), whole, strict=True))
+    usual |= {"present": torch.ones(_WHOLE_STEPS, len(widths)), "dt_s": dt_s[:_WHOLE_STEPS]}
+    usual["observed"] = torch.ones(_WHOLE_STEPS, 1)
+    fields = readings_entry(model, widths).fields
+    return list(torch.cat([torch.cat([parts[name], usual[name]]) for name in fields], 1).split(1))
 
 
 def _familiar(model: FusionModel, name: str, width: int, random: torch.Generator) -> Tensor:

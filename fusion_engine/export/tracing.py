@@ -1,6 +1,7 @@
 """Traces torch modules to ONNX, and proves that the graph gives what the module gives."""
 
 import io
+import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fusion_engine.components.usual import Bound, noting
+from fusion_engine.export.shortening.usual import NOTES
 from fusion_engine.runtime.graphs import open_graph
 
 # Old enough for the onnxruntime builds that robots' vendors ship.
 _OPSET, _IR_VERSION = 18, 8
 TOLERANCE = 1e-3
+Probes = Sequence[Sequence[Tensor]]
 
 
 class TracingError(Exception):
@@ -33,6 +37,20 @@ class Traced(nn.Module):
         return self.function(*inputs)
 
 
+class _Noting(nn.Module):
+    """Gives the values whose usual ranges a module notes as further outputs, to find them in its graph."""
+
+    def __init__(self, module: nn.Module, ranges: list[tuple[Bound, Bound]]) -> None:
+        super().__init__()
+        self.module, self.keep = module, ranges.extend
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        with noting() as notes:
+            outputs = self.module(*inputs)
+        self.keep((least, most) for _, least, most in notes)
+        return *(outputs if isinstance(outputs, tuple) else (outputs,)), *(values for values, *_ in notes)
+
+
 def trace(
     module: nn.Module,
     example: Sequence[Tensor],
@@ -41,20 +59,23 @@ def trace(
     any_length: bool = False,
 ) -> bytes:
     """Return the module's graph for inputs shaped like `example`, or with `any_length` along axis 1."""
-    shapes = torch.export.ShapesCollection()
+    shapes, ranges = torch.export.ShapesCollection(), list[tuple[Bound, Bound]]()
     if any_length:
         shapes[example[0]] = {1: torch.export.Dim.DYNAMIC}
     try:
         with quiet(), torch.no_grad():
             program = torch.export.export(
-                module.eval(), tuple(example), dynamic_shapes=shapes if any_length else None, strict=False
+                _Noting(module, ranges).eval(),
+                tuple(example),
+                dynamic_shapes=shapes if any_length else None,
+                strict=False,
             )
             _match_clamp_bounds(program.graph)
             exported = torch.onnx.export(
                 program,
                 custom_translation_table={torch.ops.aten.softplus.default: _softplus},
                 input_names=inputs,
-                output_names=outputs,
+                output_names=[*outputs, *(f"noted_{number}" for number in range(len(ranges)))],
                 opset_version=_OPSET,
                 optimize=False,
                 verbose=False,
@@ -62,8 +83,19 @@ def trace(
             assert exported is not None
             _tidy(exported.model)
             exported.model.ir_version = _IR_VERSION
-            return exported.model_proto.SerializeToString()
+            return _with_notes(exported.model_proto, len(outputs), ranges).SerializeToString()
     except Exception as error:  # a plugin's code runs here, and may raise anything
+        raise TracingError(_root_cause(error)) from error
+
+
+def results_of(graph: bytes, probes: Probes) -> list[list[np.ndarray]]:
+    try:
+        session = open_graph(graph, torch.get_num_threads())
+        names = [given.name for given in session.get_inputs()]
+        return [
+            session.run(None, dict(zip(names, (x.numpy() for x in probe), strict=True))) for probe in probes
+        ]
+    except Exception as error:  # onnxruntime's exceptions share no base class
         raise TracingError(_root_cause(error)) from error
 
 
@@ -71,20 +103,12 @@ def trace(
 def largest_difference(
     graph: bytes,
     module: nn.Module,
-    probes: Sequence[Sequence[Tensor]],
+    probes: Probes,
     compared: Callable[[list[np.ndarray]], np.ndarray] = lambda outputs: outputs[0],
 ) -> float:
     """Return how far the graph is from the module, as a share of the largest value or of 1 if that's more."""
-    try:
-        session = open_graph(graph, torch.get_num_threads())
-        names = [given.name for given in session.get_inputs()]
-        found = [
-            session.run(None, dict(zip(names, (x.numpy() for x in probe), strict=True))) for probe in probes
-        ]
-    except Exception as error:  # onnxruntime's exceptions share no base class
-        raise TracingError(_root_cause(error)) from error
     differences = []
-    for probe, outputs in zip(probes, found, strict=True):
+    for probe, outputs in zip(probes, results_of(graph, probes), strict=True):
         wanted = module(*probe)
         wanted = compared([x.numpy() for x in (wanted if isinstance(wanted, tuple) else (wanted,))])
         differences.append(np.abs(compared(outputs) - wanted).max() / max(1, np.abs(wanted).max()))
@@ -131,6 +155,21 @@ def _tidy(model: Any) -> None:
     passes.OutputFixPass()(model)
     passes.NameFixPass()(model)
     passes.ClearMetadataAndDocStringPass()(model)  # It holds stack traces, with this computer's paths.
+
+
+def _with_notes(model: Any, outputs: int, ranges: list[tuple[Bound, Bound]]) -> Any:
+    """Move the noted values from the graph's outputs to its metadata."""
+    copied = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "Identity"}
+    notes = []
+    for output, ends in zip(model.graph.output[outputs:], ranges, strict=True):
+        name = output.name
+        while name in copied:
+            name = copied[name]
+        notes.append((name, *ends))
+    del model.graph.output[outputs:]
+    if notes:
+        model.metadata_props.add(key=NOTES, value=json.dumps(notes))
+    return model
 
 
 def _softplus(values: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:

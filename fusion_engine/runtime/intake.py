@@ -32,7 +32,7 @@ def stamp_in_ns(stamp: Any) -> int:
     """Return what `to_nanoseconds` does for one stamp, twenty times sooner for seconds or nanoseconds."""
     if (isinstance(stamp, float) or type(stamp) is int) and -9e9 < stamp < 9e9:
         whole = math.floor(stamp)
-        return whole * NS_PER_S + round((stamp - whole) * NS_PER_S)
+        return whole * NS_PER_S + round((stamp - whole) * 1e9)
     if type(stamp) is np.datetime64 and stamp.dtype == _NANOSECONDS and (found := stamp.item()) is not None:
         return found
     stamps = to_nanoseconds(stamp)
@@ -114,12 +114,12 @@ class Intake:
         self.changed_ns, self.corrected = math.inf, False
         asked_ns, self._floor_ns = self.asked_ns, max(self.horizon_ns, now_ns - self.gap_ns)
         absent_ns = now_ns if asked_ns is None or asked_ns >= now_ns else asked_ns + self.edge_ns
+        taken = []
         with self.lock:
-            taken = [
-                (sensor, sensor.take())
-                for sensor in self.sensors
-                if sensor.inbox and (estimating or not self._awaits_estimate(sensor))
-            ]
+            for sensor in self.sensors:
+                if (inbox := sensor.inbox) and (estimating or not self._awaits_estimate(sensor)):
+                    taken.append((sensor, [*inbox]))
+                    inbox.clear()
         if estimating and self._forecasted:
             self._observe_unjudged([sensor for sensor, _ in taken], absent_ns, now_ns)
         self._forecasted = not estimating

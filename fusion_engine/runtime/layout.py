@@ -7,6 +7,14 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+# The further output of a graph for usual rows. Unless it is 0, the row needs the full graph.
+UNUSUAL = "unusual"
+
+
+def usual_file(file: str) -> str:
+    """Return the name of a graph's shorter version for usual rows."""
+    return file.removesuffix(".onnx") + ".usual.onnx"
+
 
 def view_field(name: str) -> str:
     """Return the name of a view's part of the step's readings."""
@@ -42,6 +50,9 @@ class GraphEntry:
     @classmethod
     def parse(cls, found: Mapping[str, Any]) -> GraphEntry:
         return cls(**{side: {name: TensorEntry(**t) for name, t in found[side].items()} for side in found})
+
+    def for_usual_rows(self) -> GraphEntry:
+        return GraphEntry(self.inputs, {**self.outputs, UNUSUAL: TensorEntry("float32", [1, 1])})
 
     @classmethod
     def of_encoder(cls, dtype: str, shape: list[int], width: int) -> GraphEntry:

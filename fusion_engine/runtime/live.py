@@ -16,7 +16,8 @@ from ..basics.assessment import Estimate
 from ..basics.errors import DataError, SettingsError, unknown
 from ..basics.health import Health
 from ..basics.stamps import NS_PER_S
-from .graphs import Graphs, Outcome
+from .estimates import Estimates
+from .graphs import Graphs
 from .health import LiveHealth
 from .intake import Intake, stamp_in_ns
 from .manifest import Manifest
@@ -73,7 +74,7 @@ class LiveFusion:
             if view.graph and manifest.graphs[view.graph].inputs["row"].shape[1] > 0 and not self.window:
                 by_name[view.sensor].parser.has_fixed_length = True
         self._by_name = {**{view.name: by_name[view.sensor] for view in manifest.views}, **by_name}
-        self._views = [(view.name, sensors.index(by_name[view.sensor])) for view in manifest.views]
+        self._estimate_of = Estimates(manifest, self.classes).of
         self._graphs = Graphs(Path(folder), manifest, int(threads))
         self._health = LiveHealth(Path(folder), manifest)
         self._intake = Intake(sensors, delay_ns, self.window is None)
@@ -259,21 +260,22 @@ class LiveFusion:
         filtered, rows, graphs = self.manifest.filtered, self._rows, self._graphs
         complete_ns, now_ns = self._complete_ns, self._now_ns + idle_ns
         later_ns = idle_ns if filtered else idle_ns + ahead_ns
-        held, faults, lead_ns = [], [], 0
+        held, faults, lead_ns = [], {}, 0
         for sensor in self._sensors:
             reading, is_stale = sensor.held(complete_ns, later_ns)
             held.append(reading)
-            faults.append("stale" if is_stale else "")
+            if is_stale:
+                faults[sensor.name] = "stale"
             if sensor.clock.lead_ns > lead_ns and reading:
                 lead_ns = sensor.clock.lead_ns
         if not rows:
-            return self._unpack(graphs.step(graphs.start, self._nothing, 0.0), faults, None, math.inf)
+            return self._estimate_of(graphs.step(graphs.start, self._nothing, 0.0), faults, None, math.inf)
         row = rows[-1]
         standing = self._cutter.standing(row, held, complete_ns)
         silent = not any(standing)
         for index, reading in enumerate(standing):
             if reading and reading.gapped:
-                faults[index] = "stuck"
+                faults[self._sensors[index].name] = "stuck"
         # With nothing standing, the filter coasts on from the last row.
         readings = row.readings if silent and filtered else standing
         own = readings == row.readings
@@ -290,27 +292,8 @@ class LiveFusion:
             outcome = graphs.step(outcome.state, standing, (until_ns - stamp_ns) / NS_PER_S, False)
         if not (own or silent or any(row.readings)):  # The row only says that a sensor has nothing.
             stamp_ns = max(reading.since_ns for reading in standing if reading)
-        return self._unpack(outcome, faults, stamp_ns, (now_ns + ahead_ns + lead_ns - stamp_ns) / NS_PER_S)
-
-    def _unpack(self, outcome: Outcome, faults: list[str], stamp_ns: int | None, age_s: float) -> Estimate:
-        answer, at, manifest = outcome.answer, self._graphs.answer_fields, self.manifest
-        numbers = answer.tolist()
-        probability = numbers[at["probability"]]
-        status = {}
-        for index, (name, sensor) in enumerate(self._views, at["status"].start):
-            status[name] = faults[sensor] or manifest.statuses[int(numbers[index])]
-        return Estimate(
-            manifest.classes[probability.index(max(probability))],
-            answer[at["probability"]].copy(),
-            numbers[at["uncertainty"].start],
-            numbers[at["conflict"].start],
-            numbers[at["abstain"].start] > 0,
-            answer[at["prediction_set"]].astype(bool),
-            status,
-            self.classes,
-            stamp_ns,
-            age_s,
-            novelty=numbers[at["novelty"].start] if "novelty" in at else 0.0,
+        return self._estimate_of(
+            outcome, faults, stamp_ns, (now_ns + ahead_ns + lead_ns - stamp_ns) / NS_PER_S
         )
 
 

@@ -40,9 +40,16 @@ class Parser:
         self.has_fixed_length = False
         self._sensed = {"audio": self._sound, "points": self._cloud}.get(entry.kind)
         self._indicators = Indicators(origin["levels"]) if "levels" in origin else None
+        changes = self._sensed, self._sentinels, self._offset, self._indicators
+        is_plain = all(change is None for change in changes) and not (self.is_image or self._is_unused)
+        self._ready_shape = self.shape if is_plain else None
 
     def parse(self, reading: Any) -> Any:
         """Return a copy of a reading, as bytes or a `Sound`; empty for None or all NaN: "nothing"."""
+        is_ready = type(reading) is np.ndarray and reading.shape == self._ready_shape
+        return self._packed(reading) if is_ready and reading.dtype == _FLOAT32 else self._converted(reading)
+
+    def _converted(self, reading: Any) -> Any:
         if reading is None:
             return b""
         if self._sensed:
@@ -70,10 +77,15 @@ class Parser:
             values = self._indicators(values)
         if values.dtype is not _FLOAT32:
             values = values.astype(np.float32)
+        return self._packed(values)
+
+    def _packed(self, values: np.ndarray) -> bytes:
+        if (self._takes_gaps or not self.windowed) and math.isfinite(values.item(0)):
+            return values.tobytes()
         if self.windowed:
             finite = np.isfinite(values)
             return values.tobytes() if (finite.any() if self._takes_gaps else finite.all()) else b""
-        return b"" if math.isnan(values.item(0)) and np.isnan(values).all() else values.tobytes()
+        return b"" if np.isnan(values).all() else values.tobytes()
 
     def _sound(self, reading: Any) -> Sound | bytes:
         """A bare array is at the rate of training."""

@@ -51,13 +51,13 @@ class StampedRows:
         first_ns, end_ns = now_ns + 1, now_ns
         for position, sensor in enumerate(self.sensors):
             stamps = sensor.stamps
-            index = 0 if last is None else bisect_right(stamps, last.stamp_ns)
-            if index < len(stamps):
+            index, count = 0 if last is None else bisect_right(stamps, last.stamp_ns), len(stamps)
+            if index < count:
                 stamp_ns = stamps[index]
                 waiting.append((position, stamp_ns, sensor.readings[index]))
                 if stamp_ns < first_ns:
                     first_ns = stamp_ns
-                if index + 1 < len(stamps) and stamps[index + 1] <= end_ns:
+                if index + 1 < count and stamps[index + 1] <= end_ns:
                     end_ns = stamps[index + 1] - 1
         if first_ns > now_ns:
             return None
@@ -111,7 +111,9 @@ class WindowedRows:
         row.traces = list(last.traces) if last else [None] * len(self.sensors)
         for index, (sensor, reading) in enumerate(zip(self.sensors, row.readings, strict=True)):
             if sensor.watch and reading:
-                row.traces[index], gapped = sensor.watch(row.traces[index], row.stamp_ns, reading.values)
+                row.traces[index], gapped = sensor.watch.judge(
+                    row.traces[index], row.stamp_ns, reading.values
+                )
                 if gapped:  # A slow sensor's reading may serve in other windows too.
                     row.readings[index] = own = Reading(reading.values, reading.since_ns)
                     own.gapped = gapped

@@ -95,47 +95,39 @@ class Sensor:
         self.clock.correct(self.clock.offset_ns)
         self.delay.forget()
 
-    def take(self) -> list[Pushed]:
-        pushed = list(self.inbox)
-        self.inbox.clear()
-        return pushed
-
     def insert(self, stamp_ns: int, values: bytes) -> str:
         """Put a reading in order of time, and return the count that it belongs in."""
         if self.windowed and not values:
             return "invalid"
-        stamps, readings, since_ns = self.stamps, self.readings, stamp_ns
-        index = len(stamps) if stamps and stamps[-1] < stamp_ns else bisect_right(stamps, stamp_ns)
+        stamps, readings, since_ns, trace = self.stamps, self.readings, stamp_ns, None
+        count = len(stamps)
+        index = count if count and stamps[-1] < stamp_ns else bisect_right(stamps, stamp_ns)
         if index:
-            same = readings[index - 1].values == values
+            before = readings[index - 1]
+            same, trace = before.values == values, before.trace
             # Raw readings under a coarse clock do share stamps; rows don't.
             if stamps[index - 1] == stamp_ns and (same or not self.windowed):
                 return "repeated"
             if same:
-                since_ns = readings[index - 1].since_ns
+                since_ns = before.since_ns
         stamps.insert(index, stamp_ns)
         readings.insert(
-            index, Reading(values, since_ns, bool(values) and stamp_ns - since_ns <= self.frozen_ns)
+            index, Reading(values, since_ns, stamp_ns - since_ns <= self.frozen_ns if values else False)
         )
         if self.watch and not self.windowed:
-            self._watch_from(index, self.watch)
+            while index <= count:  # The new row is judged, and again any that overtook it.
+                reading = readings[index]
+                if reading.values:
+                    trace, reading.gapped = self.watch.judge(trace, stamps[index], reading.values)
+                reading.trace, reading.features, index = trace, None, index + 1
         return "used"
-
-    def _watch_from(self, index: int, watch: Watch) -> None:
-        """Judge a new row, and again any that overtook it."""
-        stamps, readings = self.stamps, self.readings
-        trace = readings[index - 1].trace if index else None
-        for later in range(index, len(readings)):
-            reading = readings[later]
-            if reading.values:
-                trace, reading.gapped = watch(trace, stamps[later], reading.values)
-            reading.trace, reading.features = trace, None
 
     def held(self, at_ns: int, later_ns: int) -> tuple[Reading | None, bool]:
         """Return the reading from up to `at_ns` that stands so much later, if any, and if it is stale."""
         stamps = self.stamps
-        index = (len(stamps) if stamps and stamps[-1] <= at_ns else bisect_right(stamps, at_ns)) - 1
-        if index < 0:
+        if stamps and stamps[-1] <= at_ns:
+            index = -1
+        elif (index := bisect_right(stamps, at_ns) - 1) < 0:
             return None, self.heard and not stamps
         reading = self.readings[index]
         if at_ns + later_ns - stamps[index] > self.timeout_ns:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion_engine.components.shortcuts import softmax
+from fusion_engine.components.usual import usually
 from fusion_engine.opinion import Opinion
 from fusion_engine.trust.thresholds import NEVER, least_in_set, least_to_answer, worth_in_groups
 
@@ -82,7 +83,8 @@ class Calibration(nn.Module):
         # all classes together can't hold the probability that a set may miss.
         lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt().unsqueeze(1)
         in_set = in_set * ((1 - self.coverage) * chance / in_set.clamp_min(1e-12)).clamp_max(1) ** lost
-        doubt = torch.where(top > probability.amin(-1), ((1 - top) / (1 - chance)).clamp(0, 1), 1)
+        is_uneven = usually(top - probability.amin(-1), least=1e-9) > 0
+        doubt = torch.where(is_uneven, ((1 - top) / (1 - chance)).clamp(0, 1), 1)
         return {
             "probability": probability,
             "uncertainty": doubt if self.calibrate else opinion.uncertainty,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusion_engine.components.scaling import Whitener
+from fusion_engine.components.usual import usually
 
 _DIRECTIONS = 32
 # Trust starts to fall at this quantile of healthy held-out readings, times a margin for drift.
@@ -71,7 +72,7 @@ class Gate(nn.Module):
 
     def forward(self, vectors: Filled) -> Tensor:
         """Return the trust (B,) in vectors (B, D); 0 for one that isn't finite."""
-        room = (self.limit - self._log_distance(vectors)) / _FADE
+        room = usually((self.limit - self._log_distance(vectors)) / _FADE, least=1)
         return torch.where(room > 0, room.clamp_max(1), 0)
 
     def standardised(self, rows: Tensor) -> Tensor:

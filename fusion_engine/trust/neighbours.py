@@ -136,10 +136,16 @@ class Neighbours(nn.Module):
         """Return (2, rows of `shares`, M): each distance to the power of -4, so the nearest prevail."""
         points = points.view(len(points), len(self.charts), 2, -1).permute(2, 0, 1, 3)
         squares = points.square().sum(-1, keepdim=True)
-        laid_out = torch.cat([points, squares, torch.ones_like(squares)], -1).unsqueeze(1)
-        weighed = laid_out * shares.unsqueeze(-1)
-        anchors = torch.cat([chart.anchors for chart in self.charts], 1)
-        nearness = (weighed.reshape(2, -1, anchors.shape[1]) @ anchors).clamp_min_(_SAME / 2).reciprocal_()
+        laid_out = torch.cat([points, squares, torch.ones_like(squares)], -1)
+        if shares.ndim > 2 and len(shares) > 1:  # Several mixes of the views share each view's distances.
+            own = laid_out.transpose(1, 2) @ torch.stack([chart.anchors for chart in self.charts], 1)
+            distances = (shares.transpose(0, 1) @ own.transpose(1, 2)).transpose(1, 2).flatten(1, 2)
+        else:
+            anchors = torch.cat([chart.anchors for chart in self.charts], 1)
+            distances = (laid_out.unsqueeze(1) * shares.unsqueeze(-1)).reshape(
+                2, -1, anchors.shape[1]
+            ) @ anchors
+        nearness = distances.clamp_min_(_SAME / 2).reciprocal_()
         return nearness.mul_(nearness).mul_(nearness)
 
 

@@ -40,7 +40,7 @@ class Scale(nn.Module):
         excess, probability = strangeness - self.limit, answer["probability"]
         is_novel, uncertainty = excess > 0, answer["uncertainty"]
         # The mean of the other classes' probabilities always lets the runner-up in, and seldom all.
-        others = torch.where(probability < probability.amax(-1, keepdim=True), probability, 0)
+        others = probability * (probability < probability.amax(-1, keepdim=True))
         rivals = probability >= others.mean(-1, keepdim=True)
         return {
             "probability": probability,
@@ -90,9 +90,10 @@ class Novelty(nn.Module):
         """Return (R, B, 4): two distances, then the nats that the views give up to agree on one class, and
         the runner-up's nats less that class's.
         """
-        weights = shares.unsqueeze(-1) * views.weight.transpose(0, 1)
-        first, second = weights.sum(-2).topk(2).values.split(1, -1)
-        discord = weights.amax(-1).sum(-1, keepdim=True) - first
+        first, second = (
+            (shares.unsqueeze(-1) * views.weight.transpose(0, 1)).sum(-2).topk(2).values.split(1, -1)
+        )
+        discord = (shares * views.weight.amax(-1).T).sum(-1, keepdim=True) - first
         return torch.cat([self.neighbours(vectors, shares), discord, second - first], -1)
 
     @staticmethod

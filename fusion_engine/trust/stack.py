@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fusion_engine.basics.assessment import STATUSES
 from fusion_engine.components import Opinions, PerView
 from fusion_engine.components.shortcuts import surely
+from fusion_engine.components.usual import usually
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.trust.calibration import Calibration
@@ -90,7 +91,7 @@ class Trust(nn.Module):
 
     def admit(self, filled: Sequence[Filled], present: Tensor) -> Readings:
         """Pass each view's vectors through its gate. present: (V, B), 1 or 0."""
-        present = present * torch.stack([view.left for view in filled])
+        present = usually(present * torch.stack([view.left for view in filled]), 1, 1)
         trust = present * torch.stack([gate(view) for gate, view in zip(self.gates, filled, strict=True)])
         # What has no trust must not reach a learner at all: NaN times zero is NaN.
         trusted = (trust[v, :, None] > 0 for v in range(len(filled)))
@@ -115,7 +116,7 @@ class Trust(nn.Module):
         """Return what the weights take, the views' own opinions (V, B, K), and their dissent (V, B)."""
         trust = self.heeded(readings.trust)
         views = self.cross_check.pooled(opinions)
-        dissent = self.cross_check(views, trust, readings.coherence)
+        dissent = usually(self.cross_check(views, trust, readings.coherence), most=0.5)
         say = trust * (1 - dissent) if self.settings.cross_check else trust
         return Voices.of(opinions, say, self.settings.pseudo_view), views, dissent
 

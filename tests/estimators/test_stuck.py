@@ -1,5 +1,7 @@
 """Stuck channels in batch, against a plain loop, and through the estimator."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,7 +76,7 @@ def test_batch_and_live_equal_a_plain_loop(seed, steps, monkeypatch):
     for rows_of_one in np.arange(120).reshape(4, 30):
         trace = None
         for row in (row for row in rows_of_one if np.isfinite(rows[row]).any()):
-            trace, values = watch(trace, stamps_ns[row], rows[row].tobytes())
+            trace, values = watch.judge(trace, stamps_ns[row], rows[row].tobytes())
             assert (values is not None) == expected[row].any()
             assert values is None or (~np.isfinite(np.frombuffer(values, "f4")) == lost[row].ravel()).all()
 
@@ -139,3 +141,18 @@ def test_a_category_may_hold_for_ever_beside_a_number_that_may_not():
     table = table.assign(gear="low", speed=np.where(np.arange(ROWS) < 350, table.speed, 0))
     found = model.assess({"a": table}, **ALONG).status["a"] == "stuck"
     assert np.flatnonzero(found).tolist() == list(range(352, ROWS))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_view_with_stuck_rows_is_still_known_to_be_remote(is_remote):
+    class Source(np.ndarray):
+        pass
+
+    Source.is_remote = is_remote
+    data = as_dataset({"a": np.ones((9, 2), np.float32)}, sequence=np.zeros(9))
+    view = replace(data.views["a"], source=np.ones((9, 2), np.float32).view(Source))
+    still = {"tolerance": [0.1] * 2, "limit_rows": [1.5] * 2, "period_s": 0.0}
+    stored = {"a": view.spec.with_origin(gaps=True, stillness=still)}
+    gapped, found = stuck.without_stuck(replace(data, views={"a": view}), stored)
+    assert found["a"].any()
+    assert gapped.views["a"].is_remote == is_remote

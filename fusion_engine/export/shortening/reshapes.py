@@ -35,13 +35,31 @@ def drop_reshapes(graph: Graph) -> None:
         elif node.operator in ELEMENTWISE and (fitting := _fitting(graph, node, held)):
             shape = np.broadcast_shapes(*(graph.shapes[name] for name in fitting if name))
             holder[output] = graph.add(node.operator, fitting, shape, **node.options)
+        elif node.operator == "Gemm" and _is_column(graph, node, held[0]):
+            inputs = [held[0], *map(exact, node.inputs[1:])]
+            graph.nodes.append(replace(node, inputs=inputs, options={**node.options, "transA": 1}))
         elif node.operator in REDUCTIONS | {"Slice"} and (value := _along_held_axis(graph, node, held[0])):
             holder[output] = value
         else:
             graph.nodes.append(replace(node, inputs=[exact(name) for name in node.inputs]))
     for output in graph.outputs:
-        if output in holder:
-            graph.define(output, holder[output])
+        if output not in holder:
+            continue
+        source = holder[output]
+        is_own = source not in (*graph.inputs, *graph.constants, *graph.outputs)
+        if is_own and graph.shapes[source] == graph.shapes[output]:
+            graph.rename(source, output)
+            holder = {name: output if own == source else own for name, own in holder.items()}
+        else:
+            graph.define(output, source)
+
+
+def _is_column(graph: Graph, node: Node, held: str) -> bool:
+    """Return whether a product wants a row whose elements are held as a column."""
+    wanted = graph.shapes[node.inputs[0]]
+    return (
+        not node.options.get("transA") and wanted[0] == 1 < wanted[1] and graph.shapes[held] == wanted[::-1]
+    )
 
 
 def _fitting(graph: Graph, node: Node, held: list[str]) -> list[str] | None:

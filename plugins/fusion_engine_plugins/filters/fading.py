@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Filter, FilterModule, Timeline
+from fusion_engine.components.usual import usually
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial, is_worse
 
@@ -101,7 +102,7 @@ class FadingModule(FilterModule):
         """Return the arguments of `advance`. Time never runs backwards."""
         gap_s = dt_s.clamp_min(INSTANT_S).view(-1, *[1] * (state.ndim - 1))
         age_s = (state[..., -1:] + gap_s).clamp_max(FOREVER_S)
-        return state[..., :-1], reading, reading[..., -1:] < 1, age_s
+        return state[..., :-1], reading, usually(reading[..., -1:], most=0.9999) < 1, age_s
 
     def decay(self, present: Tensor, age_s: Tensor) -> Tensor:
         """Return the share of the memory that outlives its age.

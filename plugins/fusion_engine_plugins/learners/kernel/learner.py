@@ -129,8 +129,7 @@ class KernelModule(LearnerModule):
                 return Opinion(torch.zeros_like(added[0]))
             relevance = trust * kernels.relevance.unsqueeze(1)
             apart = (kernels.relevance - relevance.T) @ (self.squares + USUAL_SQUARE) + 1
-            for own, share in zip(rows, relevance, strict=True):
-                apart.addcmul_(own, share.unsqueeze(1))
+            apart += (relevance.T.unsqueeze(1) @ distances.transpose(0, 1)).squeeze(1)
             scores = linear(apart.reciprocal_(), self.crossed.T) + (added * trust.unsqueeze(-1)).sum(0)
             return Opinion.from_scores((scores + kernels.sharpness[-1] * self.shares) * say)
 
