@@ -65,7 +65,7 @@ def test_a_frame_in_another_form_is_refused(images, sensor, frame, advice):
 def test_threads_caps_the_encoders(images):
     sessions = LiveFusion(images.folder, threads=2)._graphs._sessions
     threads = {name: session.get_session_options().intra_op_num_threads for name, session in sessions.items()}
-    assert threads == {"step.onnx": 1, "encoder_0.onnx": 2, "encoder_1.onnx": 2}
+    assert threads == {"step.onnx": 1, "step.usual.onnx": 1, "encoder_0.onnx": 2, "encoder_1.onnx": 2}
 
 
 @pytest.mark.parametrize(("budget_s", "runs"), [(None, 10), (0, 1)])
