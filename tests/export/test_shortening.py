@@ -26,6 +26,7 @@ STAGES = [
     ["{y}a = Gather(trust, {view})", "{y} = Mul({x}, {y}a)"],
     ["{y} = Add({x}, shared)"],
     ["{y} = Div({x}, {row})"],
+    ["{y}a = ReduceL2<keepdims=0>({x}, one)", "{y} = Mul({x}, {y}a)"],
     ["{y} = Gather<axis=1>({x}, order)"],
     ["{y}a = Squeeze({x}, zero)", "{y}b = Gather({y}a, order)", "{y} = Unsqueeze({y}b, zero)"],
     ["{y}a = Concat<axis=1>(shared, {x})", "{y}b = Relu({y}a)", "{y} = Slice({y}b, two, five, one)"],

@@ -4,6 +4,8 @@ For one row, a node's arithmetic costs almost nothing beside the call to it, so 
 number. The rewrites know operators, not formulas, and so serve any plugin.
 """
 
+from functools import partial
+
 from fusion_engine.export.shortening.folding import fold_affine
 from fusion_engine.export.shortening.graph import Graph
 from fusion_engine.export.shortening.idioms import fuse, simplify
@@ -33,12 +35,8 @@ def for_usual_rows(serialised: bytes) -> bytes | None:
 
 
 def _shortened(graph: Graph, all_finite: bool) -> bytes:
-    fold_constants(graph)
-    graph.share_repeats()
-    simplify(graph, all_finite)
-    fold_constants(graph)
-    for rewrite in (merge_twins, lambda graph: fold_affine(graph, all_finite), fuse, drop_reshapes):
-        graph.share_repeats()
+    fold = partial(fold_affine, all_finite=all_finite)
+    for rewrite in (fold_constants, simplify, fold_constants, merge_twins, fold, fuse, drop_reshapes):
         rewrite(graph)
-    graph.share_repeats()
+        graph.share_repeats()
     return graph.serialised()

@@ -17,7 +17,7 @@ ELEMENTWISE = frozenset(
     "Less LessOrEqual Log Max Min Mul Neg Not Or Pow Reciprocal Relu Sigmoid Sign Softplus Sqrt Sub Tanh "
     "Where".split()
 )
-REDUCTIONS = frozenset({"ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
+REDUCTIONS = frozenset({"ReduceL2", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
 RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 # These only copy elements from place to place.
 MOVERS = RESHAPES | frozenset(

@@ -13,11 +13,11 @@ from fusion_engine.export.shortening.plans import is_narrow
 _MOST_DIVIDED = 256
 
 
-def simplify(graph: Graph, all_finite: bool) -> None:
+def simplify(graph: Graph) -> None:
     """Prefer the operators that are quick, or that are affine and so may fold."""
     rewriter = _Rewriter(graph)
     for node in rewriter.nodes:
-        rewriter.put(node, rewriter.simpler(node, all_finite))
+        rewriter.put(node, rewriter.simpler(node))
     graph.prune()
 
 
@@ -44,7 +44,7 @@ class _Rewriter:
         else:
             self.graph.define(node.outputs[0], value)
 
-    def simpler(self, node: Node, all_finite: bool) -> str | None:
+    def simpler(self, node: Node) -> str | None:
         graph, shape = self.graph, self.graph.shapes[node.outputs[0]]
         if node.operator == "Gather" and len(graph.shapes[node.inputs[0]]) == len(shape) == 1:
             rows = [graph.reshaped(name, (1, *graph.shapes[name])) for name in node.inputs]
@@ -60,8 +60,6 @@ class _Rewriter:
                         divisor = graph.reshaped(inverse.inputs[0], graph.shapes[other])
                         if prod(graph.shapes[other]) == prod(shape) or prod(shape) <= _MOST_DIVIDED:
                             return graph.add("Div", [value, divisor], shape)
-            case "Log", [value] if all_finite:
-                return self._exponent(value)
             case "Cast", [value] if self.dtypes[value] == np.int64:
                 return self._chosen_constant(value)
         return None
@@ -94,26 +92,6 @@ class _Rewriter:
                     turned = graph.constant(graph.constants[weights].swapaxes(-1, -2).copy())
                     column = graph.reshaped(rows, (*graph.shapes[rows][:-2], inner, 1))
                     return graph.add("MatMul", [turned, column], (*shape[:-2], columns, 1))
-        return None
-
-    def _exponent(self, name: str) -> str | None:
-        """Return the logarithm of a value that is made of exponentials, without taking either."""
-        graph, maker, shape = self.graph, self.makers.get(name), self.graph.shapes[name]
-        if name in graph.constants:
-            value = graph.constants[name]
-            return graph.constant(np.log(value)) if (value > 0).all() else None
-        if maker is None or maker.operator == "Exp":
-            return maker.inputs[0] if maker else None
-        if maker.operator in RESHAPES:
-            found = self._exponent(maker.inputs[0])
-            return found and graph.reshaped(found, shape)
-        if operator := {"Concat": "Concat", "Mul": "Add"}.get(maker.operator):
-            parts = [*filter(None, map(self._exponent, maker.inputs))]
-            return (
-                graph.add(operator, parts, shape, **maker.options)
-                if len(parts) == len(maker.inputs)
-                else None
-            )
         return None
 
     def _chosen_constant(self, name: str) -> str | None:

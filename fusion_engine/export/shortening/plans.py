@@ -16,7 +16,7 @@ _CALL = {"Concat": 0.22, "Gemm": 0.24, "MatMul": 0.25, "ReduceMean": 0.28, "Redu
 _CALL |= {"Where": 0.7, "Split": 0.4, "Identity": 0.0} | dict.fromkeys(RESHAPES, 0.0)
 _OTHER_CALL, _OPERAND, _ELEMENT, _WEIGHT = 0.2, 0.05, 0.0003, 0.00012
 # A batch of products pays for each of them, and for the reshapes around it.
-_IN_BATCH, _AROUND_BATCH = 0.1, 0.4
+_IN_BATCH, _AROUND_BATCH = 0.1, 0.8
 # Products work on so many columns at once, needed or not.
 LANES = 16
 # With fewer elements, splitting them into rows costs more in reshapes than it saves.

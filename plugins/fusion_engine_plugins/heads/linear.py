@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from fusion_engine.components import Head
 from fusion_engine.components.shortcuts import Linear, is_eager_cpu
-from fusion_engine.components.usual import usually
 
 _KNEE = 20.0
 _LONGEST_TANGENT = 1e20  # times exp(_KNEE), this stays far inside float32
@@ -19,8 +18,8 @@ def tamed_exp(scores: Tensor) -> Tensor:
     # Few scores pass the knee, and a CPU can look without waiting.
     if is_eager_cpu(scores) and scores.numel() and scores.detach().amax() <= _KNEE:
         return scores.exp()
-    beyond = (usually(scores, most=_KNEE) - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
-    return torch.where(beyond > 0, _KNEE, scores).exp() * (1 + beyond)
+    beyond = (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
+    return scores.clamp_max(_KNEE).exp() * (1 + beyond)
 
 
 class LinearHead(Linear):
