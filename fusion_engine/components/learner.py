@@ -42,7 +42,7 @@ class LearnerModule(nn.Module):
     """
 
     closed_form: bool = False
-    rows_at_once: int = 2048
+    rows_at_once: int = 4096
 
     @abstractmethod
     def fit(self, examples: Examples) -> None:

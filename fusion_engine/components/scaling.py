@@ -37,7 +37,7 @@ class Standardiser(nn.Module):
         self.gain.copy_(1 / torch.where(varies, spread, mean.abs().maximum(fallback)))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) * self.gain
+        return (rows - self.mean).mul_(self.gain)
 
 
 class Whitener(nn.Module):

@@ -24,8 +24,8 @@ def softmax(scores: Tensor) -> Tensor:
     return scores.mT.softmax(-2).mT if is_short else scores.softmax(-1)
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `rows @ weight.T + bias`."""
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """Return `rows @ weight.T + bias`, or with `relu` its positive part."""
     if (
         _ONEDNN_PAYS
         and not torch.is_grad_enabled()
@@ -34,8 +34,9 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and rows.numel() * len(weight) >= _FEWEST_PRODUCTS
     ):
         dense = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, dense, "none", [], "")
-    return functional.linear(rows, weight, bias)
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, dense, "relu" if relu else "none", [], "")
+    product = functional.linear(rows, weight, bias)
+    return product.relu_() if relu else product
 
 
 class Linear(nn.Linear):

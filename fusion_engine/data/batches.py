@@ -137,10 +137,10 @@ def sample_rows(views: Sequence[View], rows: np.ndarray, seed: int) -> np.ndarra
     return rows if len(rows) <= most else np.sort(np.random.default_rng(seed).choice(rows, most, False))
 
 
-def batch_size_for(views: Sequence[View]) -> int:
+def batch_size_for(views: Sequence[View], most: int = 2048) -> int:
     """Return how many rows to evaluate at once."""
     return (
         32
         if any(view.spec.traits.is_heavy for view in views)
-        else max(32, min(2048, (8 << 20) // bytes_per_row(views)))
+        else max(32, min(most, (8 << 20) // bytes_per_row(views)))
     )

@@ -18,6 +18,8 @@ from fusion_engine.training import ranks
 from fusion_engine.trust.stack import Fusion
 
 _ANSWER_ROWS, _BLOCK_ROWS = 8192, 32
+# The novelty holds each row's distance from every anchor.
+_NOVELTY_ROWS = 2048
 # Past this weight, evidence would overflow.
 _MOST_WEIGHT = 70
 
@@ -30,7 +32,9 @@ def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> 
 @torch.no_grad()
 def probabilities(model: FusionModel, data: Dataset, job: Job) -> np.ndarray:
     """Return the `probability` (N, K) that `assess` would, without the work that only the rest needs."""
-    weight, usable = _fused(model, without_stuck(data, model.stored)[0], job, lambda _: ())
+    weight, usable = _fused(
+        model, without_stuck(data, model.stored)[0], job, lambda _: (), model.rows_at_once
+    )
     calibration = model.trust.calibration(filtered=False)
     if model.filter is not None and data.sequence is not None:
         weight = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns)).weight
@@ -50,7 +54,8 @@ def assess_closely(
         evidence, strangeness = _own_evidence(model, fusion), model.trust.strangeness(fusion, by_view)
         return fusion.status.T.byte(), fusion.conflict, evidence.transpose(0, 1), strangeness.T
 
-    weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, details)
+    most = min(model.rows_at_once, _NOVELTY_ROWS)
+    weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, details, most)
     whole = strangeness[:, 0]
     for v, source in enumerate(model.sources.values()):
         status.numpy()[stuck.get(source, []), v] = STATUSES.index("stuck")
@@ -75,15 +80,13 @@ def assess_closely(
 
 
 def _fused(
-    model: FusionModel, data: Dataset, job: Job, details: Callable[[Fusion], Sequence[Tensor]]
+    model: FusionModel, data: Dataset, job: Job, details: Callable[[Fusion], Sequence[Tensor]], most: int
 ) -> list[Tensor]:
     """Return the fused weights, the usable views, and the details of each batch, all with rows first."""
     pieces, done, total = [], 0, len(ranks.own_rows(len(data)))
     with ranks.placed(model, job.device):
         inputs = learner_inputs(model.embedding, data, job)
-        for vectors, present in vector_batches(
-            model.embedding, model.network, inputs, job, model.rows_at_once
-        ):
+        for vectors, present in vector_batches(model.embedding, model.network, inputs, job, most):
             rows = present.shape[1]
             fusion = model.fuse([_padded(x) for x in vectors], _padded(present.T).T.contiguous())
             pieces.append([x[:rows].cpu() for x in (fusion.fused.weight, fusion.usable.T, *details(fusion))])

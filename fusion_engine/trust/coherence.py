@@ -67,7 +67,7 @@ class Coherence(nn.Module):
     def _matches(self, vectors: list[Tensor]) -> Tensor:
         signatures = self._signatures(vectors)
         expected = (signatures @ self.covariance).unflatten(-1, (len(vectors), _DIRECTIONS))
-        return (expected * signatures.transpose(0, 1)).sum(-1)
+        return expected.mul_(signatures.transpose(0, 1)).sum(-1)
 
 
 def _fit_projection(projection: nn.Module, vectors: Tensor) -> None:

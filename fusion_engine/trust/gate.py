@@ -100,4 +100,4 @@ class Gate(nn.Module):
         else:
             white = self.whitener(vectors.rows)
             white = white if vectors.known is None else white * vectors.known
-        return (white.square().mean(-1) + 1e-6).log()
+        return (torch.linalg.vector_norm(white, dim=-1).square() / white.shape[-1] + 1e-6).log()

@@ -42,18 +42,29 @@ class Readings:
 
 @dataclass(frozen=True)
 class Fusion:
-    """fused: (B, K). views: (V, B, K), before any trust. status, dissent: (V, B). conflict: (B,).
-
-    usable: (V, B) how much of each reading is left after its gaps; 0 for one that has no trust.
-    """
+    """fused: (B, K). views: (V, B, K), before any trust. dissent: (V, B)."""
 
     fused: Opinion
     views: Opinion
-    usable: Tensor
-    status: Tensor
-    conflict: Tensor
     dissent: Tensor
     readings: Readings
+
+    @property
+    def usable(self) -> Tensor:
+        """(V, B) how much of each reading is left after its gaps; 0 for one that has no trust."""
+        return torch.where(self.readings.trust > 0, self.readings.present, 0)
+
+    @property
+    def status(self) -> Tensor:
+        """(V, B) indices into `STATUSES`."""
+        heard = torch.where(self.dissent > 0.6, _OUTVOTED, _OK)
+        status = torch.where(self.readings.trust > 0, heard, _UNFAMILIAR)
+        return torch.where(self.readings.present > 0, status, _MISSING)
+
+    @property
+    def conflict(self) -> Tensor:
+        """(B,) the chance that some view is at odds with the others."""
+        return self.dissent.sum(0).clamp_max(1)
 
 
 class Trust(nn.Module):
@@ -104,13 +115,7 @@ class Trust(nn.Module):
     def fuse(self, opinions: Sequence[Opinions], readings: Readings) -> Fusion:
         """Fuse what each learner makes of these readings."""
         voices, views, dissent = self.voices(opinions, readings)
-        trusted = readings.trust > 0
-        status = torch.where(trusted, torch.where(dissent > 0.6, _OUTVOTED, _OK), _UNFAMILIAR)
-        status = torch.where(readings.present > 0, status, _MISSING)
-        usable = torch.where(trusted, readings.present, 0)
-        return Fusion(
-            self.weights(voices), views, usable, status, dissent.sum(0).clamp_max(1), dissent, readings
-        )
+        return Fusion(self.weights(voices), views, dissent, readings)
 
     def voices(self, opinions: Sequence[Opinions], readings: Readings) -> tuple[Voices, Opinion, Tensor]:
         """Return what the weights take, the views' own opinions (V, B, K), and their dissent (V, B)."""

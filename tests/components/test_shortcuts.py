@@ -13,8 +13,9 @@ def test_linear_is_the_product_however_its_arguments_lie_in_memory(shape):
     wanted = rows @ weight.T + bias
     for layout in (np.ascontiguousarray, np.asfortranarray, lambda x: x.repeat(2, -1)[..., ::2]):
         with torch.no_grad():
-            found = linear(*(torch.from_numpy(layout(x.astype("f4"))) for x in (rows, weight, bias)))
-        np.testing.assert_allclose(found, wanted, atol=1e-4)
+            given = [torch.from_numpy(layout(x.astype("f4"))) for x in (rows, weight, bias)]
+            np.testing.assert_allclose(linear(*given), wanted, atol=1e-4)
+            np.testing.assert_allclose(linear(*given, relu=True), wanted.clip(0), atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(4,), (0, 3), (9, 3), (2, 9, 40)])

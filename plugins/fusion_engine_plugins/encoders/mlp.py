@@ -60,7 +60,7 @@ class MlpModule(EncoderModule):
         first, others = cast(Linear, self.layers[0]), list(self.layers)[1:]
         centred = rooted(rows.flatten(1), self.compressed) - self.whitener.standardiser.mean
         return self._through(
-            others, linear(centred, self.whitener.folded_into(first.weight), first.bias).relu_()
+            others, linear(centred, self.whitener.folded_into(first.weight), first.bias, relu=True)
         )
 
     def forward(self, rows: Tensor) -> Tensor:
