@@ -32,7 +32,7 @@ def stamp_in_ns(stamp: Any) -> int:
     """Return what `to_nanoseconds` does for one stamp, twenty times sooner for seconds or nanoseconds."""
     if (isinstance(stamp, float) or type(stamp) is int) and -9e9 < stamp < 9e9:
         whole = math.floor(stamp)
-        return whole * NS_PER_S + round((stamp - whole) * 1e9)
+        return whole * NS_PER_S + round((stamp - whole) * NS_PER_S)
     if type(stamp) is np.datetime64 and stamp.dtype == _NANOSECONDS and (found := stamp.item()) is not None:
         return found
     stamps = to_nanoseconds(stamp)

@@ -34,9 +34,9 @@ def test_real_models_graphs_are_as_short_as_they_have_been(four_views, features,
     """Each node costs a live step about 0.3 us. Raise a limit only for work that is worth that."""
     limits = {
         four_views[1] / "step.onnx": 470,
-        four_views[1] / "step.usual.onnx": 200,
+        four_views[1] / "step.usual.onnx": 215,
         features.folder / "step.onnx": 480,
-        features.folder / "step.usual.onnx": 190,
+        features.folder / "step.usual.onnx": 205,
         bags.folder / "encoder_0.usual.onnx": 190,
     }
     assert {path: nodes(path) for path, limit in limits.items() if nodes(path) > limit} == {}

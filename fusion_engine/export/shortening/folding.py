@@ -14,7 +14,10 @@ from fusion_engine.export.shortening.plans import Operand, build, call_cost, che
 _MOST_CANCELLED = 16
 # A smaller bias is there to keep a value off zero, and must not be lost in a larger one.
 _TINY = 1e-4
-_MOST_SPREAD, _SAME = 128, 1e-9
+# An elementwise node of more elements broadcasts faster than they can be spread out for it.
+_MOST_SPREAD = 128
+# In microseconds. A node that is clearly quicker than any plan stays; a plan's flat rows spare reshapes.
+_SAME, _CLEARLY = 1e-9, 0.25
 
 
 @dataclass(frozen=True)
@@ -31,26 +34,36 @@ def fold_affine(graph: Graph, all_finite: bool) -> None:
     folder, dtypes, order = _Folder(all_finite), graph.dtypes(), list[Node | str]()
     for node in graph.nodes:
         is_float = all(dtypes[name] == np.float32 for name in node.outputs)
-        if not (is_float and (maps := as_affine(graph, node))):
+        maps = as_affine(graph, node) if is_float else None
+        if maps is None:
             order += _flattened(graph, node, folder) if is_float and all_finite else [node]
             continue
-        shapes = [graph.shapes[name] for name in node.inputs if name]
         for name, affine in zip(node.outputs, maps, strict=True):
-            if node.operator == "Gemm" and node.options.get("transB"):
-                shapes[1] = shapes[1][::-1]
-            stage, cost = folder.planned(affine), call_cost(node.operator, shapes, graph.shapes[name])
-            keeps = stage.cost > cost + (0.25 if len(maps) == 1 else inf)
-            folder.put(name, _Stage(affine, node, cost) if keeps or stage.way is None else stage)
+            stage = folder.planned(affine)
+            if len(maps) == 1 and (cost := _cost_as_it_is(graph, node)) + _CLEARLY < stage.cost:
+                stage = _Stage(affine, node, cost)
+            folder.put(name, stage)
             order.append(name)
     folder.fold({*graph.outputs, *(name for node in order if isinstance(node, Node) for name in node.inputs)})
     graph.nodes = []
     for step in order:
-        way = step if isinstance(step, Node) else step in folder.stages and folder.stages[step].way
-        if isinstance(way, Node):
-            graph.nodes += [] if way in graph.nodes[-1:] else [way]
-        elif way and isinstance(step, str):
-            graph.define(step, build(graph, way))
+        if isinstance(step, Node):
+            graph.nodes.append(step)
+        elif step in folder.stages:
+            way = folder.stages[step].way
+            assert way is not None
+            if isinstance(way, Node):
+                graph.nodes.append(way)
+            else:
+                graph.define(step, build(graph, way))
     graph.prune()
+
+
+def _cost_as_it_is(graph: Graph, node: Node) -> float:
+    shapes = [graph.shapes[name] for name in node.inputs if name]
+    if node.operator == "Gemm" and node.options.get("transB"):
+        shapes[1] = shapes[1][::-1]
+    return call_cost(node.operator, shapes, graph.shapes[node.outputs[0]])
 
 
 def _flattened(graph: Graph, node: Node, folder: "_Folder") -> list[Node | str]:

@@ -19,7 +19,9 @@ def tamed_exp(scores: Tensor) -> Tensor:
     if is_eager_cpu(scores) and scores.numel() and scores.detach().amax() <= _KNEE:
         return scores.exp()
     beyond = (scores - _KNEE).relu().clamp_max(_LONGEST_TANGENT)
-    return scores.clamp_max(_KNEE).exp() * (1 + beyond)
+    # A clamp is quicker, but has no gradient at the knee itself.
+    capped = torch.where(beyond > 0, _KNEE, scores) if scores.requires_grad else scores.clamp_max(_KNEE)
+    return capped.exp() * (1 + beyond)
 
 
 class LinearHead(Linear):
