@@ -199,9 +199,9 @@ def test_the_graphs_fill_gaps_as_torch_does():
     model = fe.FusionClassifier(**QUICK).fit(views, labels)
     fresh = {name: x.astype(np.float32) for name, x in emptied(emptied(fresh, 0.2), 0.1, 1, np.inf).items()}
     fresh["imu"][::2, :, 1] = np.nan
-    encoder, width, _ = encoder_graph(model.model_, "imu")
-    step, _, start, _ = step_graph(model.model_, [width, 30, 5])
-    encoder, step = open_graph(encoder, 1), open_graph(step, 1)
+    encoder, width = encoder_graph(model.model_, "imu")
+    step, _, start = step_graph(model.model_, [width, 30, 5])
+    encoder, step = open_graph(encoder.graph, 1), open_graph(step.graph, 1)
     for row, wanted in enumerate(model.predict_proba(fresh)):
         vector = encoder.run(None, {"row": fresh["imu"][[row]]})[0]
         readings = np.hstack([vector, fresh["a"][[row]], fresh["b"][[row]], np.ones((1, 5), np.float32)])

@@ -189,7 +189,7 @@ def test_a_filter_helps_along_sequences_in_any_row_order(monkeypatch):
     assert (result.label == labels).mean() > model.score(views, labels) + 0.1
     assert result.prediction_set[np.arange(1800), labels].mean() > 0.87
     assert abs(result.probability.max(1).mean() - (result.label == labels).mean()) < 0.04
-    monkeypatch.setattr("fusion_engine.model.features.batch_size_for", lambda views: 7)
+    monkeypatch.setattr("fusion_engine.model.features.batch_size_for", lambda views, most: 7)
     backwards = model.predict_proba(
         {n: x[::-1] for n, x in views.items()}, **{k: v[::-1] for k, v in timing.items()}
     )
