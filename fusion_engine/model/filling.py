@@ -239,7 +239,7 @@ def _traits(series: Tensor, known: Tensor) -> Tensor:
 
 def _interpolated(series: Tensor, known: Tensor, otherwise: Tensor) -> Tensor:
     """Return for each cell a mean of the known ones near it in time, or `otherwise` where there are none."""
-    kernel = 4.0 ** -torch.arange(-_REACH, _REACH + 1, device=series.device).abs()
+    kernel = 4.0 ** -torch.arange(-_REACH, _REACH + 1.0, device=series.device).abs()
     lines = torch.stack([series, known]).transpose(2, 3)
     smooth = functional.conv1d(lines.reshape(-1, 1, lines.shape[-1]), kernel.view(1, 1, -1), padding=_REACH)
     sums, weights = smooth.view(lines.shape).transpose(2, 3)
