@@ -11,7 +11,7 @@ from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Divergence, Encoder, Head, Opinions, PerView
 from fusion_engine.components.encoder import encode_images
 from fusion_engine.components.outputs import OUTPUT_KINDS, OutputEncoder, OutputHead
-from fusion_engine.components.shortcuts import Linear
+from fusion_engine.components.shortcuts import Linear, linear
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ModelSettings
@@ -63,9 +63,20 @@ class EvidenceNetwork(nn.Module):
         return Opinions(views, partial(self.pseudo_view, features) if self.joined else None)
 
     def pseudo_view(self, features: list[Tensor], trust: Tensor) -> Opinion:
-        together = torch.cat([features[v] * trust[v].unsqueeze(-1) for v in self.joined], -1)
-        weight = Opinion.from_evidence(self.pseudo_head(together)).weight
+        weight = Opinion.from_evidence(self._pseudo_evidence(features, trust.unsqueeze(-1))).weight
         return Opinion(weight * self.pseudo_trust(trust).unsqueeze(1))
+
+    def _pseudo_evidence(self, features: list[Tensor], trust: Tensor) -> Tensor:
+        if self.training or not self.settings.pseudo_hidden:
+            return self.pseudo_head(torch.cat([features[v] * trust[v] for v in self.joined], -1))
+        # Trust scales each view's part of the narrow hidden layer, so no wide features are copied.
+        first, activation, head = self.pseudo_head
+        assert isinstance(first, Linear)
+        hidden: Tensor = first.bias
+        parts = first.weight.split([features[v].shape[1] for v in self.joined], 1)
+        for v, weight in zip(self.joined, parts, strict=True):
+            hidden = hidden + linear(features[v], weight.contiguous()) * trust[v]
+        return head(activation(hidden))
 
     def pseudo_trust(self, trust: Tensor) -> Tensor:
         """Return (B,): 0 unless two views have trust, and 1 once two have it fully."""

@@ -72,6 +72,13 @@ def test_an_untrusted_view_cannot_speak_through_the_pseudo_view():
     assert calm.uncertainty[-1, 1] == 1
 
 
+def test_the_pseudo_view_predicts_as_one_network_on_the_joined_features():
+    network = network_for(ClassifierSettings()).eval()
+    features, trust = torch.rand(3, 5, 256), 0.5 + torch.rand(3, 5) / 2
+    evidence = network.pseudo_head(torch.cat(list(features * trust.unsqueeze(-1)), 1))
+    torch.testing.assert_close(network.pseudo_view(list(features), trust).evidence, evidence)
+
+
 def test_total_conflict_is_reported_and_agreement_is_not():
     opposed = fe.Opinion.from_evidence([[1e8, 0], [0, 1e8]])
     assert dissent(opposed, 0.2).tolist() == pytest.approx([0.5, 0.5], abs=1e-3)
