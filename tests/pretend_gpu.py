@@ -7,6 +7,7 @@ Its graphs replay the very operators that they recorded. It shows nothing of spe
 import sys
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial, wraps
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
@@ -182,7 +183,7 @@ def pretend_gpu():
     cuda = Cuda(
         is_available=lambda: True,
         device_count=lambda: 1,
-        is_bf16_supported=lambda _: False,
+        get_device_properties=lambda _: SimpleNamespace(major=7),
         device=nullcontext,
         default_generators=[torch.Generator()],
         Stream=lambda _: torch.cpu.Stream(),

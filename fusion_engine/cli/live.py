@@ -62,7 +62,7 @@ def export(
             reading = f"samples at {rate_hz} Hz" if rate_hz else "points (n, 3+)"
         timeouts = f"{sensor.timeout_s:.3g}", _number(_still_for_s(sensor))
         rows.append([sensor.name, reading, _columns(sensor.origin), *timeouts])
-    print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Still for (s)"], rows)
+    print_table(["Sensor", "Push", "Named in the data", "Stale after (s)", "Stuck after (s)"], rows)
     say(f"\nThe graphs agree with torch to {manifest.checks['largest_difference']:.1e}.")
     if loss := manifest.checks.get("int8"):
         say(f"int8 keeps {percent(loss['agreement'])} of the labels of {loss['samples']:,} samples.")

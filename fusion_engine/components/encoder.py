@@ -64,9 +64,10 @@ def encode_images(
     """Return float32 features of images cropped at `places`, or centrally."""
     cropped = centre_crop(images, crop) if places is None else crop_at(images, crop, places)
     # A CPU predicts in float32, so that its answers are those of an export.
-    if not (
-        torch.cuda.is_bf16_supported(False) if images.is_cuda else _CPU_HAS_BFLOAT16 and encoder.training
-    ):
+    in_bfloat16 = _CPU_HAS_BFLOAT16 and encoder.training
+    if images.is_cuda:  # torch's own check for bfloat16 would split a compiled graph.
+        in_bfloat16 = torch.cuda.get_device_properties(images.device).major >= 8
+    if not in_bfloat16:
         return encoder.features_of(cropped)
     with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
         return encoder.features_of(cropped).float()

@@ -28,7 +28,7 @@ class ClustererSettings(ClassifierSettings):
     clusters: int | None = Field(None, ge=2, description="How many clusters; by default the engine chooses.")
     max_clusters: int = Field(100, ge=2, description="The most clusters that the engine may choose.")
     neighbours: int | None = Field(
-        None, ge=2, le=200, description="Links from each sample; by default 5 to 20, by the clusters' size."
+        None, ge=2, le=200, description="Links from each sample; by default 2 to 20, by the clusters' size."
     )
     restarts: int = Field(10, ge=1, description="Runs of each k-means; the tightest is kept.")
     graph_samples: int = Field(

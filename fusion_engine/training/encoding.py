@@ -12,6 +12,7 @@ from fusion_engine.training.network import EvidenceNetwork
 
 # Compiling two ResNet-50s takes about a minute, and then saves a quarter of their time on a fast GPU.
 IMAGES_TO_REPAY_COMPILING = 800_000
+_MOST_COMPILED = 128
 
 
 @cache
@@ -58,8 +59,13 @@ class Encoding:
     def _encode(self, prepared: list[Tensor], places: Tensor | None, views: tuple[int, ...]) -> list[Tensor]:
         if self.compiled is not None:
             try:
-                return self.compiled(prepared, places, views)
-            except torch._dynamo.exc.ShortenTraceback as error:  # such as no C compiler, or too old a GPU
+                # Each view of each model takes an entry. The backward pass must fail here, if it will.
+                with (
+                    torch._dynamo.config.patch(recompile_limit=_MOST_COMPILED),
+                    torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
+                ):
+                    return self.compiled(prepared, places, views)
+            except torch._dynamo.exc.TorchDynamoException as error:  # such as no C compiler, or too old a GPU
                 cause = " ".join(str(error).split())[:200]
                 message = f"The encoders could not be compiled, and train more slowly. ({cause})"
                 warnings.warn(message, FusionWarning, stacklevel=2)

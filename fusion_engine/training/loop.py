@@ -74,6 +74,7 @@ def train(
                 state.save(path, network, step.optimiser)
     job.progress(stage, epochs * schedule.steps, epochs * schedule.steps)
     network.load_state_dict(state.kept)
+    network.zero_grad()
     network.eval()
     return state.history, state.kept_epoch / schedule.epochs
 

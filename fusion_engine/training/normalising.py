@@ -13,7 +13,8 @@ from torch import Tensor, distributed, nn
 from torch.overrides import TorchFunctionMode
 
 # From so many rows on, a rank's own statistics are as good, and cost no exchange in every layer.
-ENOUGH_ROWS = 32
+# It is under 32 because a schedule trims its batches to one size.
+ENOUGH_ROWS = 28
 
 
 class SharedStatistics:

@@ -119,11 +119,14 @@ class Stepper:
         stream = stream_for(self.lr.device, "capture")
         try:
             # Reader threads go on pinning memory meanwhile, which a global capture would forbid.
-            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+            capture = torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local")
+            with torch.cuda.stream(stream), capture:  # A failed capture doesn't leave its stream by itself.
                 self.loss = self._step(self.batch)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            # Where a backbone stops on a stream of its own, ending the capture fails too.
+            for cause in (error, error.__context__):
+                if isinstance(cause, torch.OutOfMemoryError):
+                    raise cause from None
             raise SettingsError(
                 "The training step can't be replayed as a CUDA graph, probably because a component reads a "
                 f"tensor's value. Set train.cuda_graph to false. ({str(error).splitlines()[0]})",

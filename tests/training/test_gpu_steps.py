@@ -128,6 +128,21 @@ def test_compiling_changes_no_result_even_where_it_fails(monkeypatch, recwarn, w
     assert sum("could not be compiled" in text and "C compiler" in text for text in said) == (not works)
 
 
+def test_running_out_of_memory_in_a_capture_is_told_as_such():
+    @contextmanager
+    def failing(*_, **__):
+        try:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        finally:
+            raise RuntimeError("capturing stream has unjoined work")
+        yield
+
+    with pretend_gpu():
+        torch.cuda.parts["graph"] = failing
+        with pytest.raises(fe.FusionError, match="ran out of memory"):
+            losses()
+
+
 def test_a_step_that_reads_a_value_is_refused_a_graph():
     class Reading(Divergence):
         name = "reading"

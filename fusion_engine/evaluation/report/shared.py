@@ -35,9 +35,12 @@ def against_best_view(test: Scores, key: str) -> str:
     best = max(views, key=lambda name: views[name].get(key) or 0)
     if len(views) < 2 or views[best]["samples"] < 0.99 * test["samples"]:
         return ""
-    points = round(100 * (test[key] - views[best][key]), 1)
+    # Views are scored without the filter, so its gain is not fusion's.
+    fused = test["fused"][key] if "filtered" in test else test[key]
+    points = round(100 * (fused - views[best][key]), 1)
     standing = f"{abs(points)} points {'above' if points > 0 else 'below'}" if points else "level with"
-    return f", {standing} the best single view ({best})"
+    opening = f". Before the filter it is {percent(fused)}," if "filtered" in test else ","
+    return f"{opening} {standing} the best single view ({best})"
 
 
 def training(history: Sequence[Scores]) -> Section | None:
