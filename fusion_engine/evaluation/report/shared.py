@@ -39,7 +39,7 @@ def against_best_view(test: Scores, key: str) -> str:
     fused = test["fused"][key] if "filtered" in test else test[key]
     points = round(100 * (fused - views[best][key]), 1)
     standing = f"{abs(points)} points {'above' if points > 0 else 'below'}" if points else "level with"
-    opening = f". Before the filter it is {percent(fused)}," if "filtered" in test else ","
+    opening = "," if fused == test[key] else f". Before the filter it is {percent(fused)},"
     return f"{opening} {standing} the best single view ({best})"
 
 
