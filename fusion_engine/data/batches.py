@@ -139,8 +139,5 @@ def sample_rows(views: Sequence[View], rows: np.ndarray, seed: int) -> np.ndarra
 
 def batch_size_for(views: Sequence[View], most: int = 2048) -> int:
     """Return how many rows to evaluate at once."""
-    return (
-        32
-        if any(view.spec.traits.is_heavy for view in views)
-        else max(32, min(most, (8 << 20) // bytes_per_row(views)))
-    )
+    is_heavy = any(view.spec.traits.is_heavy for view in views)
+    return min(most, 32 if is_heavy else max(32, (8 << 20) // bytes_per_row(views)))

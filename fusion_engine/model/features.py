@@ -46,7 +46,7 @@ def vector_batches(
     embedding: Embedding, network: EvidenceNetwork | None, inputs: Sequence[View], job: Job, most: int = 2048
 ) -> Iterator[tuple[list[Tensor], Tensor]]:
     """Yield this rank's rows of the `learner_inputs` as each view's vectors (B, D), and presence (V, B)."""
-    size, rows = min(most, batch_size_for(inputs, most)), ranks.own_rows(len(inputs[0]))
+    size, rows = batch_size_for(inputs, most), ranks.own_rows(len(inputs[0]))
     for batch in Batches(inputs, job.device).in_order(size, rows):
         vectors = [
             embedder(x, network.encoders[embedder.spec.name]) if network and embedder.needs_network else x
