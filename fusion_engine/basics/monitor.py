@@ -51,7 +51,7 @@ class Monitor:
         self.earliest: dict[int, Change] = {}
 
     def add(self, signs: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Return (N, watched) how far each has moved, where 1 is its limit.
+        """Return (N, watched) how far each has moved, where 1 is its limit, or NaN where a row can't tell.
 
         places: (N, 2) each row's number and stamp in nanoseconds, or (N, 1) without stamps.
         """
@@ -64,7 +64,7 @@ class Monitor:
             alarmed[kind] = self._follow(kind, departure[:, kind], means, shares)
         self._signs, self._places = self._signs[-_REMEMBERED_ROWS:], self._places[-_REMEMBERED_ROWS:]
         self._alarmed = alarmed
-        return departure
+        return np.where(np.logical_and.reduceat(np.isnan(signs), self._edges[:-1], 1), np.nan, departure)
 
     def _follow(self, kind: int, departure: np.ndarray, means: np.ndarray, shares: np.ndarray) -> bool:
         """Record the changes of one view and way among the newest rows. Return whether one goes on."""

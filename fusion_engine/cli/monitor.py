@@ -27,7 +27,7 @@ def monitor(
     as_json: options.Json = False,
 ) -> None:
     """Say which recordings and sensors have changed, since when and how. Exit with 3 if any has."""
-    from fusion_engine.evaluation.report.health import change_rows, verdict
+    from fusion_engine.evaluation.report.health import caveat, change_rows, verdict
     from fusion_engine.pipeline import monitoring
     from fusion_engine.pipeline.folder import new_folder
     from fusion_engine.pipeline.loading import overrides_from
@@ -58,11 +58,14 @@ def monitor(
         print_json(summary)
     else:
         say(verdict(found))
+        if text := caveat(found):
+            say(text)
         if rows := change_rows(found, samples):
             say()
             print_table(["recording", "sensor", "since", "until", "what"], rows[:_PRINTED])
         if len(rows) > _PRINTED:
             say(f"And {len(rows) - _PRINTED:,} more.")
         say(f"\nOpen {folder / monitoring.PAGE} to see the plots.")
-        say(f"The rows most worth labelling are in {folder / monitoring.TO_LABEL}.")
+        if summary["to_label"]:
+            say(f"The rows most worth labelling are in {folder / monitoring.TO_LABEL}.")
     raise Exit(CHANGED if summary["changed"] else 0)

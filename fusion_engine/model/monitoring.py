@@ -2,10 +2,11 @@
 
 from copy import copy
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fusion_engine.basics.assessment import Assessment
+from fusion_engine.basics.assessment import STATUSES, Assessment
 from fusion_engine.basics.baseline import Observed
 from fusion_engine.basics.health import Health
 from fusion_engine.basics.monitor import Monitor
@@ -18,6 +19,15 @@ from fusion_engine.model.model import FusionModel
 from fusion_engine.model.stuck import without_stuck
 
 _ROWS_AT_ONCE, _CANDIDATES_A_LABEL, _FEWEST_CANDIDATES = 2048, 5, 2000
+# A sensor that is left out of fewer of a recording's rows goes unmentioned.
+_LEAST_SHARE, _FEWEST_ROWS = 0.1, 3
+
+
+class LeftOut(NamedTuple):
+    """A view that had no say in this share of a recording's answers, and its commonest status there."""
+
+    status: str
+    share: float
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,7 @@ class Inspection:
     """A log's health, and what led to it.
 
     rows: each recording's row numbers, in order. departure: (N, watched) and watched: as `Monitor` has them.
+    left_out: for each recording, the views that its answers, and so their novelty, often did without.
     """
 
     health: Health
@@ -32,6 +43,7 @@ class Inspection:
     rows: list[np.ndarray]
     watched: list[tuple[str | None, str]]
     departure: np.ndarray
+    left_out: list[dict[str, LeftOut]]
     notes: list[str]
 
 
@@ -67,23 +79,25 @@ def inspect_log(model: FusionModel, classes: np.ndarray, data: Dataset, labels: 
         streams,
         fresh.watched,
         departure,
-        _notes(model, answers),
+        [_left_out(list(model.specs), status[rows]) for rows in streams],
+        _notes(model),
     )
 
 
-def _notes(model: FusionModel, answers: Assessment) -> list[str]:
-    """Say what the monitor could not have seen."""
-    shares = {name: np.mean(status == "missing") for name, status in answers.status.items()}
-    notes = [
-        f'View "{name}" is missing in {share:.0%} of the rows.'
-        for name, share in shares.items()
-        if share > 0.1
-    ]
-    if model.trust.novelty is None and not any(len(view.targets) for view in model.baseline.views):
-        notes.append(
-            "This model has no baseline, so only unfamiliar readings are noticed. Train it again for one."
-        )
-    return notes
+def _left_out(views: list[str], status: np.ndarray) -> dict[str, LeftOut]:
+    faults = {name: own[own != STATUSES.index("ok")] for name, own in zip(views, status.T, strict=True)}
+    least = max(_LEAST_SHARE * len(status), min(_FEWEST_ROWS, len(status)))
+    return {
+        name: LeftOut(STATUSES[np.bincount(own).argmax()], len(own) / len(status))
+        for name, own in faults.items()
+        if len(own) >= least
+    }
+
+
+def _notes(model: FusionModel) -> list[str]:
+    if model.trust.novelty is not None or any(len(view.targets) for view in model.baseline.views):
+        return []
+    return ["This model has no baseline, so only unfamiliar readings are noticed. Train it again for one."]
 
 
 def _traits(model: FusionModel, views: list[View | None], rows: np.ndarray) -> list[np.ndarray]:
@@ -97,7 +111,7 @@ def _worth_labelling(
 
     A label teaches little where a like one is known, and nothing where no sensor worked.
     """
-    worth = 0.05 + answers.uncertainty + answers.novelty**4 + 2 * (departure.max(1) > 1)
+    worth = 0.05 + answers.uncertainty + answers.novelty**4 + 2 * (departure > 1).any(1)
     rows = np.flatnonzero(np.any([(x != "missing") & (x != "stuck") for x in answers.status.values()], 0))
     if len(rows) > (most := max(_FEWEST_CANDIDATES, _CANDIDATES_A_LABEL * count)):
         chance = worth[rows].astype(np.float64) ** 2

@@ -43,6 +43,7 @@ def write_inspection(
             "samples": len(rows),
             "changed": bool(changes),
             "views": [view for view, blamed in health.views.items() if blamed[group]],
+            "left_out": {view: own._asdict() for view, own in found.left_out[group].items()},
             "abstained": float(found.answers.abstain[rows].mean()),
             "changes": [asdict(change) for change in changes],
         }

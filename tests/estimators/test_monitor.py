@@ -1,5 +1,7 @@
 import csv
+import html
 import json
+import re
 
 import numpy as np
 import pytest
@@ -144,3 +146,36 @@ def test_the_command_writes_a_page_and_a_list_and_exits_with_3_on_a_change(model
     listing.write_text(listing.read_text("utf-8").replace(",\n", ",1\n", 1), "utf-8")
     assert monitored("level", "--overwrite") == 2
     assert "has labels in it" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("status", "gain", "headline", "blanks"),
+    [
+        ("unfamiliar", 1000, "1 of 2 recordings changed, in shake.", 0),
+        ("stuck", 0, "1 of 2 recordings changed, in shake.", 4),
+        ("missing", np.nan, "No change was found, but readings of shake are missing.", 4),
+    ],
+)
+def test_a_sensor_that_the_answers_leave_out_never_looks_healthy(
+    model, tmp_path, capsys, status, gain, headline, blanks
+):
+    model.save(tmp_path / "run")
+    views, _, when = recorded(2, 6)
+    views["shake"][ROWS:] *= gain
+    fe.write_store(tmp_path / "log.zarr", views, **when)
+    main(["monitor", str(tmp_path / "run"), str(tmp_path / "log.zarr"), "--out", str(tmp_path / "out")])
+    printed, page = (
+        " ".join(capsys.readouterr().out.split()),
+        (tmp_path / "out/monitor.html").read_text("utf-8"),
+    )
+    for text in (printed, html.unescape(page)):
+        assert headline in text
+        assert f"leave out shake ({status} in 50.0% of the rows, notably in <run>1)" in text
+    recordings = json.loads((tmp_path / "out/monitor.json").read_text("utf-8"))["recordings"]
+    assert [x["left_out"] for x in recordings] == [{}, {"shake": {"status": status, "share": 1}}]
+    assert "Mean novelty" not in page
+    (heat_map,) = re.findall(r'<figure class="heat".*?</figure>', page, re.S)
+    assert 2 * heat_map.count('<text x="-5"') - heat_map.count("<rect x=") == blanks
+    plots = re.findall(r'<figure class="plot">.*?</figure>', page, re.S)
+    assert len(plots) == 3 - (status == "missing")
+    assert all('class="line"' in plot for plot in plots)

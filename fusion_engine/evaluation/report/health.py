@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,27 +17,36 @@ from fusion_engine.evaluation.report.page import Page, Tile
 from fusion_engine.evaluation.report.samples import highest, thumbnails
 from fusion_engine.model.monitoring import Inspection
 
-WHOLE = "all together"
+WHOLE = "all in use"
 _IN_THE_MAP, _PLOTTED, _PLOTS_EACH, _POINTS, _LISTED = 40, 6, 3, 300, 60
 
 
 def write_health_page(path: Path, title: str, found: Inspection, data: Dataset, notes: Sequence[str]) -> None:
     health, answers = found.health, found.answers
-    peaks = np.array([found.departure[rows].max(0) for rows in found.rows])
-    worst = highest(peaks.max(1), len(peaks))
-    plotted = worst[: int(np.clip(health.changed.sum(), 1, _PLOTTED))]
+    peaks = np.array([np.fmax.reduce(found.departure[rows].clip(0)) for rows in found.rows])
+    # A recording that lacks a sensor comes right after those that changed.
+    concern = np.fmax.reduce(peaks, 1, initial=0).clip(list(map(bool, found.left_out)))
+    worst = highest(concern, len(peaks))
+    plotted = worst[: int(np.clip(np.sum(concern >= 1), 1, _PLOTTED))]
+    left_out = _left_out(found)
     tiles = [
         Tile("Changed", f"{health.changed.sum():,} of {len(health.groups):,}", "recordings"),
+        Tile("Sensors left out", f"{len(left_out):,} of {len(health.views):,}", listed(left_out, 3)),
         Tile("Abstained on", percent(answers.abstain.mean()), f"of {len(answers):,} samples"),
-        Tile("Mean novelty", f"{answers.novelty.mean():.2f}", "about 0.5 on data like the training data"),
     ]
+    # Where a sensor is left out, the novelty is that of the rest, and would pass for a sign of health.
+    if answers.novelty.any() and not left_out:
+        usual = "about 0.5 on data like the training data"
+        tiles.append(Tile("Mean novelty", f"{answers.novelty.mean():.2f}", usual))
     sections = [
         _changes(found, data),
         _overview(found, peaks, worst[:_IN_THE_MAP]),
         *(_along_time(found, data, group, peaks[group]) for group in plotted),
         _to_label(found, data),
     ]
-    detail = "Each recording is held against the training data, class by class. No labels are used."
+    detail = (
+        caveat(found) or "Each recording is held against the training data, class by class, without labels."
+    )
     generated = bool(data.info.get("generated"))
     Page("Monitor", title, verdict(found), detail, tiles, sections, notes, generated).write(path)
 
@@ -44,10 +54,33 @@ def write_health_page(path: Path, title: str, found: Inspection, data: Dataset, 
 def verdict(found: Inspection) -> str:
     health, count = found.health, int(found.health.changed.sum())
     if not count:
+        missing = [view for view, statuses in _left_out(found).items() if "missing" in statuses]
+        if missing:
+            return f"No change was found, but readings of {listed(missing, 5)} are missing."
         return "Nothing has changed."
     which = "The recording" if len(health.groups) == 1 else f"{count:,} of {len(health.groups):,} recordings"
     blamed = [name for name, groups in health.views.items() if groups.any()]
     return f"{which} changed" + (f", in {listed(blamed, 5)}." if blamed else ", though no one sensor did.")
+
+
+def caveat(found: Inspection) -> str:
+    """Say which sensors the answers did without, if any."""
+    parts = []
+    for view, statuses in _left_out(found).items():
+        share = percent(np.mean(found.answers.status[view] != "ok"))
+        names = found.health.groups[[view in own for own in found.left_out]]
+        where = f", notably in {listed(names, 3)}" if len(names) < len(found.rows) else ""
+        parts.append(f"{view} ({' or '.join(statuses)} in {share} of the rows{where})")
+    warning = "Novelty and abstentions speak only for the sensors in use."
+    return f"The answers leave out {listed(parts, 5)}. {warning}" if parts else ""
+
+
+def _left_out(found: Inspection) -> dict[str, list[str]]:
+    """Return the views that were left out of any recording, with their statuses."""
+    statuses = {
+        view: {own[view].status for own in found.left_out if view in own} for view in found.health.views
+    }
+    return {view: sorted(own) for view, own in statuses.items() if own}
 
 
 def change_rows(found: Inspection, data: Dataset) -> list[list[str]]:
@@ -84,9 +117,9 @@ def _changes(found: Inspection, data: Dataset) -> Section | None:
 
 
 def _overview(found: Inspection, peaks: np.ndarray, groups: np.ndarray) -> Section:
-    shown = [at for at, (_, way) in enumerate(found.watched) if way != "stuck" or peaks[:, at].any()]
+    shown = [at for at, (_, way) in enumerate(found.watched) if way != "stuck" or (peaks[:, at] > 0).any()]
     if len(shown) > _IN_THE_MAP:
-        shown = sorted(highest(peaks.max(0), _IN_THE_MAP))
+        shown = sorted(highest(np.fmax.reduce(peaks, initial=0), _IN_THE_MAP))
     cells = [
         Cell(
             row,
@@ -95,19 +128,22 @@ def _overview(found: Inspection, peaks: np.ndarray, groups: np.ndarray) -> Secti
             f"{peak:.1f}",
             charts.BAD if peak > 1 else charts.FINAL,
         )
-        for row, own in enumerate(peaks[groups][:, shown].clip(0).T.tolist())
+        for row, own in enumerate(peaks[groups][:, shown].T.tolist())
         for column, peak in enumerate(own)
+        if not np.isnan(peak)
     ]
     rows = [f"{view or WHOLE}: {way}" for view, way in (found.watched[at] for at in shown)]
     chart = HeatMap("Sensor and way", rows, "Recording", list(map(str, found.health.groups[groups])), cells)
     caption = (
         "The furthest that each moved, where 1 is as far as healthy recordings may. The worst come first."
     )
+    if len(cells) < len(rows) * len(groups):
+        caption += " A blank could not be measured: the sensor was missing or stuck."
     return Section("How far from training", caption, [chart], wide=True)
 
 
 def _along_time(found: Inspection, data: Dataset, group: int, peaks: np.ndarray) -> Section:
-    rows, views = found.rows[group], list(dict.fromkeys(view for view, _ in found.watched))
+    rows, left_out = found.rows[group], found.left_out[group]
     times, unit = np.arange(len(rows), dtype=float), "Rows"
     if data.stamp_ns is not None and np.ptp(data.stamp_ns[rows]) > 0:
         gaps = np.diff(data.stamp_ns[rows]) / NS_PER_S
@@ -115,21 +151,28 @@ def _along_time(found: Inspection, data: Dataset, group: int, peaks: np.ndarray)
         times = np.append(0, np.where(follows, gaps, np.median(abs(gaps))).cumsum())
         unit = "Seconds" if np.all(follows) else "Seconds, sequence after sequence"
     starts = np.arange(0, len(rows), len(rows) // _POINTS + 1)
-    departure = np.maximum.reduceat(found.departure[rows], starts).clip(0)
+    departure = np.fmax.reduceat(found.departure[rows], starts).clip(0)
     x, y = (
         Axis(unit, 0, max(times[-1], 1e-3)),
-        Axis("Departure; 1 is the limit", 0, 1.1 * max(1.1, peaks.max())),
+        Axis("Departure; 1 is the limit", 0, 1.1 * np.fmax.reduce(peaks, initial=1.1)),
     )
-    columns = {view: [at for at, (own, _) in enumerate(found.watched) if own == view] for view in views}
-    plots = []
-    for view in sorted(views, key=lambda view: -peaks[columns[view]].max())[:_PLOTS_EACH]:
-        ways = {found.watched[at][1]: departure[:, at] for at in columns[view] if departure[:, at].any()}
-        series = [
-            Series(way, times[starts], own, charts.colour(WAYS.index(way))) for way, own in ways.items()
-        ]
-        limit = Series("limit", [x.low, x.high], [1, 1], charts.PLAIN, "dashes")
-        plots.append(Plot(x, y, [*series, limit], title=WHOLE if view is None else view))
-    caption = "The sensors that moved most." if found.health.changed[group] else "It came nearest to a limit."
+    lines: dict[str | None, list[Series]] = {}
+    for (view, way), own, peak in zip(found.watched, departure.T, peaks, strict=True):
+        if peak > 0 or (peak == 0 and way != "stuck"):
+            # A line would bridge the rows where nothing was measured.
+            style: Literal["dots", "line"] = "dots" if np.isnan(own).any() else "line"
+            lines.setdefault(view, []).append(
+                Series(way, times[starts], own, charts.colour(WAYS.index(way)), style)
+            )
+    limit = Series("limit", [x.low, x.high], [1, 1], charts.PLAIN, "dashes")
+    moved = sorted(lines, key=lambda view: -np.nanmax([series.y for series in lines[view]]))
+    plots = [Plot(x, y, [*lines[view], limit], title=view or WHOLE) for view in moved[:_PLOTS_EACH]]
+    caption = "The sensors that moved most." if found.health.changed[group] else "No sensor passed a limit."
+    if left_out:
+        parts = (
+            f"{view} ({own.status} in {percent(own.share)} of the rows)" for view, own in left_out.items()
+        )
+        caption += f" Its answers leave out {listed(parts, 5)}."
     return Section(f"Recording {found.health.groups[group]}", caption, plots, wide=True)
 
 
