@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,24 +26,29 @@ from fusion_engine.trust.gate import Filled
 
 def learner_inputs(embedding: Embedding, data: Dataset, job: Job) -> list[View]:
     """Return a view for each of the model's, in its order. One that `data` lacks is missing throughout."""
-    absent = absent_views(data, [embedder.stored.name for embedder in embedding], embedding.stored)
-    inputs = []
-    for embedder in embedding:
-        wanted = embedder.learnable
-        if embedder.backbone is not None:
-            wanted = wanted.model_copy(update={"shape": (embedder.width + embedder.marked,)})
-        if embedder.stored.name in absent:
-            nothing = np.broadcast_to(np.zeros((), wanted.dtype), (len(data), *wanted.shape))
-            inputs.append(View(wanted, nothing, np.zeros(len(data), bool)))
-            continue
-        view = matched(data, embedder.stored)
-        view = view if embedder.takes_any_length else with_length_of(view, embedder.stored)
-        inputs.append(view if embedder.backbone is None else _frozen_features(embedder, view, wanted, job))
-    return inputs
+    # This refuses a view that is absent because it is misspelt.
+    absent_views(data, [embedder.stored.name for embedder in embedding], embedding.stored)
+    return [learner_input(embedder, data, job) for embedder in embedding]
+
+
+def learner_input(embedder: Embedder, data: Dataset, job: Job) -> View:
+    wanted = embedder.learnable
+    if embedder.backbone is not None:
+        wanted = wanted.model_copy(update={"shape": (embedder.width + embedder.marked,)})
+    if embedder.stored.name not in data.views:
+        nothing = np.broadcast_to(np.zeros((), wanted.dtype), (len(data), *wanted.shape))
+        return View(wanted, nothing, np.zeros(len(data), bool))
+    view = matched(data, embedder.stored)
+    view = view if embedder.takes_any_length else with_length_of(view, embedder.stored)
+    return view if embedder.backbone is None else _frozen_features(embedder, view, wanted, job)
 
 
 def vector_batches(
-    embedding: Embedding, network: EvidenceNetwork | None, inputs: Sequence[View], job: Job, most: int = 2048
+    embedding: Iterable[Embedder],
+    network: EvidenceNetwork | None,
+    inputs: Sequence[View],
+    job: Job,
+    most: int = 2048,
 ) -> Iterator[tuple[list[Tensor], Tensor]]:
     """Yield this rank's rows of the `learner_inputs` as each view's vectors (B, D), and presence (V, B)."""
     size, rows = batch_size_for(inputs, most), ranks.own_rows(len(inputs[0]))

@@ -1,6 +1,6 @@
 """Run a fitted model over a data set."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from fusion_engine.trust.stack import Fusion
 
 _ANSWER_ROWS, _BLOCK_ROWS = 8192, 32
 # The novelty holds each row's distance from every anchor.
-_NOVELTY_ROWS = 2048
+NOVELTY_ROWS = 2048
 # Past this weight, evidence would overflow.
 _MOST_WEIGHT = 70
 
@@ -32,9 +32,7 @@ def assess(model: FusionModel, classes: np.ndarray, data: Dataset, job: Job) -> 
 @torch.no_grad()
 def probabilities(model: FusionModel, data: Dataset, job: Job) -> np.ndarray:
     """Return the `probability` (N, K) that `assess` would, without the work that only the rest needs."""
-    weight, usable = _fused(
-        model, without_stuck(data, model.stored)[0], job, lambda _: (), model.rows_at_once
-    )
+    weight, usable = _fused(model, without_stuck(data, model.stored)[0], job, _essentials, model.rows_at_once)
     calibration = model.trust.calibration(filtered=False)
     if model.filter is not None and data.sequence is not None:
         weight = model.filter.run(Opinion(weight), Timeline.of(data.sequence, data.stamp_ns)).weight
@@ -49,13 +47,23 @@ def assess_closely(
 ) -> tuple[Assessment, np.ndarray, np.ndarray]:
     """Return the answers, the strangeness (N, 1) or `by_view` (N, 1 + V), and the statuses' codes (N, V)."""
     data, stuck = without_stuck(data, model.stored)
+    most = min(model.rows_at_once, NOVELTY_ROWS)
+    found = _fused(model, data, job, lambda fusion: findings(model, fusion, by_view), most)
+    return assessment_from(model, classes, data, stuck, found)
 
-    def details(fusion: Fusion) -> Sequence[Tensor]:
-        evidence, strangeness = _own_evidence(model, fusion), model.trust.strangeness(fusion, by_view)
-        return fusion.status.T.byte(), fusion.conflict, evidence.transpose(0, 1), strangeness.T
 
-    most = min(model.rows_at_once, _NOVELTY_ROWS)
-    weight, usable, status, conflict, evidence, strangeness = _fused(model, data, job, details, most)
+def findings(model: FusionModel, fusion: Fusion, by_view: bool) -> list[Tensor]:
+    """Return all that an assessment takes from a batch, with rows first."""
+    evidence, strangeness = _own_evidence(model, fusion), model.trust.strangeness(fusion, by_view)
+    details = fusion.status.T.byte(), fusion.conflict, evidence.transpose(0, 1), strangeness.T
+    return [*_essentials(fusion), *details]
+
+
+def assessment_from(
+    model: FusionModel, classes: np.ndarray, data: Dataset, stuck: dict[str, np.ndarray], found: list[Tensor]
+) -> tuple[Assessment, np.ndarray, np.ndarray]:
+    """Return what `assess_closely` does, from the `findings` of all rows."""
+    weight, usable, status, conflict, evidence, strangeness = found
     whole = strangeness[:, 0]
     for v, source in enumerate(model.sources.values()):
         status.numpy()[stuck.get(source, []), v] = STATUSES.index("stuck")
@@ -79,17 +87,24 @@ def assess_closely(
     return answers, strangeness.numpy(), status.numpy()
 
 
+def padded_batch(vectors: list[Tensor], present: Tensor) -> tuple[list[Tensor], Tensor]:
+    return [_padded(x) for x in vectors], _padded(present.T).T.contiguous()
+
+
+def _essentials(fusion: Fusion) -> list[Tensor]:
+    return [fusion.fused.weight, fusion.usable.T]
+
+
 def _fused(
-    model: FusionModel, data: Dataset, job: Job, details: Callable[[Fusion], Sequence[Tensor]], most: int
+    model: FusionModel, data: Dataset, job: Job, wanted: Callable[[Fusion], list[Tensor]], most: int
 ) -> list[Tensor]:
-    """Return the fused weights, the usable views, and the details of each batch, all with rows first."""
+    """Return what is wanted of each batch's fusion, joined along the rows."""
     pieces, done, total = [], 0, len(ranks.own_rows(len(data)))
     with ranks.placed(model, job.device):
         inputs = learner_inputs(model.embedding, data, job)
         for vectors, present in vector_batches(model.embedding, model.network, inputs, job, most):
             rows = present.shape[1]
-            fusion = model.fuse([_padded(x) for x in vectors], _padded(present.T).T.contiguous())
-            pieces.append([x[:rows].cpu() for x in (fusion.fused.weight, fusion.usable.T, *details(fusion))])
+            pieces.append([x[:rows].cpu() for x in wanted(model.fuse(*padded_batch(vectors, present)))])
             done += rows
             job.progress("Predicting", done, total)
     return ranks.concatenated(pieces)

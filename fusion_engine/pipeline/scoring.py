@@ -1,6 +1,8 @@
 """Score a trained model on data, clean and corrupted: the content of metrics.json."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from fusion_engine.components import registry
 from fusion_engine.data.corruptions import BrokenSensor, Corruption, MissingViews
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import Scores, align_targets, classification_scores, clustering_scores
+from fusion_engine.model.faults import assess_faults
 from fusion_engine.settings.pipeline import EvaluateSettings, Pipeline
 
 # The default corruptions run with every training, and each corrupted image passes through its backbone.
@@ -112,10 +115,20 @@ def _under_corruptions(
 ) -> tuple[list[Scores], dict[str, Dataset]]:
     """Return the scores under each corruption, after those of the same rows clean, and the spoilt data."""
     named, corrupted = corrupted_sets(test, model.task, settings)
+    answers: Iterator[Assessment] = map(model.assess, corrupted.values())
+    if named and settings.corruptions is None:
+        # There are two for each view, so to assess each anew would take the square of the views.
+        faults = [
+            (view, corrupted[name].views[view]) for name, own in named.items() for view in own.views or ()
+        ]
+        spoilt = assess_faults(
+            model.model_, model.classes_, corrupted["clean"], faults, model._job(0, silent)
+        )
+        answers = chain([next(answers)], spoilt)
     entries = []
-    for name, data in corrupted.items():
+    for (name, data), answer in zip(corrupted.items(), answers, strict=True):
         applied = named[name].as_settings() if name in named else None
-        entries.append({"name": name, "corruption": applied, **_scores(model, data, model.assess(data))})
+        entries.append({"name": name, "corruption": applied, **_scores(model, data, answer)})
         progress("Corruptions", len(entries), len(corrupted))
     return entries, corrupted
 

@@ -5,6 +5,10 @@ import pandas as pd
 import pytest
 
 import fusion_engine as fe
+from fusion_engine.basics.progress import silent
+from fusion_engine.data.arrays import as_dataset
+from fusion_engine.pipeline.scoring import score
+from fusion_engine.settings.pipeline import EvaluateSettings
 from tests.generated import TINY_BACKBONE, blobs, pictures
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("any_gpu"), pytest.mark.filterwarnings("ignore")]
@@ -55,6 +59,8 @@ def test_a_model_is_fitted_monitored_and_updated_on_a_gpu_and_answers_alike_on_a
     model = fe.FusionClassifier(**settings, folds=2, device="cuda", random_state=0).fit(*make(0), **when)
     fresh, truth = make(1)
     assert model.monitor(fresh, groups=when["groups"]).changed.shape == (2,)
+    scored = score(model, as_dataset(fresh, truth), np.arange(ROWS), EvaluateSettings(max_samples=8), silent)
+    assert len(scored.metrics["corruptions"]) == 1 + 2 * len(fresh)
     for one in (model, model.update(*make(2))):
         on_gpu = one.set_params(device="cuda").assess(fresh, sequence=when["sequence"])
         on_cpu = one.set_params(device="cpu").assess(fresh, sequence=when["sequence"])
