@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -17,6 +19,8 @@ _IMPORTING = ("import", "inspect")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a mistake that the user can mend, 130 for Ctrl-C."""
+    if arguments is None:
+        _spare_the_libraries()
     for commands in ("runs", "monitor", "update", "data", "sweep", "live", "checks", "kit"):
         import_module(f"{__name__}.{commands}")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -41,3 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             console.note(f"Error: {where}{error.strerror or error}.")
             return MISTAKE
     return 0
+
+
+def _spare_the_libraries() -> None:
+    """Keep the collector from searching their million objects again and again, as they load and at the exit.
+
+    That took a third of a short command. Young garbage is collected as ever.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)

@@ -28,26 +28,18 @@ def monitor(
 ) -> None:
     """Say which recordings and sensors have changed, since when and how. Exit with 3 if any has."""
     from fusion_engine.evaluation.report.health import caveat, change_rows, verdict
+    from fusion_engine.model.monitoring import inspect_log
     from fusion_engine.pipeline import monitoring
     from fusion_engine.pipeline.folder import new_folder
     from fusion_engine.pipeline.loading import overrides_from
-    from fusion_engine.pipeline.scoring import readable_by
-    from fusion_engine.pipeline.trained import open_trained
+    from fusion_engine.pipeline.trained import job_on, open_to_answer
 
     if out:
         monitoring.refuse_if_taken(out, overwrite)
     with progress_bars() as progress:
-        trained = open_trained(
-            run,
-            data,
-            overrides_from(sets),
-            allow_code=allow_code,
-            device=device,
-            cache=cache,
-            progress=progress,
-        )
-        samples = readable_by(trained.model, trained.data)
-        found = trained.model._inspected(samples, to_label, progress)
+        job = job_on(device, cache, progress)
+        model, classes, samples = open_to_answer(run, data, overrides_from(sets), allow_code, job)
+        found = inspect_log(model, classes, samples, to_label, job)
     notes = [*samples.info["notes"], *samples.info["skipped"], *found.notes]
     folder = out or new_folder("monitor")
     title = f"{run.resolve().name} on {data[0].name}" + " and others" * (len(data) > 1)

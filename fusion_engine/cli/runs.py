@@ -66,27 +66,19 @@ def predict(
     """Give a label and an uncertainty for each sample, as CSV."""
     import numpy as np
 
+    from fusion_engine.model.inference import assess
     from fusion_engine.pipeline.loading import overrides_from
     from fusion_engine.pipeline.predictions import prediction_records, save_predictions, write_predictions
-    from fusion_engine.pipeline.scoring import readable_by
-    from fusion_engine.pipeline.trained import open_trained
+    from fusion_engine.pipeline.trained import job_on, open_to_answer
 
     if out and out.is_dir():
         raise SettingsError(f"{out} is a folder. Give --out the name of a CSV file.")
     if out and out.exists() and not overwrite:
         raise SettingsError(f"{out} exists. Choose another --out, or add --overwrite to replace it.")
     with progress_bars() as progress:
-        trained = open_trained(
-            run,
-            data,
-            overrides_from(sets),
-            allow_code=allow_code,
-            device=device,
-            cache=cache,
-            progress=progress,
-        )
-        samples = readable_by(trained.model, trained.data)
-        answers = (trained.model.assess(samples, progress=progress), samples, np.arange(len(samples)))
+        job = job_on(device, cache, progress)
+        model, classes, samples = open_to_answer(run, data, overrides_from(sets), allow_code, job)
+        answers = (assess(model, classes, samples, job), samples, np.arange(len(samples)))
     for text in [*samples.info["notes"], *samples.info["skipped"]]:
         note(f"Note: {text}")
     if out:

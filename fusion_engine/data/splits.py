@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.model_selection import train_test_split
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.copies.rows import first_linked
@@ -100,6 +99,8 @@ def hold_out(data: Dataset, share: float, folds: int, seed: int, purpose: str, s
     if not named and (not lines or sizes.max() <= max(1, share * len(data) / 20)):
         if sizes.max() > 1 or folds > 1 or np.unique_counts(targets).counts.min() * min(share, 1 - share) < 1:
             return Folds(_small_units(units, targets, share, folds, random))
+        from sklearn.model_selection import train_test_split
+
         # The very rows that scikit-learn's users get from this seed, so that results compare.
         rows = train_test_split(np.arange(len(data)), test_size=share, stratify=targets, random_state=seed)
         return Folds([np.sort(rows[1])])

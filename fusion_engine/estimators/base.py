@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from fusion_engine.basics.assessment import Assessment
-from fusion_engine.basics.errors import DataError, FusionWarning, SettingsError
+from fusion_engine.basics.errors import DataError, FusionWarning
 from fusion_engine.basics.health import Health
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.job import Job
@@ -28,7 +27,7 @@ from fusion_engine.model.categories import as_given
 from fusion_engine.model.features import learner_inputs, vector_batches
 from fusion_engine.model.inference import assess, probabilities
 from fusion_engine.model.model import FusionModel
-from fusion_engine.model.monitoring import Inspection, inspect_log
+from fusion_engine.model.monitoring import inspect_log
 from fusion_engine.settings.model import ModelSettings
 from fusion_engine.training import ranks
 
@@ -43,7 +42,6 @@ def defaults(settings: type[ModelSettings]) -> dict[str, Any]:
 
 
 _DEFAULT = defaults(ModelSettings)
-_MOST_TO_LABEL = 2000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -165,14 +163,8 @@ class FusionEstimator(BaseEstimator):
 
         A recording is a group, else a sequence, else all rows. to_label: how many rows to pick for labelling.
         """
-        return self._inspected(self._to_predict(views, sequence, stamp, groups), to_label, progress).health
-
-    def _inspected(self, data: Dataset, to_label: int, progress: Progress) -> Inspection:
-        if not (isinstance(to_label, Integral) and 0 <= to_label <= _MOST_TO_LABEL):
-            raise SettingsError(
-                f"to_label is {to_label!r} but must be a whole number from 0 to {_MOST_TO_LABEL:,}."
-            )
-        return inspect_log(self.model_, self.classes_, data, to_label, self._job(0, progress))
+        data = self._to_predict(views, sequence, stamp, groups)
+        return inspect_log(self.model_, self.classes_, data, to_label, self._job(0, progress)).health
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the model into `folder`, for `load` and the command line."""

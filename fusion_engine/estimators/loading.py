@@ -35,9 +35,15 @@ from fusion_engine.model.adapter import Adapter, Lineage
 from fusion_engine.model.embedding import Embedding
 from fusion_engine.model.learners import build_learner
 from fusion_engine.model.model import FusionModel
+from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.idle import idle_options, without_options
+from fusion_engine.settings.model import ClassifierSettings
 
 _ESTIMATORS = {"classify": "FusionClassifier", "cluster": "FusionClusterer"}
+_SETTINGS: dict[str, type[ClassifierSettings]] = {
+    "classify": ClassifierSettings,
+    "cluster": ClustererSettings,
+}
 _SAME_CODE = "Restore the code, or pass the module as it was built then: load(..., modules={view: module})."
 
 
@@ -86,39 +92,51 @@ def load(
     """
     folder = Path(folder).expanduser()
     saved = _read_description(folder)
-    for plugin in saved.plugins:
-        _require(plugin, folder)
+    model, digests = _model_of(saved, folder, allow_code, modules or {})
     estimator = getattr(fusion_engine, _ESTIMATORS[saved.task])()
-    # The learners were built with the views that an update has dropped since.
-    views = saved.dropped | (saved.settings.get("views") or {})
-    every = {**saved.settings, "views": views} if saved.dropped else saved.settings
-    _supply(modules or {}, every)
-    settings = estimator.settings_class.parse(every)
-    if not allow_code:
-        _refuse_code(settings, folder)
     # The device that it was trained on says nothing of this machine.
     given = {**saved.settings, **saved.parameters, "channels_first": saved.channels_first, "device": "auto"}
     # What had no effect must not keep the estimator from being fitted again.
-    now = estimator.settings_class.parse(saved.settings) if saved.dropped else settings
+    now = estimator.settings_class.parse(saved.settings) if saved.dropped else model.settings
     if idle := idle_options(now, saved.views, saved.filtered):
         given |= without_options(now, idle).model_dump(mode="json", include={key[0] for key in idle})
     estimator.set_params(**{key: given[key] for key in estimator.get_params(deep=False) if key in given})
-    estimator.classes_ = np.array(saved.classes, dtype=saved.class_dtype)
-    with torch.random.fork_rng([]):
-        estimator.model_ = _unfitted(settings, saved, folder)
-    tensors = _read_tensors(folder / WEIGHTS, saved.weights_sha256)
-    tensors = migrated_tensors(
-        tensors, saved.format_version, estimator.model_.embedding.names, len(saved.classes)
-    )
-    digests, baseline = (_popped(tensors, prefix) for prefix in (TRAINING_ROWS, BASELINE))
-    _restore(estimator.model_, tensors, saved, folder)
-    estimator.model_.baseline = Baseline.from_arrays(baseline, len(estimator.model_.specs))
+    estimator.model_, estimator.classes_ = model, np.array(saved.classes, saved.class_dtype)
     estimator.training_rows_, estimator.channels_first_ = digests or None, saved.channels_first
     estimator.summary_, estimator.memory_ = saved.summary, None
     # Only an update needs the memory, and says so if there is none.
     with suppress(DataError):
         estimator.memory_ = saved.memory_sha256 and _read_tensors(folder / MEMORY, saved.memory_sha256)
     return estimator
+
+
+def load_model(folder: Path, allow_code: bool) -> tuple[FusionModel, np.ndarray]:
+    """Return a folder's model and its classes. That is enough to answer, and needs no scikit-learn."""
+    saved = _read_description(folder := folder.expanduser())
+    return _model_of(saved, folder, allow_code, {})[0], np.array(saved.classes, saved.class_dtype)
+
+
+def _model_of(
+    saved: _Description, folder: Path, allow_code: bool, modules: Mapping[str, nn.Module]
+) -> tuple[FusionModel, dict[str, np.ndarray]]:
+    """Return the model, and the digests of its training rows."""
+    for plugin in saved.plugins:
+        _require(plugin, folder)
+    # The learners were built with the views that an update has dropped since.
+    views = saved.dropped | (saved.settings.get("views") or {})
+    every = {**saved.settings, "views": views} if saved.dropped else saved.settings
+    _supply(modules, every)
+    settings = _SETTINGS[saved.task].parse(every)
+    if not allow_code:
+        _refuse_code(settings, folder)
+    with torch.random.fork_rng([]):
+        model = _unfitted(settings, saved, folder)
+    tensors = _read_tensors(folder / WEIGHTS, saved.weights_sha256)
+    tensors = migrated_tensors(tensors, saved.format_version, model.embedding.names, len(saved.classes))
+    digests, baseline = (_popped(tensors, prefix) for prefix in (TRAINING_ROWS, BASELINE))
+    _restore(model, tensors, saved, folder)
+    model.baseline = Baseline.from_arrays(baseline, len(model.specs))
+    return model, digests
 
 
 def _popped(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, np.ndarray]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import normalized_mutual_info_score
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data import categories, people, roles
@@ -236,6 +235,8 @@ def _may_be_ids(values: np.ndarray, targets: np.ndarray) -> bool:
     known = np.isfinite(values)
     if (values[known] % 1).any() or not known.any():
         return False
+    from sklearn.metrics import normalized_mutual_info_score
+
     levels, codes = np.unique(values[known], return_inverse=True)
     return len(levels) > targets.max() + 1 or normalized_mutual_info_score(targets[known], codes) < 0.3
 

@@ -2,12 +2,14 @@
 
 from copy import copy
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
 from fusion_engine.basics.assessment import STATUSES, Assessment
 from fusion_engine.basics.baseline import Observed
+from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.health import Health
 from fusion_engine.basics.monitor import Monitor
 from fusion_engine.components.job import Job
@@ -19,6 +21,7 @@ from fusion_engine.model.model import FusionModel
 from fusion_engine.model.stuck import without_stuck
 
 _ROWS_AT_ONCE, _CANDIDATES_A_LABEL, _FEWEST_CANDIDATES = 2048, 5, 2000
+_MOST_LABELS = 2000
 # A sensor that is left out of fewer of a recording's rows goes unmentioned.
 _LEAST_SHARE, _FEWEST_ROWS = 0.1, 3
 
@@ -49,6 +52,8 @@ class Inspection:
 
 def inspect_log(model: FusionModel, classes: np.ndarray, data: Dataset, labels: int, job: Job) -> Inspection:
     """Return the health of each recording, with so many rows to label."""
+    if not (isinstance(labels, Integral) and 0 <= labels <= _MOST_LABELS):
+        raise SettingsError(f"to_label is {labels!r} but must be a whole number from 0 to {_MOST_LABELS:,}.")
     answers, strangeness, status = assess_closely(model, classes, data, job, by_view=True)
     views, targets = (
         measured_views(model, without_stuck(data, model.stored)[0]),

@@ -62,7 +62,7 @@ def _answers_as_then(file: Path, model: Any, data: Dataset) -> bool | None:
     rows = np.flatnonzero(data.split == TEST)
     if not (len(then) and np.array_equal(rows, then[:, 0])):
         return False
-    now = model.assess(readable_by(model, data).take(rows))
+    now = model.assess(readable_by(model.model_, data).take(rows))
     return bool(
         np.isclose(np.stack([now.conflict, now.uncertainty], 1), then[:, 1:], 1e-2, 1e-5).mean() > 0.9
     )

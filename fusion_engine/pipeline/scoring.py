@@ -14,6 +14,7 @@ from fusion_engine.data.corruptions import BrokenSensor, Corruption, MissingView
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.evaluation.metrics import Scores, align_targets, classification_scores, clustering_scores
 from fusion_engine.model.faults import assess_faults
+from fusion_engine.model.model import FusionModel
 from fusion_engine.settings.pipeline import EvaluateSettings, Pipeline
 
 # The default corruptions run with every training, and each corrupted image passes through its backbone.
@@ -41,7 +42,7 @@ def score_pipeline(pipeline: Pipeline, model: Any, data: Dataset, *, progress: P
 def with_summary(scored: Scored, model: Any) -> Scored:
     """Add to the metrics what the model's own fit found."""
     notes = [*scored.metrics["notes"], *model.summary_.get("notes", ())]
-    if unused := [name for name in scored.metrics["data"]["views"] if name not in sources(model)]:
+    if unused := [name for name in scored.metrics["data"]["views"] if name not in sources(model.model_)]:
         notes.append(f"Not used, since `views` doesn't list them: {', '.join(unused)}.")
     trained = {
         key: model.summary_[key]
@@ -56,7 +57,7 @@ def score(
     model: Any, data: Dataset, rows: np.ndarray, settings: EvaluateSettings, progress: Progress
 ) -> Scored:
     """Score these rows of `data`, as they are and under each corruption."""
-    test = readable_by(model, data).take(rows)
+    test = readable_by(model.model_, data).take(rows)
     assessment = model.assess(test, progress=progress)
     notes = list(data.info.get("notes", ()))
     if model.task == "classify" and (unseen := align_targets(model.classes_, test)[1]):
@@ -82,12 +83,12 @@ def score(
     return Scored(metrics, test, rows, assessment, corrupted)
 
 
-def sources(model: Any) -> list[str]:
+def sources(model: FusionModel) -> list[str]:
     """Return the names of the stored views that a trained model reads."""
-    return list(dict.fromkeys(model.model_.sources.values()))
+    return list(dict.fromkeys(model.sources.values()))
 
 
-def readable_by(model: Any, data: Dataset) -> Dataset:
+def readable_by(model: FusionModel, data: Dataset) -> Dataset:
     """Return `data` with only the views that the model reads."""
     return replace(data, views={name: data.views[name] for name in sources(model) if name in data.views})
 

@@ -11,25 +11,27 @@ import numpy as np
 from fusion_engine.basics.errors import DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components.importing import choose_reader, is_for_others, unpacked
+from fusion_engine.components.job import Job
 from fusion_engine.data.cache import cache_folder
-from fusion_engine.data.copies.recognition import trained_rows
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.s3.address import Place, as_place, on_disk
 from fusion_engine.data.splits import assign_test
 from fusion_engine.data.store.layout import is_store
 from fusion_engine.data.views import View, ViewSpec
-from fusion_engine.estimators.loading import load
+from fusion_engine.estimators.loading import load, load_model
 from fusion_engine.model.categories import as_given
 from fusion_engine.model.columns import with_group_column
 from fusion_engine.model.matching import absent_views
+from fusion_engine.model.model import FusionModel
 from fusion_engine.pipeline import format_1
 from fusion_engine.pipeline.document import read_document
 from fusion_engine.pipeline.folder import is_format_1, recorded_data
 from fusion_engine.pipeline.loading import overridden, parse_document
-from fusion_engine.pipeline.scoring import score, sources
+from fusion_engine.pipeline.scoring import readable_by, score, sources
 from fusion_engine.pipeline.steps import open_source, require_labels
 from fusion_engine.settings.pipeline import RunSettings
+from fusion_engine.training import ranks
 
 _KEYS = ("data", "evaluate", "seed")
 
@@ -64,7 +66,7 @@ def open_trained(
     settings = settings_for(folder, paths, overrides or {}, cache)
     data = open_source(settings, cache=cache, progress=progress)
     is_own_split = False
-    if model.task == "classify" and data.info["fingerprint"] == recorded_data(folder).get("fingerprint"):
+    if model.task == "classify" and _is_own(data, folder):
         if is_format_1(folder):
             marked = format_1.split_as_then(data, settings)
         else:
@@ -73,7 +75,22 @@ def open_trained(
             marked = assign_test(data, settings.data.split.test, settings.split_seed, sharing)
             is_own_split = settings.data.split == run_settings(folder).data.split
         data = replace(marked, targets=data.targets)
-    return Trained(model, _with_views_checked(data, model), settings, folder, is_own_split)
+    return Trained(model, _with_views_checked(data, model.model_), settings, folder, is_own_split)
+
+
+def open_to_answer(
+    folder: Path, paths: Sequence[Place], overrides: Mapping[str, Any], allow_code: bool, job: Job
+) -> tuple[FusionModel, np.ndarray, Dataset]:
+    """Return a run's model and classes, and the views of `paths` that it reads. No test rows are sought."""
+    model, classes = load_model(folder, allow_code)
+    settings = settings_for(folder, paths, overrides, job.cache)
+    data = open_source(settings, cache=job.cache, progress=job.progress)
+    data = with_group_column(data, model.settings) if _is_own(data, folder) else data
+    return model, classes, readable_by(model, _with_views_checked(data, model))
+
+
+def job_on(device: str | None, cache: Path | None, progress: Progress) -> Job:
+    return Job(ranks.choose_device(device or "auto"), 0, progress, cache=cache)
 
 
 def evaluate(trained: Trained, *, all_rows: bool = False, progress: Progress = silent) -> dict[str, Any]:
@@ -110,6 +127,9 @@ def _known_rows(trained: Trained, progress: Progress) -> tuple[np.ndarray | None
     doubts: list[str] = []
     if trained.is_own_split:
         return np.asarray(data.split != TEST), doubts
+    # This takes a third of a second to import, which only other data needs.
+    from fusion_engine.data.copies.recognition import trained_rows
+
     stored = {name: as_given(spec) for name, spec in trained.model.model_.stored.items()}
     whole = {
         n: view for n, view in data.views.items() if n in stored and not _lacks_a_column(view, stored[n])
@@ -183,8 +203,12 @@ def settings_for(
     return run_settings(folder, {**changes, **overrides})
 
 
-def _with_views_checked(data: Dataset, model: Any) -> Dataset:
+def _is_own(data: Dataset, folder: Path) -> bool:
+    return bool(data.info["fingerprint"] == recorded_data(folder).get("fingerprint"))
+
+
+def _with_views_checked(data: Dataset, model: FusionModel) -> Dataset:
     """Note each view that is absent, or refuse data whose views are not the model's."""
-    absent = absent_views(data, sources(model), model.model_.stored)
+    absent = absent_views(data, sources(model), model.stored)
     notes = [f'The data has no view "{name}", so it counts as missing.' for name in absent]
     return replace(data, info={**data.info, "notes": [*data.info.get("notes", ()), *notes]})

@@ -66,7 +66,7 @@ def update_run(
     old.set_params(cache=cache, device=device or "auto")
     opened = partial(open_source, cache=cache, progress=progress)
     data = opened(settings)
-    data = with_labels_from(request.labels, data, readable_by(old, data)) if request.labels else data
+    data = with_labels_from(request.labels, data, readable_by(old.model_, data)) if request.labels else data
     require_labels(data, "to learn from", "Label some rows with --labels FILE.")
     earlier = None
     if request.trained_on and old.memory_ is None:

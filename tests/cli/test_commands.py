@@ -390,6 +390,16 @@ def test_plugins_and_validate(cli):
     assert cli("--version").strip() == phd["version"]
 
 
+def test_answering_loads_no_library_that_only_training_needs(cli):
+    code = (
+        "import sys; from fusion_engine.cli import main;"
+        "assert main(['predict', 'run', 'data.zarr']) == main(['monitor', 'run', 'data.zarr']) == 0;"
+        "print({'sklearn', 'pandas', 'scipy.stats', 'timm', 'torch._dynamo'} & set(sys.modules))"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert printed.splitlines()[-1] == b"set()"
+
+
 def test_help_and_completion_load_no_heavy_library():
     code = (
         "import os, sys; from fusion_engine.cli import main; main(['--help']); main(['run', '--help']);"

@@ -144,7 +144,7 @@ class TrialRunner:
             model = fit_pipeline(pipeline, data, cache=self._cache, progress=self._progress, checkpoint=kept)
             if not trial.hiding:
                 return score_pipeline(pipeline, model, data, progress=self._progress).metrics
-            uncertainty = model.assess(readable_by(model, test)).uncertainty
+            uncertainty = model.assess(readable_by(model.model_, test)).uncertainty
         return {"test": {"unknown_auroc": auroc(uncertainty, is_unknown)}}
 
     def _data(self, pipeline: Pipeline, split: int | None = None) -> Dataset:
