@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from fusion_engine.components.shortcuts import softmax
-from fusion_engine.components.usual import usually
+from fusion_engine.components.usual import guarded, usually
 from fusion_engine.opinion import Opinion
 
 
@@ -16,8 +16,8 @@ def dissent(opinions: Opinion, prior: float | Tensor) -> Tensor:
     """
     weight = opinions.weight
     others = weight.sum(0, keepdim=True) - weight
-    agreement = (softmax(weight) * softmax(others)).sum(-1).clamp(1e-12, 1)
-    speaks = (usually(weight.amax(-1), least=1e-3) > 0).to(weight.dtype)
+    agreement = guarded((softmax(weight) * softmax(others)).sum(-1), 1e-12, 1)
+    speaks = (usually(weight.sum(-1), least=1e-3) > 0).to(weight.dtype)
     speakers = speaks.sum(0, keepdim=True)
     share = speaks * (speakers - 1).clamp(0, 1) / speakers.clamp_min(1)
     odds = share * (1 - agreement) / agreement * (prior / max(opinions.classes - 1, 1))

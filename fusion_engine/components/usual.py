@@ -25,6 +25,11 @@ def usually(values: Tensor, least: Bound = -inf, most: Bound = inf) -> Tensor:
     return values
 
 
+def guarded(values: Tensor, least: float | None = None, most: float | None = None) -> Tensor:
+    """Return the values clamped to a range that they seldom leave."""
+    return usually(values, -inf if least is None else least, inf if most is None else most).clamp(least, most)
+
+
 @contextmanager
 def noting() -> Iterator[list[Note]]:
     """Collect what `usually` is told while a module is traced."""

@@ -21,6 +21,7 @@ from fusion_engine.export.folder import add_runtime, building
 from fusion_engine.export.graphs import encoder_graph, step_graph
 from fusion_engine.export.ros_package import PACKAGE, add_ros_package, check_package_name
 from fusion_engine.model.categories import as_given
+from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.layout import GraphEntry, usual_file
@@ -65,7 +66,8 @@ def export_model(
                 file = f"encoder_{index}.onnx"
                 made[file], width = encoder_graph(fusion, name)
             views.append(ViewEntry(name, source, width, file))
-        made[STEP_GRAPH], step_entry, start = step_graph(fusion, [view.width for view in views])
+        memory = estimator.memory_ and Memory.unpacked(estimator.memory_)
+        made[STEP_GRAPH], step_entry, start = step_graph(fusion, [view.width for view in views], memory)
         progress("Exporting", len(views) + 1, len(views) + 1)
         checks: dict[str, Any] = {"largest_difference": max(each.difference for each in made.values())}
         encoders = {view.name: made[view.graph].graph for view in views if view.graph}

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from fusion_engine.basics.errors import FusionWarning
 from fusion_engine.components.usual import usually
 from fusion_engine.export.failing_component import blame, refusal
-from fusion_engine.export.made_up_inputs import made_up_rows, readings_entry, step_probes
 from fusion_engine.export.shortening import for_usual_rows, shortened
 from fusion_engine.export.tracing import Probes, Traced, TracingError, largest_difference, results_of, trace
+from fusion_engine.export.trial_inputs import made_up_rows, readings_entry, step_probes
+from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import FusionModel
 from fusion_engine.opinion import Opinion
 from fusion_engine.runtime.layout import GraphEntry, TensorEntry, view_field
@@ -113,13 +114,15 @@ def encoder_graph(model: FusionModel, name: str) -> tuple[Made, int]:
         return made, module(*probes[0]).shape[1]
 
 
-def step_graph(model: FusionModel, widths: list[int]) -> tuple[Made, GraphEntry, Tensor]:
+def step_graph(
+    model: FusionModel, widths: list[int], memory: Memory | None = None
+) -> tuple[Made, GraphEntry, Tensor]:
     """Return the step's graph, its description, and the filter's first state."""
     step = Step(model, widths).eval()
     probes, state, entry = [], step.start, step.entry
     at = entry.outputs["answer"].slices()
     with torch.no_grad():
-        for readings in step_probes(model, widths):
+        for readings in step_probes(model, widths, memory):
             probes.append((readings, state))
             state = step(readings, state)[1]
 

@@ -72,16 +72,17 @@ class EvidenceNetwork(nn.Module):
         # Trust scales each view's part of the narrow hidden layer, so no wide features are copied.
         first, activation, head = self.pseudo_head
         assert isinstance(first, Linear)
-        hidden: Tensor = first.bias
-        parts = first.weight.split([features[v].shape[1] for v in self.joined], 1)
-        for v, weight in zip(self.joined, parts, strict=True):
-            hidden = hidden + linear(features[v], weight.contiguous()) * trust[v]
-        return head(activation(hidden))
+        weights = first.weight.split([features[v].shape[1] for v in self.joined], 1)
+        parts = [linear(features[v], own.contiguous()) for v, own in zip(self.joined, weights, strict=True)]
+        return head(activation((torch.stack(parts) * self._of_joined(trust)).sum(0) + first.bias))
 
     def pseudo_trust(self, trust: Tensor) -> Tensor:
         """Return (B,): 0 unless two views have trust, and 1 once two have it fully."""
-        joined = trust if len(self.joined) == len(trust) else torch.stack([trust[v] for v in self.joined])
+        joined = self._of_joined(trust)
         return (joined.sum(0) - joined.amax(0)).clamp(0, 1)
+
+    def _of_joined(self, trust: Tensor) -> Tensor:
+        return trust if len(self.joined) == len(trust) else torch.stack([trust[v] for v in self.joined])
 
     def prepare(self, inputs: list[Tensor]) -> list[Tensor]:
         """Return training inputs after the encoders' fixed parts; images wait for their crop."""

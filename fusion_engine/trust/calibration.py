@@ -10,6 +10,8 @@ from fusion_engine.trust.thresholds import NEVER, least_in_set, least_to_answer,
 
 # Up to this many views, every pattern is calibrated by itself.
 _ALL_PATTERNS_UP_TO = 6
+# Even probabilities are within this of chance, and their uncertainty must be exactly 1.
+_ROUNDING = 2e-7
 
 
 def patterns_of(weakest_first: Tensor) -> Tensor:
@@ -83,7 +85,7 @@ class Calibration(nn.Module):
         # all classes together can't hold the probability that a set may miss.
         lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt().unsqueeze(1)
         in_set = in_set * ((1 - self.coverage) * chance / in_set.clamp_min(1e-12)).clamp_max(1) ** lost
-        is_uneven = usually(top - probability.amin(-1), least=1e-9) > 0
+        is_uneven = usually(top, least=chance + 2 * _ROUNDING) > chance + _ROUNDING
         doubt = torch.where(is_uneven, ((1 - top) / (1 - chance)).clamp(0, 1), 1)
         return {
             "probability": probability,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fusion_engine.basics.fading import faded
 from fusion_engine.components import Timeline
+from fusion_engine.components.usual import guarded, usually
 from fusion_engine.opinion import Opinion
 from fusion_engine.trust.neighbours import Neighbours, shares_of
 
@@ -37,14 +38,14 @@ class Scale(nn.Module):
     def forward(self, strangeness: Tensor, answer: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return the answer with its `novelty`. A novel sample keeps its probabilities among the known."""
         passed = (strangeness.unsqueeze(1) - self.marks[:-1]) / (self.marks[1:] - self.marks[:-1])
-        excess, probability = strangeness - self.limit, answer["probability"]
+        excess, probability = usually(strangeness - self.limit, most=0), answer["probability"]
         is_novel, uncertainty = excess > 0, answer["uncertainty"]
         # The mean of the other classes' probabilities always lets the runner-up in, and seldom all.
         others = probability * (probability < probability.amax(-1, keepdim=True))
         rivals = probability >= others.mean(-1, keepdim=True)
         return {
             "probability": probability,
-            "novelty": (passed.clamp(0, 1) @ self.steps).clamp_max(1),
+            "novelty": guarded(passed.clamp(0, 1) @ self.steps, most=1),
             "uncertainty": uncertainty + (1 - uncertainty) * (2 * excess).clamp(0, 1),
             "prediction_set": answer["prediction_set"] | (rivals & is_novel.unsqueeze(1)),
             "abstain": answer["abstain"] | is_novel,

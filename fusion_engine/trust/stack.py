@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fusion_engine.basics.assessment import STATUSES
 from fusion_engine.components import Opinions, PerView
 from fusion_engine.components.shortcuts import surely
-from fusion_engine.components.usual import usually
+from fusion_engine.components.usual import guarded, usually
 from fusion_engine.opinion import Opinion
 from fusion_engine.settings.model import ClassifierSettings
 from fusion_engine.trust.calibration import Calibration
@@ -64,7 +64,7 @@ class Fusion:
     @property
     def conflict(self) -> Tensor:
         """(B,) the chance that some view is at odds with the others."""
-        return self.dissent.sum(0).clamp_max(1)
+        return guarded(self.dissent.sum(0), most=1)
 
 
 class Trust(nn.Module):

@@ -22,9 +22,9 @@ from fusion_engine.components import Rule
 from fusion_engine.export import export_model
 from fusion_engine.export.folder import building
 from fusion_engine.export.graphs import Step
-from fusion_engine.export.made_up_inputs import step_probes
 from fusion_engine.export.ros_package import add_ros_package
 from fusion_engine.export.tracing import Traced, TracingError, largest_difference, trace
+from fusion_engine.export.trial_inputs import step_probes
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest
 from fusion_engine.runtime.ros import ERROR, Bridge

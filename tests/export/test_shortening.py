@@ -51,6 +51,14 @@ STAGES = [
     ["{y}a = Abs({x})", "{y}b = Sqrt({y}a)", "{y}c = Sign({x})", "{y} = Mul({y}b, {y}c)"],
     ["{y}a = Max({x}, {number})", "{y}b = Neg({y}a)", "{y} = Min({y}b, shared)"],
     ["{y}a = Div(unit, {x})", "{y} = Clip({y}a, nought, square)"],
+    ["{y}a = ReduceL2({x}, one)", "{y}b = Pow({y}a, square)", "{y} = Sub({x}, {y}b)"],
+    [
+        "{y}a = Transpose({x})",
+        "{y}b = Add({y}a, shared)",
+        "{y}c = Mul({y}b, {y}a)",
+        "{y}d = ReduceSum({y}c, zero)",
+        "{y} = Add({y}d, {row})",
+    ],
     ["{y}a = MatMul({x}, {wide})", "{y}b = Relu({y}a)", "{y} = MatMul({y}b, {narrow})"],
 ]
 

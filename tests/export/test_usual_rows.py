@@ -33,13 +33,20 @@ def nodes(path):
 def test_real_models_graphs_are_as_short_as_they_have_been(four_views, features, bags):
     """Each node costs a live step about 0.3 us. Raise a limit only for work that is worth that."""
     limits = {
-        four_views[1] / "step.onnx": 470,
-        four_views[1] / "step.usual.onnx": 215,
-        features.folder / "step.onnx": 480,
-        features.folder / "step.usual.onnx": 205,
+        four_views[1] / "step.onnx": 465,
+        four_views[1] / "step.usual.onnx": 192,
+        features.folder / "step.onnx": 475,
+        features.folder / "step.usual.onnx": 183,
         bags.folder / "encoder_0.usual.onnx": 190,
     }
     assert {path: nodes(path) for path, limit in limits.items() if nodes(path) > limit} == {}
+
+
+def test_views_that_agree_only_on_real_rows_still_get_the_short_graph(tmp_path):
+    """Of made-up rows, with six views that are sure of different classes, none is usual."""
+    views, labels = blobs(600, widths=(40,) * 6, classes=10, spread=0.3)
+    model = fe.FusionClassifier(learner="kernel", random_state=0).fit(views, labels)
+    assert "step.usual.onnx" in fe.export_model(model, tmp_path / "export").graphs
 
 
 def test_healthy_rows_take_the_short_graph_and_no_others_do(four_views):

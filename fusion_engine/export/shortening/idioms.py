@@ -53,7 +53,9 @@ class _Rewriter:
             return None
         match node.operator, node.inputs:
             case "Pow", [value, power] if self._is(power, 2):
-                return graph.add("Mul", [value, value], shape)
+                return self._squared(value)
+            case "ReduceSum", [value, axes] if self._is(axes, 0):
+                return self._weighted_sum(value)
             case "Mul", [left, right]:
                 for value, other in ((left, right), (right, left)):
                     if inverse := self._only_made_by(other, "Reciprocal"):
@@ -81,6 +83,9 @@ class _Rewriter:
                         return graph.add("Gemm", inputs, shape, alpha=float(factors.flat[0]), transB=1)
             case "Add", [left, right] if shape == (1, prod(shape)):
                 for value, other in ((left, right), (right, left)):
+                    bare = self._only_made_by(value, "Gemm")
+                    if bare and len(bare.inputs) == 2 and graph.shapes[bare.outputs[0]] == shape:
+                        return graph.add("Gemm", [*bare.inputs, other], shape, **bare.options | {"beta": 1.0})
                     if (pair := self._only_made_by(value, "Mul")) and graph.shapes[value] == shape:
                         factor, row = sorted(pair.inputs, key=lambda name: prod(graph.shapes[name]))
                         if prod(graph.shapes[factor]) == 1:
@@ -93,6 +98,27 @@ class _Rewriter:
                     column = graph.reshaped(rows, (*graph.shapes[rows][:-2], inner, 1))
                     return graph.add("MatMul", [turned, column], (*shape[:-2], columns, 1))
         return None
+
+    def _squared(self, name: str) -> str:
+        """A length's square is a sum, which may fold."""
+        graph, length = self.graph, self._only_made_by(name, "ReduceL2")
+        if length is None:
+            return graph.add("Mul", [name, name], graph.shapes[name])
+        values, *axes = length.inputs
+        squares = graph.add("Mul", [values, values], graph.shapes[values])
+        return graph.add("ReduceSum", [squares, *axes], graph.shapes[length.outputs[0]], **length.options)
+
+    def _weighted_sum(self, name: str) -> str | None:
+        """Return a sum over the first axis as one product, if it is of parts that each have one weight."""
+        graph, pair = self.graph, self._only_made_by(name, "Mul")
+        if pair is None:
+            return None
+        count, *each = whole = graph.shapes[name]
+        weights, parts = sorted(pair.inputs, key=lambda operand: prod(graph.shapes[operand]))
+        if graph.shapes[parts] != whole or graph.shapes[weights] != (count, *[1] * len(each)):
+            return None
+        operands = graph.reshaped(weights, (1, count)), graph.reshaped(parts, (count, prod(each)))
+        return graph.add("Gemm", operands, (1, prod(each)))
 
     def _chosen_constant(self, name: str) -> str | None:
         """Return as floats a choice among whole constants, by arithmetic, since Where is three operators."""

@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from fusion_engine.export.shortening.graph import MOVERS, Graph, Node
 
@@ -88,7 +89,7 @@ def _ranges_of(graph: Graph, node: Node, given: list[Range | None]) -> list[Rang
     unknown: list[Range | None] = [None] * len(node.outputs)
     if varying and node.operator == "Softmax" and given[0]:
         return [Range(np.zeros_like(given[0].least), np.ones_like(given[0].least))]
-    to_bool = node.options.get("to") == 9
+    to_bool = node.options.get("to") == TensorProto.BOOL
     if varying and (kinds - {"f", "b"} or to_bool or node.operator not in _RISING | _MONOTONE):
         return unknown
     corners = [(0,) * len(varying), (1,) * len(varying)]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import Filter, FilterModule, Timeline
-from fusion_engine.components.usual import usually
+from fusion_engine.components.usual import guarded, usually
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.filters.trials import RECOVERY_ALLOWANCE, HeldOut, Trial, is_worse
 
@@ -100,7 +100,7 @@ class FadingModule(FilterModule):
 
     def unpack(self, state: Tensor, reading: Tensor, dt_s: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the arguments of `advance`. Time never runs backwards."""
-        gap_s = dt_s.clamp_min(INSTANT_S).view(-1, *[1] * (state.ndim - 1))
+        gap_s = guarded(dt_s, INSTANT_S).view(-1, *[1] * (state.ndim - 1))
         age_s = (state[..., -1:] + gap_s).clamp_max(FOREVER_S)
         return state[..., :-1], reading, usually(reading[..., -1:], most=0.9999) < 1, age_s
 

@@ -1,10 +1,11 @@
-"""Made-up inputs on which a graph is compared with torch, since a saved model holds no data."""
+"""The inputs on which a graph is compared with torch. They are made up, since a model may hold no data."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fusion_engine.data.views import ViewSpec
+from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import FusionModel
 from fusion_engine.runtime.layout import TensorEntry, view_field
 
@@ -44,11 +45,11 @@ def made_up_rows(spec: ViewSpec, any_length: bool = False) -> list[Tensor]:
     return list(pixels.contiguous().split(1))
 
 
-def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
+def step_probes(model: FusionModel, widths: list[int], memory: Memory | None = None) -> list[Tensor]:
     """Return the step's readings along a sequence: gaps, strange values and forecasts, then whole rows."""
     random = torch.Generator().manual_seed(0)
     vectors = [_familiar(model, name, width, random) for name, width in zip(model.specs, widths, strict=True)]
-    whole = [vector[:_WHOLE_STEPS].clone() for vector in vectors]
+    whole = (memory and _remembered(model, memory)) or [vector[:_WHOLE_STEPS].clone() for vector in vectors]
     for index, (vector, embedder) in enumerate(zip(vectors, model.embedding, strict=True)):
         vector[(4 + 3 * index) % _STEPS] *= 1e4
         vector[(5 + 3 * index) % _STEPS, 0] = (torch.nan, torch.inf)[index % 2]
@@ -68,6 +69,21 @@ def step_probes(model: FusionModel, widths: list[int]) -> list[Tensor]:
     usual["observed"] = torch.ones(_WHOLE_STEPS, 1)
     fields = readings_entry(model, widths).fields
     return list(torch.cat([torch.cat([parts[name], usual[name]]) for name in fields], 1).split(1))
+
+
+def _remembered(model: FusionModel, memory: Memory) -> list[Tensor] | None:
+    """Return real vectors, if there are any whole rows. Made-up views may never agree as usual ones do."""
+    views, present = memory.vectors(list(model.specs), torch.device("cpu"))
+    rows = (present * torch.stack([view.left for view in views]) == 1).all(0).nonzero()[:, 0]
+    if not len(rows):
+        return None
+    rows = rows[torch.arange(_WHOLE_STEPS) * len(rows) // _WHOLE_STEPS]
+    return [
+        functional.pad(view.rows[rows], (0, int(embedder.marked)))
+        if embedder.spec.kind != "probabilities"
+        else view.rows[rows].softmax(-1)
+        for view, embedder in zip(views, model.embedding, strict=True)
+    ]
 
 
 def _familiar(model: FusionModel, name: str, width: int, random: torch.Generator) -> Tensor:
