@@ -18,7 +18,7 @@ from fusion_engine.components.assigning import ReaderChoice, assign_readers, cho
 from fusion_engine.components.reader import Reader
 from fusion_engine.components.registry import registry
 from fusion_engine.components.unpacking import unpack_sources, unpacked
-from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.cache import cache_folder, in_use
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.digest import digest
 from fusion_engine.data.importing.importer import import_plan
@@ -54,10 +54,9 @@ def open_data(
     paths = _paths(source)
     if len(paths) == 1 and (isinstance(paths[0], Address) or is_store(paths[0])) and limit is None:
         return open_store(paths[0])
-    folder = (cache_folder(cache).expanduser() / "imports").resolve()
-    with _kept(
-        _Import(paths, reader, window, folder, cache), folder, limit, skip_bad, progress=progress
-    ) as data:
+    folder = cache_folder(cache) / "imports"
+    job = _Import(paths, reader, window, folder.resolve(), cache)
+    with _kept(job, folder, limit, skip_bad, progress=progress) as data:
         return data
 
 
@@ -66,7 +65,7 @@ def _kept(
     job: "_Import", folder: Path, limit: int | None, skip_bad: bool, **options: Any
 ) -> Iterator[Dataset]:
     """Give the job's store in a folder of the cache, importing it unless it is there already."""
-    store = folder / f"{job.name[:40]}-{digest([job.info, limit, skip_bad])[:16]}.zarr"
+    store = in_use(folder / f"{job.name[:40]}-{digest([job.info, limit, skip_bad])[:16]}.zarr").resolve()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Processes that want the same import wait for the first, and then reuse it.
@@ -105,8 +104,8 @@ def import_data(
         upload(paths[0], target, overwrite, progress)
     else:
         # It stays in the cache until it is uploaded, so that the same command goes on from there.
-        folder = (cache_folder().expanduser() / "uploads").resolve()
-        with _kept(_Import(paths, reader, window, folder), folder, **options) as data:
+        folder = cache_folder() / "uploads"
+        with _kept(_Import(paths, reader, window, folder.resolve()), folder, **options) as data:
             upload(Path(data.info["path"]), target, overwrite, progress)
             shutil.rmtree(data.info["path"])
     return open_store(target)
@@ -139,7 +138,7 @@ class _Import:
     ) -> None:
         self.name, self.window, self.sources = paths[0].stem, window, unpack_sources(on_disk(paths), cache)
         self._on_s3 = [open_store(path) for path in paths if isinstance(path, Address)]
-        self._ignored = (f"{output}{os.sep}", f"{cache_folder(cache).expanduser().absolute()}{os.sep}")
+        self._ignored = (f"{output}{os.sep}", f"{cache_folder(cache)}{os.sep}")
         self._listings: dict[Path, list[Path]] = {}
         with self._in_users_terms():
             self.readers = assign_readers(self.sources.paths, choice)

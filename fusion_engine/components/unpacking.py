@@ -1,14 +1,10 @@
 """Shows sources as they would be with their zips unpacked in place, in a folder of links in the cache."""
 
 import filecmp
-import json
 import os
-import re
 import shutil
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,14 +13,12 @@ from filelock import FileLock
 
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components.assigning import has_fixed_layout
-from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.cache import cache_folder, in_use
 from fusion_engine.data.digest import digest
 from fusion_engine.data.importing import zips
 from fusion_engine.data.sources import entries_under, is_empty, signature, splits_in
 
-MAX_DEPTH, KEPT_DAYS = 3, 14
-# Names the sources of a folder in the cache, and is written at each use.
-_LAST_USE = "sources.json"
+MAX_DEPTH = 3
 
 
 @dataclass
@@ -61,14 +55,7 @@ def unpacked(paths: Sequence[Path], cache: str | Path | None = None) -> list[Pat
 
 
 def unpack_sources(paths: Sequence[Path], cache: str | Path | None = None) -> Unpacked:
-    folder = (cache_folder(cache).expanduser() / "unpacked").absolute()
-    try:
-        return _mirrored(paths, folder)
-    finally:
-        _prune(folder)
-
-
-def _mirrored(paths: Sequence[Path], folder: Path) -> Unpacked:
+    folder = cache_folder(cache) / "unpacked"
     listings = {path: list(entries_under(path)) for path in paths}
     # A published data set has its annotations, or its own download, in zips that no reader needs.
     closed = [
@@ -191,9 +178,8 @@ class _Tree:
 def _keep_fresh(place: Path, sources: Sequence[Path], state: str, fill: Callable[[Path], None]) -> Path:
     """Return the folder `files` in `place`, filled anew unless it was filled whole for this `state`."""
     files, stamp = place / "files", place / "state"
-    place.mkdir(parents=True, exist_ok=True)
+    in_use(place, sources).mkdir(parents=True, exist_ok=True)
     with FileLock(place / "lock"):
-        (place / _LAST_USE).write_text(json.dumps(list(map(str, sources))))
         if not (files.is_dir() and stamp.exists() and stamp.read_text() == _state(state, files)):
             stamp.unlink(missing_ok=True)
             shutil.rmtree(files, ignore_errors=True)
@@ -205,29 +191,6 @@ def _keep_fresh(place: Path, sources: Sequence[Path], state: str, fill: Callable
                 raise
             stamp.write_text(_state(state, files))
     return files
-
-
-def _prune(folder: Path) -> None:
-    """Remove what came from a source that is gone, or has long been unused. Failing to only costs room."""
-    for place in filter(_is_own, folder.glob("*")):
-        with suppress(OSError, ValueError):
-            if _is_stale(place):
-                with FileLock(place / "lock", timeout=0):
-                    (place / "state").unlink(missing_ok=True)
-                    shutil.rmtree(place / "files", ignore_errors=True)
-                shutil.rmtree(place)
-
-
-def _is_own(place: Path) -> bool:
-    """The user chooses the cache, and may keep other things there."""
-    return bool(re.fullmatch(r".*-[0-9a-f]{16}", place.name))
-
-
-def _is_stale(place: Path) -> bool:
-    record = place / _LAST_USE
-    if time.time() - (record if record.exists() else place).stat().st_mtime > KEPT_DAYS * 86_400:
-        return True
-    return record.exists() and not all(Path(source).exists() for source in json.loads(record.read_text()))
 
 
 def _state(state: str, files: Path) -> str:

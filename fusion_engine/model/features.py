@@ -12,7 +12,7 @@ from torch import Tensor
 from fusion_engine.components import Examples, registry
 from fusion_engine.components.job import Job
 from fusion_engine.data.batches import Batches, batch_size_for
-from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.cache import cache_folder, in_use
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.sensor_lists import with_length_of
 from fusion_engine.data.views import View, ViewSpec
@@ -77,7 +77,7 @@ def _frozen_features(embedder: Embedder, view: View, spec: ViewSpec, job: Job) -
     rows = np.flatnonzero(view.present)
     places = view.source_rows(np.arange(len(view))) if view.fingerprint else np.arange(len(view))
     if view.fingerprint:
-        path = cache_folder(job.cache) / "features" / _key(embedder, view, job)
+        path = in_use(cache_folder(job.cache) / "features" / _key(embedder, view, job))
         table = FeatureTable(path, view.source_length, spec.shape[0])
     else:
         table = FeatureTable(None, len(view), spec.shape[0])

@@ -16,7 +16,7 @@ from fusion_engine.basics.errors import AmbiguousError, DataError, SettingsError
 from fusion_engine.basics.progress import Progress, silent
 from fusion_engine.components import Reader, registry
 from fusion_engine.components.importing import open_data
-from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.cache import cache_folder, in_use
 from fusion_engine.data.copies.sharing import Sharing
 from fusion_engine.data.dataset import TEST, UNLABELLED, Dataset
 from fusion_engine.data.digest import digest
@@ -43,7 +43,7 @@ def ready_to_split(pipeline: Pipeline, data: Dataset, cache: Path | None) -> tup
     """Return a classifier's data with its groups, and which of its rows share readings."""
     require_labels(data, "to learn from", "To do without, use `task: cluster`.")
     data = with_group_column(data, pipeline)
-    return data, Sharing.of(data, cache_folder(cache).expanduser())
+    return data, Sharing.of(data, cache_folder(cache))
 
 
 def with_test_rows(data: Dataset, test: float | Sequence[Any], seed: int, sharing: Sharing) -> Dataset:
@@ -114,10 +114,10 @@ def _sample(reader: Reader | None, cache: Path | None) -> Path:
         raise SettingsError(
             "`sample:` needs a data.path, or a data.reader that generates data. Or add --data."
         )
-    samples = cache_folder(cache).expanduser() / "samples"
+    samples = cache_folder(cache) / "samples"
     samples.mkdir(parents=True, exist_ok=True)
     version = registry().find("reader", reader.name).version
-    path = samples / f"{reader.name}-{digest([reader.as_settings(), version])[:16]}"
+    path = in_use(samples / f"{reader.name}-{digest([reader.as_settings(), version])[:16]}")
     with FileLock(f"{path}.lock"):
         if not path.exists():
             with TemporaryDirectory(dir=samples) as scratch:

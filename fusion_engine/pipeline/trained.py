@@ -71,7 +71,7 @@ def open_trained(
             marked = format_1.split_as_then(data, settings)
         else:
             data = with_group_column(data, model.settings_)
-            sharing = Sharing.of(data, cache_folder(cache).expanduser())
+            sharing = Sharing.of(data, cache_folder(cache))
             marked = assign_test(data, settings.data.split.test, settings.split_seed, sharing)
             is_own_split = settings.data.split == run_settings(folder).data.split
         data = replace(marked, targets=data.targets)

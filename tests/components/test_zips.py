@@ -1,7 +1,5 @@
-import os
 import shutil
 import stat
-import time
 import zipfile
 from io import BytesIO
 from pathlib import Path
@@ -15,7 +13,6 @@ from fusion_engine import create, write_store
 from fusion_engine.basics.errors import DataError
 from fusion_engine.components import importing
 from fusion_engine.components.importing import import_data, is_for_others, open_data, unpacked
-from fusion_engine.components.unpacking import KEPT_DAYS
 from fusion_engine.data.importing import importer, zips
 from fusion_engine_plugins.readers import pictures
 
@@ -205,21 +202,3 @@ def test_a_reader_gives_the_same_readings_from_a_zip(tmp_path):
         True,
     ]
     np.testing.assert_equal(list(plain[1]), list(packed[1]))
-
-
-def test_the_cache_keeps_only_zips_that_exist_and_were_used_lately(tmp_path):
-    cache, names = tmp_path / "cache", ("gone", "old", "revived", "recent")
-    inner = zipped(images("cat/1.png", "dog/2.png"))
-    write(tmp_path, {f"{name}.zip": zipped({f"{name}_inner.zip": inner}) for name in names})
-    for name in names:
-        unpacked([tmp_path / f"{name}.zip"], cache)
-    write(cache / "unpacked", {"old_notes/mine.txt": b"1"})
-    for folder in (*cache.glob("unpacked/old*"), *cache.glob("unpacked/revived*")):
-        for path in (folder, *folder.iterdir()):
-            os.utime(path, (time.time() - (KEPT_DAYS + 1) * 86_400,) * 2)
-    (tmp_path / "gone.zip").unlink()
-    (root,) = unpacked([tmp_path / "revived.zip"], cache)
-    left = {folder.name.partition("-")[0] for folder in cache.glob("unpacked/*")}
-    assert left == {"revived", "revived_inner", "recent", "recent_inner", "old_notes"}
-    assert len(open_data(tmp_path / "old.zip", SMALL, cache=cache)) == 2
-    assert sum(file.is_file() for file in root.rglob("*.png")) == 2

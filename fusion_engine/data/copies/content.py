@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 from filelock import FileLock
 
+from fusion_engine.data.cache import in_use
 from fusion_engine.data.copies import hashing
 from fusion_engine.data.copies.lookalikes import thumbnails
 from fusion_engine.data.copies.overlaps import MOST_END_STEPS, Ends, chained, holders
@@ -54,7 +55,7 @@ def _of_store(views: Mapping[str, View], cache: Path | None) -> Content:
         for name, view in views.items()
     }
     is_big = sum(len(view) * row_bytes(view.spec) for view in whole.values()) >= _WORTH_KEEPING_BYTES
-    content = _kept(cache / "rows" / f"{key}.npz", whole) if cache and is_big else _read(whole)
+    content = _kept(in_use(cache / "rows" / f"{key}.npz"), whole) if cache and is_big else _read(whole)
     _last_store.clear()
     return _last_store.setdefault(key, content)
 

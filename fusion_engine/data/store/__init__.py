@@ -11,7 +11,7 @@ from typing import Any
 from fusion_engine.basics.errors import DataError, FusionWarning, unknown
 from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.arrays import ChannelsFirst, as_dataset
-from fusion_engine.data.cache import cache_folder
+from fusion_engine.data.cache import cache_folder, keep_if_cached
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.data.plan import Part, Plan, Rows
 from fusion_engine.data.s3.address import Address, Place, as_place
@@ -33,6 +33,8 @@ def open_store(path: str | Place) -> Dataset:
     """
     place = as_place(path)
     path = place.listed() if isinstance(place, Address) else place.resolve()
+    if isinstance(path, Path):
+        keep_if_cached(path)
     manifest = read_manifest(path)
     views = {}
     columns: dict[str, Any] = read_columns(path, manifest)
@@ -93,7 +95,7 @@ def _workshop_for(place: Place, overwrite: bool) -> Iterator[Path]:
             yield folder
         return
     require_room(place, overwrite)
-    (uploads := cache_folder().expanduser() / "uploads").mkdir(parents=True, exist_ok=True)
+    (uploads := cache_folder() / "uploads").mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=uploads) as scratch:
         with workshop(Path(scratch, place.name), overwrite) as folder:
             yield folder
