@@ -100,6 +100,8 @@ class Plan:
     unused_files: each file that is passed over, to the reason. The importer lists those in neither.
     tallies: what became of the variables, topics, columns and rows inside the files. One whose
         place is a file's path is dropped if that file is left out after all.
+    guessed_label: the column that gives the labels, if only a guess chose it. It then replaces no other
+        source's labels, unless the reader's option `label` names it.
     """
 
     views: list[ViewSpec]
@@ -112,6 +114,7 @@ class Plan:
     used_files: Mapping[Path, str] | None = None
     unused_files: Mapping[Path, str] = field(default_factory=dict)
     tallies: tuple[Tally, ...] = ()
+    guessed_label: str | None = None
 
 
 def combined(plans: Sequence[Plan], views: list[ViewSpec], parts: list[Part]) -> Plan:
@@ -129,4 +132,5 @@ def combined(plans: Sequence[Plan], views: list[ViewSpec], parts: list[Part]) ->
         used_files=None if plans[0].used_files is None else used,
         unused_files={file: reason for plan in plans for file, reason in plan.unused_files.items()},
         tallies=tuple(tally for plan in plans for tally in plan.tallies),
+        guessed_label=next((plan.guessed_label for plan in plans if plan.guessed_label), None),
     )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusion_engine.basics.errors import DataError, listed
+from fusion_engine.basics.errors import AmbiguousError, DataError, listed
 from fusion_engine.data.account import SAMPLE, Tally
 from fusion_engine.data.dataset import UNASSIGNED
 from fusion_engine.data.digest import digest
@@ -75,6 +75,11 @@ def attach(
     for name in side.columns.keys() - {"ids"}:
         theirs = np.append(side.columns[name], np.array([None]))[places]
         columns[name], is_replaced = _merged(own.get(name), theirs, name, own["ids"], other_name)
+        if name == "labels" and is_replaced and (guess := other.guessed_label or main.guessed_label):
+            raise AmbiguousError(
+                f'{main_name} and {other_name} give different labels, one of them in the column "{guess}".',
+                {"if that column holds the classes": {"label": guess}, "if it doesn't": {"label": "none"}},
+            )
         notes += [f"{other_name} gives the {name}, in place of {main_name}."] * is_replaced
     facts = digest([[view.fingerprint for view in side.views.values()], side.columns["ids"].tolist()])
     parts = []

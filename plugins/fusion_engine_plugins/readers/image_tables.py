@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from fusion_engine.basics.errors import listed, unknown
 from fusion_engine.components import SAMPLE, AmbiguousError, DataError, Part, Plan, Rows, Tally
@@ -22,10 +23,11 @@ from fusion_engine.data.sources import is_empty, scored_split, splits_in
 from fusion_engine_plugins.readers.pictures import SUFFIXES
 from fusion_engine_plugins.readers.timed.cells import open_cells
 from fusion_engine_plugins.readers.timed.grid import NoDataError
+from fusion_engine_plugins.readers.timed.label_table import NAMED_FOR_LABELS
 from fusion_engine_plugins.readers.timed.labels import one_spelling, spellings
 from fusion_engine_plugins.readers.timed.layout import SPLITS
 from fusion_engine_plugins.readers.timed.readers import TableReader
-from fusion_engine_plugins.readers.timed.streams import SET_BY_CLASS, Stream, key
+from fusion_engine_plugins.readers.timed.streams import CONSTANT, SET_BY_CLASS, Stream, key
 from fusion_engine_plugins.readers.timed.table_file import Tables
 from fusion_engine_plugins.readers.timed.table_text import (
     PLAIN,
@@ -50,14 +52,22 @@ def is_table(file: Path) -> bool:
 
 
 class _KeyedTableReader(TableReader):
-    """`id` is the column that names the images. `coarse`: those that the images' classes settle."""
+    """`id` is the column that names the images. `idle`: those that tell nothing new, with the reason.
+
+    `labelled`: their paths or another table give the classes.
+    """
 
     id: str | None = None
-    coarse: tuple[str, ...] = ()
+    idle: dict[str, str] = Field({})
+    labelled: bool = False
+
+    @property
+    def guesses_label(self) -> bool:
+        return super().guesses_label and not self.labelled
 
     @property
     def ruled_out(self) -> Mapping[str, str]:
-        return dict.fromkeys(self.coarse, SET_BY_CLASS)
+        return self.idle
 
 
 class ImageTables:
@@ -122,19 +132,27 @@ class ImageTables:
                 f"{file} can't be paired with the {self.noun}s, since no column holds their paths, such as "
                 f'"{self.images.parts[-1].name}". Add one.'
             )
+        notes = list(self._overruled_guesses(streams))
+        if notes:
+            self.options["labelled"] = True
+            streams = {sheet: self._keyed(sheet) or stream for sheet, stream in streams.items()}
         _refuse_placeholder_labels({} if named else streams)
-        coarse = dict.fromkeys(self._set_by_class(streams), SET_BY_CLASS)
+        idle = self._idle_columns(streams)
         for sheet, stream in streams.items():
-            own = {name: coarse[name] for name in (*stream.features, *stream.categories) if name in coarse}
+            own = {name: idle[name] for name in (*stream.features, *stream.categories) if name in idle}
             streams[sheet] = replace(stream, left_out=stream.left_out | own)
-        plan = replace(self.images, unused_files={**self.images.unused_files, **unused})
+        plan = replace(
+            self.images,
+            notes=(*self.images.notes, *notes),
+            unused_files={**self.images.unused_files, **unused},
+        )
         if measured := {
             sheet: stream for sheet, stream in streams.items() if stream.features or stream.categories
         }:
-            plan = self._attached(plan, self._plan_of_numbers(measured, tuple(coarse)), measured)
+            plan = self._attached(plan, self._plan_of_numbers(measured, idle), measured)
         alike: dict[frozenset[str], dict[Path, Stream]] = defaultdict(dict)
         for sheet, stream in self._with_named_splits(streams).items():
-            is_mute = stream.tags.keys() == {"id"} and coarse.keys().isdisjoint(stream.left_out)
+            is_mute = stream.tags.keys() == {"id"} and idle.keys().isdisjoint(stream.left_out)
             if sheet not in measured and is_mute and sheet not in named:
                 unused[on_disk(sheet)] = f"names {self.noun}s, but says nothing of them that is read"
             elif sheet not in measured:
@@ -147,24 +165,66 @@ class ImageTables:
             plan, unused_files={f: why for f, why in left.items() if f not in (plan.used_files or ())}
         )
 
-    def _set_by_class(self, streams: Mapping[Path, Stream]) -> list[str]:
-        """Return the features that only restate a file's class, be that from its path or from any table."""
+    def _overruled_guesses(self, streams: Mapping[Path, Stream]) -> Iterator[str]:
+        """Give a note for each table whose only text was taken for labels, though the files have others."""
+        if not any(stream.guessed_label for stream in streams.values()):
+            return
+        named = {sheet: s for sheet, s in streams.items() if "label" in s.tags and not s.guessed_label}
+        labels = self._labels(named)
+        classes, origin = set(labels) - {""}, listed(sheet.name for sheet in named) or "the paths"
+        for sheet, stream in streams.items():
+            if not stream.guess_is_foreign_to(classes):
+                continue
+            column, (lines, places) = stream.guessed_label, self._places(sheet, stream)
+            pairs = {
+                pair for pair in zip(stream.tags["label"][lines], labels[places], strict=True) if all(pair)
+            }
+            is_finer = len(pairs) == len({text for text, _ in pairs}) > len({label for _, label in pairs}) > 1
+            if not named and (is_finer or _are_numbered(classes) or NAMED_FOR_LABELS.search(sheet.name)):
+                raise AmbiguousError(
+                    f"The classes may be those of the paths ({listed(sorted(classes), 3)}), or the column "
+                    f'"{column}" of {sheet.name}.',
+                    {
+                        "if the paths give them": {"label": "none"},
+                        "if the column does": {"label": column},
+                        "if the paths do, and it names who or what was measured": {"group": column},
+                    },
+                )
+            yield f'The labels are from {origin}. To take "{column}" of {sheet.name}, set table.label to it.'
+
+    def _places(self, sheet: Path, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lines of a table that name an image, and the places of those images."""
+        found = (self._index.find(as_key(name)) for name in self._from_root(sheet, stream.tags["id"]))
+        places = np.array([rows[0] if rows else -1 for rows in found])
+        return np.flatnonzero(places >= 0), places[places >= 0]
+
+    def _labels(self, streams: Mapping[Path, Stream]) -> np.ndarray:
+        """Return each image's label by these tables, or else by its path; "" for none."""
+        own = (label for rows in self._pieces for label in rows.columns.get("labels", [None] * rows.count))
+        labels = np.array(["" if label is None else str(label) for label in own], object)
+        for sheet, stream in streams.items():
+            if "label" in stream.tags:
+                lines, places = self._places(sheet, stream)
+                labels[places] = stream.tags["label"][lines]
+        return labels
+
+    def _idle_columns(self, streams: Mapping[Path, Stream]) -> dict[str, str]:
+        """Return constant text, and features that only restate a file's class, from its path or any table."""
         names = {sheet: [*stream.features, *stream.categories] for sheet, stream in streams.items()}
         if not any(names.values()):
-            return []
-        count, kept = sum(rows.count for rows in self._pieces), self._reader(None).features
-        labels = np.concatenate([rows.columns.get("labels", [None] * rows.count) for rows in self._pieces])
-        labels = np.array(["" if label is None else str(label) for label in labels], object)
-        columns = defaultdict[str, np.ndarray](lambda: np.full(count, np.nan))
+            return {}
+        labels, kept = self._labels(streams), self._reader(None).features
+        columns = defaultdict[str, np.ndarray](lambda: np.full(len(labels), np.nan))
+        is_named = np.zeros(len(labels), bool)
         for sheet, stream in streams.items():
-            found = (self._index.find(as_key(name)) for name in self._from_root(sheet, stream.tags["id"]))
-            places = np.array([rows[0] if rows else -1 for rows in found])
-            lines = np.flatnonzero(places >= 0)
+            lines, places = self._places(sheet, stream)
+            is_named[places] = True
             for name in (name for name in names[sheet] if name not in kept):
-                columns[name][places[lines]] = stream.values(name)[lines]
-            if "label" in stream.tags:
-                labels[places[lines]] = stream.tags["label"][lines]
-        return set_by_class(columns, np.where(labels == "", -1, np.unique_inverse(labels)[1]))
+                columns[name][places] = stream.values(name)[lines]
+        texts = {name for stream in streams.values() for name in stream.categories}
+        constant = (n for n, v in columns.items() if n in texts and len(np.unique(v[is_named])) == 1)
+        coarse = set_by_class(columns, np.where(labels == "", -1, np.unique_inverse(labels)[1]))
+        return dict.fromkeys(constant, CONSTANT) | dict.fromkeys(coarse, SET_BY_CLASS)
 
     def _attached(self, images: Plan, table: Plan, sheets: Mapping[Path, Stream]) -> Plan:
         return attach(
@@ -180,8 +240,8 @@ class ImageTables:
     def _matches(self, keys: Sequence[Any]) -> int:
         return sum(bool(self._index.find(as_key(name))) for name in keys[:: len(keys) // _KEYS_IN_A_LOOK + 1])
 
-    def _reader(self, column: str | None, coarse: tuple[str, ...] = ()) -> _KeyedTableReader:
-        return _KeyedTableReader.parse({"time": "none", **self.options, "id": column, "coarse": coarse})
+    def _reader(self, column: str | None, idle: Mapping[str, str] = {}) -> _KeyedTableReader:
+        return _KeyedTableReader.parse({"time": "none", **self.options, "id": column, "idle": idle})
 
     def _keyed(self, sheet: Path) -> Stream | None:
         """Return the table with the column that names images as its id, or None if it has none."""
@@ -208,9 +268,9 @@ class ImageTables:
             return None
         return stream if best == own else Tables(self._reader(best)).stream(sheet)
 
-    def _plan_of_numbers(self, streams: Mapping[Path, Stream], coarse: tuple[str, ...]) -> Plan:
+    def _plan_of_numbers(self, streams: Mapping[Path, Stream], idle: Mapping[str, str]) -> Plan:
         keys = {name for stream in streams.values() for name, role in stream.roles.items() if role == "id"}
-        plan = self._reader(min(keys) if len(keys) == 1 else None, coarse).plan_all(
+        plan = self._reader(min(keys) if len(keys) == 1 else None, idle).plan_all(
             list(dict.fromkeys(map(on_disk, streams)))
         )
         self.options |= plan.settings
@@ -265,6 +325,12 @@ class ImageTables:
         start = folder.relative_to(self.root) if folder.is_relative_to(self.root) else Path()
         nearer = [(start / as_key(name)).as_posix() if name else "" for name in keys]
         return nearer if 2 * self._matches(nearer) > self._matches(keys.tolist()) else keys.tolist()
+
+
+def _are_numbered(folders: set[str]) -> bool:
+    """Folders such as part1 and part2 may be classes, or only pieces of a download."""
+    stems = {re.sub(r"\d+", "", name) for name in folders}
+    return len(stems) == 1 and stems != {""}
 
 
 def _refuse_placeholder_labels(streams: Mapping[Path, Stream]) -> None:

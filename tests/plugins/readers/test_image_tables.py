@@ -178,3 +178,70 @@ def test_numbers_with_leading_zeros_name_their_images(photos, read):
     table(folder / "labels.csv", "image_id,label", lambda n: f"{n:03},{kind(n)}")
     store = read(folder, size=8)
     assert store.labels.tolist() == [kind(number) for number in numbers_of(store)]
+
+
+def colour(number):
+    return ("red", "green", "cat")[number % 3]
+
+
+@pytest.mark.parametrize("more", ["", ",weight"])
+@pytest.mark.parametrize(
+    ("heading", "cell", "is_feature"),
+    [
+        ("colour", colour, True),
+        ("note", colour, False),
+        ("latin", lambda n: ("felis", "canis")[n % 2], False),
+        ("site", lambda n: "lab", False),
+    ],
+)
+def test_a_tables_only_text_does_not_replace_class_folders(photos, read, heading, cell, is_feature, more):
+    root = photos()
+    table(
+        root / "t.csv",
+        f"file,{heading}{more}",
+        lambda n: f"p{n}.png,{cell(n)}" + f",{WEIGHTS[n]}" * bool(more),
+    )
+    store = read(root, size=8)
+    assert store.labels.tolist() == list(map(kind, numbers_of(store)))
+    assert ("categories" in store.views) == is_feature
+    for file in list(root.glob("*/*.png")):
+        file.rename(root / file.name)
+    assert read(root, **store.info["reader"]).labels is None
+
+
+def test_a_tables_only_text_is_the_label_where_nothing_else_is(photos, read):
+    root = photos(lambda n: f"images/p{n}.png")
+    table(root / "t.csv", "file,colour", lambda n: f"p{n}.png,{colour(n)}")
+    assert read(root, size=8).labels.tolist() == list(map(colour, range(COUNT)))
+    table(root / "u.csv", "file,label", lambda n: f"p{n}.png,{kind(n)}")
+    assert read(root, size=8).labels.tolist() == list(map(kind, range(COUNT)))
+
+
+@pytest.mark.parametrize(
+    ("folder", "cell"),
+    [(kind, lambda n: f"breed{n % 4}"), (lambda n: f"part{n % 2}", lambda n: f"breed{n % 3}")],
+)
+def test_the_import_asks_where_folders_or_a_column_may_be_the_classes(photos, read, pasted, folder, cell):
+    root = photos(lambda n: f"{folder(n)}/p{n}.png")
+    table(root / "t.csv", "file,breed", lambda n: f"p{n}.png,{cell(n)}")
+    with pytest.raises(AmbiguousError, match='or the column "breed"') as question:
+        read(root, size=8)
+    for options, label in zip(pasted(question.value), (folder, cell, folder), strict=True):
+        store = read(root, size=8, **options)
+        assert store.labels.tolist() == list(map(label, numbers_of(store)))
+
+
+def test_a_tables_only_text_replaces_the_labels_of_no_other_source(tmp_path, read, pasted):
+    kinds, ids = list(map(kind, range(COUNT))), [f"p{n}" for n in range(COUNT)]
+    file = table(
+        tmp_path / "t.csv", "id,weight,coat", lambda n: f"p{n},{WEIGHTS[n]},{'abc'[n % 3]}", range(COUNT)
+    )
+    labels = table(tmp_path / "labels.csv", "id,label", lambda n: f"p{n},{kind(n)}", range(COUNT))
+    assert read([file, labels], files="{sensor}").labels.tolist() == kinds
+    np.savez(archive := tmp_path / "a.npz", view_a=np.eye(COUNT), y=kinds, ids=ids)
+    with pytest.raises(AmbiguousError, match='the column "coat"') as question:
+        read([archive, file])
+    assert [read([archive, file], **options).classes.tolist() for options in pasted(question.value)] == [
+        ["a", "b", "c"],
+        ["cat", "dog"],
+    ]

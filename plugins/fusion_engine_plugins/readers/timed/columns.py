@@ -95,7 +95,8 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
     elif time is None and options.time is None and options.rate_hz is None and options.window != "none":
         time = _clock_by_values(cells, _without(columns, kept), _without(texts, kept), "label" in roles)
         columns, texts = _without(columns, {time}), _without(texts, {time})
-    found = _roles_of_texts(_without(texts, kept), wants_label=time is None and options.label is None)
+    wants_label = time is None and options.guesses_label and "label" not in roles
+    found = _roles_of_texts(_without(texts, kept), wants_label)
     for role, name in found.items():
         if role not in roles:
             roles[role], tags[role] = name, tidied(texts.pop(name))
@@ -111,6 +112,7 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         problems=problems,
         tags=tags,
         roles={name: role for role, name in roles.items()},
+        guessed_label=found.get("label"),
         width=len(cells.names),
         lines=cells.lines,
         passed=cells.passed,

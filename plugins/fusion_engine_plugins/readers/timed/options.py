@@ -148,6 +148,11 @@ class TableOptions(RecordingOptions):
         return frozenset(map(key, named))
 
     @property
+    def guesses_label(self) -> bool:
+        """Whether the only column of text may be the label, where no heading names one."""
+        return self.label is None
+
+    @property
     def ruled_out(self) -> Mapping[str, str]:
         """The columns that another reader has found to be no features, with the reason."""
         return {}

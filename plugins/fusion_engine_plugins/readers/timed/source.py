@@ -123,6 +123,7 @@ class Source:
             generated=(self.found.root / GENERATED_MARK).is_file(),
             skipped=tuple(f"{file}: {why}." for file, why in passed.items() if why != "holds no table"),
             settings=settings,
+            guessed_label=survey.guessed_label,
             used_files=used,
             unused_files={on_disk(file): why for file, why in passed.items() if on_disk(file) not in used},
             tallies=tuple(self.labelling.tallies()),
@@ -144,7 +145,7 @@ class Source:
         )
         survey.dropped |= leaks.giveaways(bool(options.file_views))
         if not numbers:
-            return leaks.possible_labels()
+            return leaks.possible_labels() if getattr(options, "guesses_label", True) else []
         if not any(seen.is_grouped for seen in glimpses):
             if options.group is None:
                 leaks.ask_who_was_measured(survey.dropped)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.categories import coded
+from fusion_engine.basics.categories import coded, plain_text
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.views import Kind
@@ -31,6 +31,7 @@ UNUSED_TOPIC = "its topic or table is in no view"
 # The role of a column that names files, before the name of their view.
 FILES = "view "
 SET_BY_CLASS = f"the label in another or a coarser form{RESTORE}"
+CONSTANT = f"the same in every row{RESTORE}"
 PLACE = f"tells where or when{RESTORE}"
 
 
@@ -68,6 +69,7 @@ class Stream:
     problems: why a column can't be used; an error only if a view needs it.
     tags: (N,) text for each of label, group, sequence, sensor, split and id that is given; "" for none.
     roles: the columns that gave the time and the tags, to their roles. width: how many columns there are.
+    guessed_label: the column of the label, if it has that role only for being the only text.
     lines: how many rows the table has, of which `passed` counts those not here, by reason.
     origin: facts about the source; a topic's go into `ViewSpec.origin`.
     """
@@ -80,6 +82,7 @@ class Stream:
     problems: dict[str, DataError] = field(default_factory=dict)
     tags: dict[str, np.ndarray] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
+    guessed_label: str | None = None
     width: int = 0
     lines: int = 0
     passed: Mapping[str, int] = field(default_factory=dict)
@@ -105,6 +108,13 @@ class Stream:
     def categories(self) -> list[str]:
         """The columns of text that are in a view unless the user says otherwise."""
         return [name for name in self.texts if name not in self.left_out]
+
+    def guess_is_foreign_to(self, classes: set[str]) -> bool:
+        """Whether the label is a guess, and half of its values are none of these known classes."""
+        if not self.guessed_label or len(classes - {""}) < 2:
+            return False
+        texts = set(map(plain_text, set(self.tags["label"]))) - {""}
+        return 2 * len(texts.intersection(map(plain_text, classes))) <= len(texts)
 
     def values(self, name: str) -> np.ndarray:
         """Return a column as a view holds it: its numbers, or the codes of its categories."""

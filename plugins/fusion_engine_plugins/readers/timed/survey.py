@@ -29,8 +29,8 @@ from fusion_engine_plugins.readers.timed.sightings import (
     sighting,
 )
 from fusion_engine_plugins.readers.timed.streams import (
+    CONSTANT,
     ORDER,
-    RESTORE,
     SLOW_HZ,
     Bundle,
     Recording,
@@ -62,6 +62,7 @@ class Survey:
         self.dropped: dict[Column, str] = {}
         self.clocks: set[str] = set()
         self.label_columns: set[str] = set()
+        self.guessed_label: str | None = None
         self.has_texts = False
         self.offered: dict[str, str] = {}
         self.notes: list[str] = []
@@ -132,6 +133,7 @@ class Survey:
             )
             self.clocks |= {name for name, role in stream.roles.items() if role == "time"}
             self.label_columns |= {name for name, role in stream.roles.items() if role == "label"}
+            self.guessed_label = self.guessed_label or stream.guessed_label
             self.has_texts |= bool(stream.texts)
             prefix = f"{stream.source} " if stream.is_topic else ""
             self.offered |= {
@@ -221,7 +223,7 @@ class Survey:
         }
         kept = self.options.features
         self.dropped |= {
-            column: f"the same in every row{RESTORE}"
+            column: CONSTANT
             for column in constant_texts([seen for all_seen in self.sightings.values() for seen in all_seen])
             if column[1] not in kept
         }

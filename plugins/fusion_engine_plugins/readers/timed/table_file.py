@@ -54,18 +54,25 @@ class Tables:
     def __init__(self, options: TableOptions) -> None:
         self.options, self.kept = options, Kept()
 
-    def stream(self, path: Path) -> Stream:
-        return self.kept.get(path, partial(self._read, path), lambda stream: [stream])
+    def stream(self, path: Path, has_label: bool = True) -> Stream:
+        options = self.options if has_label else self.options.model_copy(update={"label": "none"})
+        return self.kept.get((path, has_label), partial(_read, path, options), lambda stream: [stream])
 
-    def _read(self, path: Path) -> Stream:
-        with open_cells(path, self.options) as cells:
-            return read_stream(cells, self.options)
+    def _streams(self, bundle: Bundle) -> list[Stream]:
+        """Where one table names its label, the only text of another is no second one."""
+        streams = list(map(self.stream, bundle.files.values()))
+        named = (s.tags["label"] for s in streams if "label" in s.tags and not s.guessed_label)
+        classes = set[str]().union(*named) if any(s.guessed_label for s in streams) else set()
+        return [
+            _as_sensor(
+                self.stream(path, False) if s.guess_is_foreign_to(classes) else s, sensor, self.options
+            )
+            for s, (sensor, path) in zip(streams, bundle.files.items(), strict=True)
+        ]
 
     def recordings(self, bundle: Bundle) -> list[Recording]:
         """Return the bundle's recording, or several where columns name people or runs."""
-        streams = [
-            _as_sensor(self.stream(path), sensor, self.options) for sensor, path in bundle.files.items()
-        ]
+        streams = self._streams(bundle)
         notes = tuple(note for stream in streams for note in stream.notes)
         is_timed = all(stream.stamps_ns is not None for stream in streams)
         if len(streams) > 1 and not is_timed:
@@ -98,6 +105,11 @@ class Tables:
             )
             for place, (owner, members) in enumerate(parts.items())
         ]
+
+
+def _read(path: Path, options: TableOptions) -> Stream:
+    with open_cells(path, options) as cells:
+        return read_stream(cells, options)
 
 
 def _as_sensor(stream: Stream, sensor: str, options: TableOptions) -> Stream:
