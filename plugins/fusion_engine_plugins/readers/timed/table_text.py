@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def read_text(path: Path, encoding: str | None, size: int) -> str:
     if ending(path) in (SHEET, *WORKBOOKS):
         return _sheet_as_csv(path)
     text = ""
-    for block in islice(_whole_lines(path, encoding, size), _MOST_LOOKS):
+    for block in islice(_whole_lines(path, encoding, size, "replace"), _MOST_LOOKS):
         if (text := text + block).count("\n") >= _FEWEST_LINES:
             break
     return text
@@ -77,10 +77,10 @@ def text_blocks(path: Path, encoding: str | None) -> Callable[[], Iterable[str]]
     return partial(_whole_lines, path, encoding, _BYTES_AT_ONCE)
 
 
-def _whole_lines(path: Path, encoding: str | None, size: int) -> Iterator[str]:
+def _whole_lines(path: Path, encoding: str | None, size: int, errors: str = "strict") -> Iterator[str]:
     unfinished = filler = ""
     with _opened(path, encoding) as file:
-        for number, block in enumerate(_decoded(_blocks(file, size), encoding)):
+        for number, block in enumerate(_decoded(_blocks(file, size), encoding, errors)):
             text = (unfinished + filler + block).replace("\r\n", "\n").replace("\r", "\n")
             # A logger that loses power leaves zero bytes at the end, and DOS leaves its own mark.
             kept = text.rstrip("\0\x1a")
@@ -103,17 +103,17 @@ def _blocks(file: Any, size: int) -> Iterator[bytes]:
         yield bytes(block)
 
 
-def _decoded(blocks: Iterable[bytes], encoding: str | None) -> Iterator[str]:
+def _decoded(blocks: Iterator[bytes], encoding: str | None, errors: str) -> Iterator[str]:
+    """The first block with more than ASCII settles the encoding, so that no word is read in two ways."""
     from bs4 import UnicodeDammit
 
-    if encoding:
-        yield from codecs.iterdecode(blocks, encoding)
-        return
-    so_far: list[str] = []
-    for block in blocks:
-        text = UnicodeDammit(block, so_far, user_encodings=_ENCODINGS)
-        so_far = [text.original_encoding or _ENCODINGS[0]]
-        yield text.unicode_markup or ""
+    for block in () if encoding else blocks:
+        if not block.isascii():
+            found = UnicodeDammit(block, user_encodings=_ENCODINGS)
+            blocks, encoding = chain([found.markup], blocks), found.original_encoding
+            break
+        yield block.decode()
+    yield from codecs.iterdecode(blocks, encoding or _ENCODINGS[0], errors)
 
 
 def _size(path: Path, encoding: str | None) -> int:
@@ -130,7 +130,10 @@ def _opened(path: Path, encoding: str | None) -> Iterator[Any]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise DataError(f"{path} can't be read or unpacked: {error}. Copy it again.") from error
     except UnicodeError as error:
-        raise DataError(f"{path} is not {encoding} text. Set another encoding, or none.") from error
+        known = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise DataError(
+            f"{path} is not text in {known} throughout. Set encoding, or save it as UTF-8."
+        ) from error
 
 
 def first_text(path: Path) -> str:

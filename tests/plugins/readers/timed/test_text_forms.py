@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine_plugins.readers.timed import table_text
 
 VALUES = np.random.default_rng(0).normal(size=(24, 3)).round(3)
 LABELS = ["café", "thé vert"] * 12
@@ -179,3 +180,33 @@ def test_published_tables_import_as_they_are(real_data, load):
         "sex",
     )
     assert (len(ship), ship.present.all(), np.isnan(ship.views["values"][:]).sum()) == (891, True, 179)
+
+
+@pytest.fixture
+def accented(monkeypatch):
+    """The labels and text of a table of many blocks, whose first accent comes late."""
+    monkeypatch.setattr(table_text, "_BYTES_AT_ONCE", 64)
+    labels = ["tea"] * 30 + ["café", "tea", "É’s 5€"] * 20
+    return labels, "size,label\n" + "".join(f"{n * n % 17}.5,{label}\n" for n, label in enumerate(labels))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1252"])
+def test_a_file_of_many_blocks_has_one_encoding(encoding, accented, table, load):
+    labels, text = accented
+    assert load(table("a.csv", text.encode(encoding))).labels.tolist() == labels
+
+
+def test_a_late_stray_byte_makes_no_second_spelling_of_a_label(accented, table, load):
+    content = accented[1].encode() + b"1.5,t\xe9a\n" + "2.5,café\n".encode() * 9
+    with pytest.raises(DataError, match="UTF-8, UTF-16 or Windows-1252 throughout"):
+        load(table("a.csv", content))
+
+
+def test_another_encoding_is_refused_in_a_table_and_harmless_in_prose(table, load):
+    table("readme.txt", "これは、表です。\n".encode("shift-jis"))
+    table("a.csv", CSV)
+    assert_whole(load())
+    path = table("a.csv", ("size,label\n" + "1.5,歩く、\n2.5,走る、\n" * 9).encode("shift-jis"))
+    assert load(path, encoding="shift-jis").classes.tolist() == ["歩く、", "走る、"]
+    with pytest.raises(DataError, match="Set encoding"):
+        load(path)
