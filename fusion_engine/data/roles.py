@@ -14,12 +14,21 @@ _ROWS_IN_A_LOOK = 2000
 _ERA_S = (9.5e8, 2.15e9)
 NAMED_FOR_TIME = re.compile(r"time|date|stamp|epoch|clock|elapsed|created|_at$", re.IGNORECASE)
 _NAMED_FOR_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|key))$|[a-z]I[dD]$")
+# Not distance, position or age, which grow with time as a clock does.
+_NAMED_FOR_A_QUANTITY = re.compile(
+    r"(^|[\W_])(set_?point|temp(erature)?|pressure|humidity|voltage|current|resistance|power|force|load|torque|"
+    r"stress|strain|speed|velocity|rpm|flow|freq(uency)?|wavelength|amplitude|angle|concentration|dose|ph|"
+    r"density|mass|weight|height|width|length|diameter|thickness|area|volume|price|income|salary)"
+    r"([\W_]*\d+|[\W_]+(deg|(deg)?[cf]|[kmcuμn]?(v|a|w|n|m|g|l|k|nm|pa|hz|bar|ohm)|psi|rpm|pct))?\W*$",
+    re.IGNORECASE,
+)
 
 
 def tells_order(values: np.ndarray, name: str = "") -> bool:
     """Whether a column is a clock or a counter, which would give away the labels of a sorted table.
 
-    A table that is sorted by a measurement rises too, but in steps that grow towards its ends.
+    A table that is sorted by a measurement rises too, but in steps that grow towards its ends. A swept
+    setting or an evenly spread measurement has the very values of a clock, so only its name can tell.
     """
     values = values[np.isfinite(values)].astype(np.float64, copy=False)
     if len(values) < _FEWEST:
@@ -34,6 +43,9 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
         return True
     # Row numbers stay dense and distinct when rows are shuffled, or some are deleted.
     is_dense = len(values) >= 3 * _FEWEST and np.ptp(values) < 1.5 * len(values)
+    is_numbering = is_whole and np.ptp(values) < 1.5 * len(values) and values.min() in (0, 1)
+    if not (is_named or dated or is_numbering) and _NAMED_FOR_A_QUANTITY.search(name):
+        return False
     if is_whole and (is_dense or _NAMED_FOR_ID.search(name)):
         distinct = len(np.unique(values))
         if distinct >= 0.95 * len(values):

@@ -41,6 +41,16 @@ def test_clocks_are_told_from_measurements(kind, rows):
     assert np.mean([tells_order(values) == (kind in CLOCKS) for values in columns]) > 0.9
 
 
+@pytest.mark.parametrize("name", ["setpoint", "Inlet temperature (°C)", "load_kn", "pressure2", "freq [MHz]"])
+def test_an_even_rise_is_a_measurement_if_it_is_named_as_one(name):
+    spread = np.sort(np.random.default_rng(0).uniform(3, 9, 600))
+    for values in (np.linspace(0, 80, 600), np.arange(200.0, 800), spread):
+        assert not tells_order(values, name)
+        assert all(tells_order(values, other) for other in ("x", f"{name} id", "current_frame", "time_load"))
+    assert tells_order(np.arange(600.0), name)
+    assert tells_order(1.7e9 + np.arange(600) / 2, name)
+
+
 def test_only_a_one_to_one_recoding_is_a_copy_of_the_label():
     targets = np.append(np.arange(40) % 4, -1)
     columns = {
