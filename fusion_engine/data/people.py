@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from fusion_engine.data.roles import Name
+from fusion_engine.data.sifting import Name, are_whole, sifted
 
 # A few numbers are likelier a setting than people.
 _FEWEST_NAMES, _FEWEST_NUMBERS = 4, 6
@@ -36,8 +36,10 @@ def column_of_people(
     known = np.flatnonzero(targets >= 0)
     chosen = list(features)[:: len(features) // _MOST_FEATURES + 1]
     random, table, suspects = np.random.default_rng(_SEED), None, []
+    numbers = {name: values for name, values in candidates.items() if values.dtype.kind in "iuf"}
+    whole = set(sifted(numbers, are_whole, known[:_MOST_ROWS]))
     for name, values in candidates.items():
-        if (levels := _levels(values[known[:_MOST_ROWS]], values, known)) is None:
+        if (name in numbers and name not in whole) or (levels := _levels(values, known)) is None:
             continue
         table = (
             _standard([features[other][known] for other in chosen], len(known)) if table is None else table
@@ -61,11 +63,9 @@ def column_of_people(
     return None
 
 
-def _levels(start: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndarray | None:
+def _levels(values: np.ndarray, known: np.ndarray) -> np.ndarray | None:
     """Return each known row's level from 0, or -1 if blank; None unless levels are many and repeated."""
     is_text = values.dtype.kind not in "iuf"
-    if not is_text and (np.nan_to_num(start) % 1).any():
-        return None
     values = values[known]
     given = values != "" if is_text else np.isfinite(values)
     _, codes, counts = np.unique(

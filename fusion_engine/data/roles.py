@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
 
-Name = TypeVar("Name")
+from fusion_engine.data.sifting import Name, are_whole, distinct_counts, rises_and_falls, sifted
+
 # Fewer values than this show no pattern.
 _FEWEST = 10
-_ROWS_IN_A_LOOK = 2000
+_ROWS_IN_A_LOOK, _ROWS_AT_A_GLANCE = 2000, 200
 # Seconds from 1970 to 2000 and to 2038.
 _ERA_S = (9.5e8, 2.15e9)
+_FIRST_DATE = 1900_01_01
 NAMED_FOR_TIME = re.compile(r"time|date|stamp|epoch|clock|elapsed|created|_at$", re.IGNORECASE)
 _NAMED_FOR_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|key))$|[a-z]I[dD]$")
 # Not distance, position or age, which grow with time as a clock does.
@@ -74,6 +75,19 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
     return bool(np.ptp(paces) < 0.5 or len(steps) * paces.var() < 2.1 * len(paces))
 
 
+def may_tell_order(columns: Mapping[Name, np.ndarray]) -> list[Name]:
+    """Return the few of many short columns that `tells_order` needs to see. Long ones are all returned."""
+
+    def is_suspect(table: np.ndarray) -> np.ndarray:
+        (rises, falls), count = rises_and_falls(table), np.isfinite(table).sum(axis=1)
+        is_steady = np.abs(rises - falls) >= np.maximum(0.8 * (rises + falls), 1)
+        is_distinct = are_whole(table) & (distinct_counts(table) >= 0.95 * count)
+        return is_steady | is_distinct | (table >= _FIRST_DATE).any(axis=1)
+
+    is_long = len(next(iter(columns.values()), ())) > _ROWS_IN_A_LOOK
+    return list(columns) if is_long else sifted(columns, is_suspect)
+
+
 def _are_dates(values: np.ndarray) -> bool:
     """Whether all are written like 20240321."""
     year, month, day = values // 10_000, values // 100 % 100, values % 100
@@ -83,9 +97,14 @@ def _are_dates(values: np.ndarray) -> bool:
 
 def is_epoch(values: np.ndarray) -> bool:
     """Whether all are times of our era, in seconds or in a thousandth, millionth or billionth of one."""
-    return any(
-        _ERA_S[0] * unit < values.min() <= values.max() < _ERA_S[1] * unit for unit in (1, 1e3, 1e6, 1e9)
-    )
+    return bool(are_epochs(values[None])[0])
+
+
+def are_epochs(table: np.ndarray) -> np.ndarray:
+    """Return `is_epoch` for each column of (C, N), without its gaps."""
+    table, units = np.where(np.isinf(table), np.nan, table), np.array([[1], [1e3], [1e6], [1e9]])
+    low, high = np.fmin.reduce(table, axis=1), np.fmax.reduce(table, axis=1)
+    return ((_ERA_S[0] * units < low) & (high < _ERA_S[1] * units)).any(axis=0)
 
 
 def follows_neighbours(
@@ -145,19 +164,18 @@ def _values_by_class(
     classes, firsts, codes = np.unique(targets[known], return_index=True, return_inverse=True)
     if len(classes) < 2 or len(known) < max(_FEWEST, 2 * len(classes)):
         return
-    for name, values in columns.items():
+    some = np.argsort(codes, stable=True)[:: len(codes) // _ROWS_AT_A_GLANCE + 1]
+    is_within = np.diff(codes[some]) == 0
+    for name in sifted(
+        columns, lambda table: ~(np.abs(np.diff(table)[:, is_within]) > 0).any(1), known[some]
+    ):
+        values = columns[name]
         by_class = values[known[firsts]]
         if np.isnan(by_class).any():
             given = np.isfinite(values[known])
             by_class[codes[given]] = values[known][given]
-        if all(
-            _agree(values[known[rows]], by_class[codes[rows]]) for rows in (slice(0, None, 97), slice(None))
-        ):
+        if ((values[known] == by_class[codes]) | np.isnan(values[known])).all():
             yield name, by_class
-
-
-def _agree(values: np.ndarray, expected: np.ndarray) -> bool:
-    return bool(((values == expected) | (values != values)).all())
 
 
 def find_sentinels(columns: Mapping[str, np.ndarray]) -> dict[str, list[float]]:

@@ -15,7 +15,7 @@ def sentinels_in(samples: Mapping[str, np.ndarray]) -> dict[str, list[list[float
     columns = {
         (name, column): values[:, column]
         for name, values in samples.items()
-        for column in np.flatnonzero(_has_a_far_end(values)).tolist()
+        for column in np.flatnonzero(has_a_far_end(values)).tolist()
     }
     keys = {str(number): key for number, key in enumerate(columns)}
     found = {keys[n]: ends for n, ends in roles.find_sentinels({n: columns[keys[n]] for n in keys}).items()}
@@ -66,7 +66,7 @@ def _lies_outside(value: float, low: float, high: float) -> bool:
     return np.isnan(low) or (is_far and low < high)
 
 
-def _has_a_far_end(values: np.ndarray) -> np.ndarray:
+def has_a_far_end(values: np.ndarray) -> np.ndarray:
     """Return which columns are worth a closer look; a view may have thousands."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     between = np.where((values > low) & (values < high), values, np.nan)

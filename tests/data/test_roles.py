@@ -6,6 +6,7 @@ from fusion_engine.data.roles import (
     find_sentinels,
     follows_neighbours,
     label_copies,
+    may_tell_order,
     needs_float64,
     tells_order,
 )
@@ -49,6 +50,20 @@ def test_an_even_rise_is_a_measurement_if_it_is_named_as_one(name):
         assert all(tells_order(values, other) for other in ("x", f"{name} id", "current_frame", "time_load"))
     assert tells_order(np.arange(600.0), name)
     assert tells_order(1.7e9 + np.arange(600) / 2, name)
+
+
+@pytest.mark.parametrize("rows", [12, 40, 600, 2500])
+def test_a_glance_at_all_columns_passes_over_no_clock(rows):
+    random, kinds = np.random.default_rng(0), MEASUREMENTS | CLOCKS
+    kinds |= {"dates": lambda r, n: 20240100 + r.integers(1, 29, n)}
+    columns = {
+        (kind, share): np.where(random.random(rows) < share, gap, np.resize(make(random, rows), rows))
+        for kind, make in kinds.items()
+        for share, gap in ((0, np.nan), (0.1, np.inf), (0.5, np.nan), (1, np.nan))
+    }
+    suspects = set(may_tell_order(columns))
+    assert {name for name, values in columns.items() if tells_order(values)} <= suspects
+    assert (("noise", 0) in suspects) == (rows == 2500)
 
 
 def test_only_a_one_to_one_recoding_is_a_copy_of_the_label():

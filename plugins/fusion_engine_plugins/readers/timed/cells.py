@@ -16,7 +16,9 @@ import numpy as np
 from fusion_engine.basics.categories import CODE_MARK
 from fusion_engine.basics.errors import AmbiguousError, DataError, listed
 from fusion_engine.data.categories import holds_text
+from fusion_engine.data.sifting import sifted
 from fusion_engine.data.staging import room_for
+from fusion_engine_plugins.readers.timed import parquet
 from fusion_engine_plugins.readers.timed.database import Database, database_for
 from fusion_engine_plugins.readers.timed.grid import (
     COMMA_NUMBER,
@@ -35,7 +37,7 @@ from fusion_engine_plugins.readers.timed.table_text import PARQUET, ending, refu
 
 MOST_LIST_VALUES = 4096
 # DuckDB's time for a query grows faster than the number of columns that it names.
-MOST_PARQUET_COLUMNS, _COLUMNS_IN_A_MB = 50_000, 16
+MOST_PARQUET_COLUMNS, _COLUMNS_IN_A_MB, _COLUMNS_IN_A_QUERY = 50_000, 16, 4096
 _NUMBER_TYPE = re.compile(r"(\w*INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN)(\[\d*\])?")
 _AS_TEXT = (
     "auto_detect = false, header = false, null_padding = true, strict_mode = false, parallel = false, "
@@ -135,7 +137,10 @@ class Cells:
     def _each_in(self, expression: str, names: Sequence[str], rows: str) -> list[np.ndarray]:
         if not self._is_wide:
             each = [expression.format(cell=self._sql[name], number=self.number_sql(name)) for name in names]
-            return self._select(each, rows)
+            starts = range(0, len(each), _COLUMNS_IN_A_QUERY)
+            return [
+                found for at in starts for found in self._select(each[at : at + _COLUMNS_IN_A_QUERY], rows)
+            ]
         cells = f"SELECT unnest(list_select(line_cells, $1)) AS cell FROM cells WHERE {rows}"
         wanted = expression.format(cell="cell", number=self._as_number("cell"))
         places = [[self._places[name] + 1 for name in names]]
@@ -155,9 +160,8 @@ class Cells:
         """Return the columns of numbers (NaN where empty), those of text, and the faults in the former."""
         numbers, problems = self._each(_NUMBER, names), {}
         texts = []
-        for name, faulty in self._each(
-            _UNLESS_A_NUMBER, [n for n in names if np.isnan(numbers[n]).any()]
-        ).items():
+        with_gaps = sifted(numbers, lambda table: np.isnan(table).any(axis=1))
+        for name, faulty in self._each(_UNLESS_A_NUMBER, with_gaps).items():
             values, cells = np.asarray(numbers[name]), np.asarray(faulty)
             failed = np.flatnonzero(cells != "0")
             odd = {text: n for text, n in Counter(cells[failed]).items() if not NO_VALUE.fullmatch(text)}
@@ -190,25 +194,33 @@ class Cells:
         self.passed[reason] += before - self._count()
 
     def _leave_out_empty_rows(self, columns: Sequence[str]) -> None:
-        query = f"DELETE FROM cells WHERE coalesce({', '.join(f'{c}::VARCHAR' for c in columns)}) IS NULL"
-        self.passed["empty"] = self._database.execute(query).fetchone()[0]
+        # The first columns of a wide table mostly show that no row is empty.
+        for action, some in (("SELECT count(*)", columns[:_WIDE]), ("DELETE", columns))[
+            len(columns) <= _WIDE :
+        ]:
+            query = f"{action} FROM cells WHERE coalesce({', '.join(f'{c}::VARCHAR' for c in some)}) IS NULL"
+            self.passed["empty"] = self._database.execute(query).fetchone()[0]
+            if not self.passed["empty"]:
+                return
 
     def _load_parquet(self) -> None:
-        source, file = "read_parquet($1, hive_partitioning = false)", [glob.escape(str(self.path))]
-        query = "SELECT count(*) FROM parquet_schema($1) WHERE type IS NOT NULL"
-        if (width := self._database.execute(query, file).fetchone()[0]) > MOST_PARQUET_COLUMNS:
+        names = [name for name, _ in parquet.columns_of(self._database, self.path)]
+        if len(names) > MOST_PARQUET_COLUMNS:
             raise DataError(
-                f"{self.path} has {width:,} columns, and a Parquet table may have {MOST_PARQUET_COLUMNS:,}. "
-                "Save it as CSV, or its numbers as .npz."
+                f"{self.path} has {len(names):,} columns, and a Parquet table may have "
+                f"{MOST_PARQUET_COLUMNS:,}. Save it as CSV, or its numbers as .npz."
             )
-        self._database.allow(width // _COLUMNS_IN_A_MB)
-        names, kinds, *_ = zip(
-            *self._database.execute(f"DESCRIBE FROM {source}", file).fetchall(), strict=True
-        )
-        columns = [f"c{place}" for place in range(len(names))]
+        self._database.allow(len(names) // _COLUMNS_IN_A_MB)
+        columns, file = [f"c{place}" for place in range(len(names))], [glob.escape(str(self.path))]
+        if len(set(map(str.lower, names))) < len(names) or "" in names:
+            # DuckDB gives these names of its own.
+            names = [
+                row[0] for row in self._database.execute(f"DESCRIBE FROM {parquet.SOURCE}", file).fetchall()
+            ]
         self._database.execute(
-            f"CREATE TEMP TABLE cells AS FROM {source} AS file({', '.join(columns)})", file
+            f"CREATE TEMP TABLE cells AS FROM {parquet.SOURCE} AS file({', '.join(columns)})", file
         )
+        kinds = [row[2] for row in self._database.execute("FROM pragma_table_info('cells')").fetchall()]
         flat = []
         for name, column, kind in zip(names, columns, kinds, strict=True):
             entries = [(name, column)]
@@ -236,11 +248,12 @@ class Cells:
         self._has_code_mark = CODE_MARK in grid.marks
         columns = self._load_lists(grid, width) if self._is_wide else self._load_columns(grid, width)
         grid.body.unlink()
-        whole = ["nullif(array_to_string(line_cells, ''), '')"] if self._is_wide else columns
         self.passed.update(grid.passed)
         self.lines = grid.lines + grid.passed.total()
         if self._count() != grid.lines:
-            self.lines -= self._line_breaks_in_cells(grid, whole)
+            self.lines -= self._line_breaks_in_cells(
+                grid, ["array_to_string(line_cells, '')"] if self._is_wide else columns
+            )
         # pandas and R leave the first column, their row numbers, without a name.
         names = [names[0] or "unnamed", *names[1:], *[""] * (len(columns) - len(names))]
         nameless = ", ".join(column for column, name in zip(columns, names, strict=True) if not name)
@@ -257,7 +270,7 @@ class Cells:
             for cell in row
         ):
             self._decimal = ","
-        self._leave_out_empty_rows(whole)
+        self._leave_out_empty_rows(["list_any_value(line_cells)"] if self._is_wide else columns)
         self._leave_out_footer(grid.last, [key(name) or name for name in names])
 
     def _load_columns(self, grid: Grid, width: int) -> list[str]:

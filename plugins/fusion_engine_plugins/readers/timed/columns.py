@@ -11,7 +11,15 @@ from fusion_engine.basics.categories import BLANKS, plain_text
 from fusion_engine.basics.errors import AmbiguousError, DataError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.categories import why_no_category
-from fusion_engine.data.roles import NAMED_FOR_TIME, follows_neighbours, is_epoch, tells_order
+from fusion_engine.data.roles import (
+    NAMED_FOR_TIME,
+    are_epochs,
+    follows_neighbours,
+    is_epoch,
+    may_tell_order,
+    tells_order,
+)
+from fusion_engine.data.sifting import are_whole, rises_and_falls, sifted
 from fusion_engine.data.sources import SPLIT_WORDS
 from fusion_engine_plugins.readers.timed.cells import Cells
 from fusion_engine_plugins.readers.timed.clock import UNIT_WORDS, named_unit, read_times
@@ -205,8 +213,12 @@ def _numbers(cells: Cells, name: str) -> np.ndarray:
 
 def _rises(values: np.ndarray) -> bool:
     """A column called t is as likely a temperature, unless it keeps rising."""
-    steps = np.diff(values[np.isfinite(values)])
-    return bool(10 * np.count_nonzero(steps < 0) < np.count_nonzero(steps > 0))
+    return bool(_are_rising(values[np.isfinite(values)][None])[0])
+
+
+def _are_rising(table: np.ndarray) -> np.ndarray:
+    rises, falls = rises_and_falls(table)
+    return 10 * falls < rises
 
 
 def _is_a_duration(cells: Cells, name: str, tags: dict[str, np.ndarray]) -> bool:
@@ -237,9 +249,7 @@ def _clock_by_values(
     """Return a column of times, if they show the lines to be a logger's: fast, or alike."""
     if cells.rows < 5:
         return None
-    rising = [name for name, values in columns.items() if _rises(values[:1000])]
-    starts = {name: values[:99][np.isfinite(values[:99])] for name, values in columns.items()}
-    dated = [name for name, start in starts.items() if len(start) and is_epoch(start)]
+    rising, dated = sifted(columns, _are_rising, slice(1000)), sifted(columns, are_epochs, slice(99))
     spelled = [
         name for name, cell in texts.items() if _TIME_OF_DAY.search(cell[0]) or _DATE.fullmatch(cell[0])
     ]
@@ -248,7 +258,8 @@ def _clock_by_values(
     others = _without(columns, {*rising, *dated})
     for name in (*dated[:3], *spelled[:3], *ticking[:3]):
         # Whole numbers are likelier a logger's ticks than its seconds.
-        stamps = _rough_times(cells, name, "s" if name in starts and (starts[name] % 1).any() else "ms")
+        has_fractions = name in columns and not are_whole(columns[name][:99][None])[0]
+        stamps = _rough_times(cells, name, "s" if has_fractions else "ms")
         if _rises(stamps):
             is_fast = np.minimum(np.abs(np.diff(stamps)) / NS_PER_S, 5).mean() * SLOW_HZ <= 1
             if is_fast or follows_neighbours(others, least=0.5):
@@ -351,8 +362,9 @@ def _why_no_feature(stream: Stream, name: str) -> str | None:
 def _left_out(stream: Stream, kept: set[str]) -> dict[str, str]:
     left_out = {}
     headings, is_timed = stream.origin["headings"], stream.stamps_ns is not None
-    for name, values in stream.columns.items():
-        if np.isnan(values).all() and name not in stream.problems:
+    empty = set(sifted(stream.columns, lambda table: np.isnan(table).all(axis=1)))
+    for name in stream.columns:
+        if name in empty and name not in stream.problems:
             left_out[name] = "empty"
         elif name in kept:
             continue
@@ -379,7 +391,7 @@ def counters(
     """
     found = [
         name
-        for name in columns
+        for name in may_tell_order(columns)
         if name in names
         and key(name) not in kept
         and not (headings and (is_axis(headings[name]) or len(names) == 1))

@@ -15,6 +15,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, SettingsError, unknown
 from fusion_engine.data.dataset import TEST, TRAIN
+from fusion_engine.data.sifting import are_whole, distinct_counts, sifted
 from fusion_engine.data.sources import SPLIT_WORDS, natural_order
 from fusion_engine_plugins.readers.timed.streams import (
     ANY_TABLE,
@@ -79,17 +80,16 @@ class Look:
 
 def _measured(stream: Stream) -> list[str]:
     """Return a table's features less a few of whole numbers, which it may share with others as a key."""
-    whole = [
-        name for name in stream.features if not (np.abs(np.modf(stream.columns[name][:1000])[0]) > 0).any()
-    ]
-    keys = [
-        n
-        for n in whole
-        if n.endswith("_id") or len(np.unique(stream.columns[n][:1000])) == min(1000, len(stream)) >= 10
-    ]
-    is_beside_more = len(whole) <= 3 and len(whole) < len(stream.features)
+    features, rows = stream.features, slice(1000)
+    whole = sifted({name: stream.columns[name] for name in features}, are_whole, rows)
+    keys = [name for name in whole if name.endswith("_id")] + sifted(
+        {name: stream.columns[name] for name in whole},
+        lambda table: distinct_counts(table) >= max(10, table.shape[1]),
+        rows,
+    )
+    is_beside_more = len(whole) <= 3 and len(whole) < len(features)
     gone = set(whole if is_beside_more else keys if len(stream.columns) + len(stream.tags) > 1 else ())
-    return [name for name in stream.features if name not in gone]
+    return [name for name in features if name not in gone]
 
 
 def bundle_files(

@@ -10,6 +10,7 @@ from fusion_engine.basics.errors import AmbiguousError, listed
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.people import column_of_people
 from fusion_engine.data.roles import follows_neighbours, label_copies, set_by_class
+from fusion_engine.data.sifting import are_whole, sifted
 from fusion_engine_plugins.readers.timed.grouping import is_axis
 from fusion_engine_plugins.readers.timed.labels import own_track
 from fusion_engine_plugins.readers.timed.streams import ORDER, RESTORE, SET_BY_CLASS, SLOW_HZ, Recording, key
@@ -105,6 +106,8 @@ class Leaks:
         self.categories = self._joined(lambda seen: seen.categories)
 
     def _joined(self, part: Callable[[Glimpse], dict[Column, np.ndarray]]) -> dict[Column, np.ndarray]:
+        if len(self.glimpses) == 1:
+            return part(self.glimpses[0])
         is_text = {c: values.dtype == object for seen in self.glimpses for c, values in part(seen).items()}
         joined = {}
         for column, text in is_text.items():
@@ -114,7 +117,7 @@ class Leaks:
                 piece if piece is not None and piece.dtype == kind else np.full(seen.rows, blank, kind)
                 for piece, seen in zip(pieces, self.glimpses, strict=True)
             ]
-            joined[column] = np.concatenate(filled) if len(filled) > 1 else filled[0]
+            joined[column] = np.concatenate(filled)
         return joined
 
     def giveaways(self, describes_files: bool) -> dict[Column, str]:
@@ -147,11 +150,7 @@ class Leaks:
     def ask_who_was_measured(self, gone: Collection[Column]) -> None:
         candidates = self._joined(lambda seen: seen.candidates)
         candidates = {c: v for c, v in candidates.items() if key(c[1]) not in self.kept and c not in gone}
-        counts = [
-            c
-            for c, v in candidates.items()
-            if v.dtype != object and not (np.abs(np.modf(v[:100])[0]) > 0).any()
-        ]
+        counts = sifted({c: v for c, v in candidates.items() if v.dtype != object}, are_whole, slice(100))
         for inner in counts[_AT_AN_EDGE:-_AT_AN_EDGE] if len(counts) > _MANY_COUNTS else ():
             del candidates[inner]
         if not candidates:
@@ -191,13 +190,13 @@ class Leaks:
 
     def possible_labels(self) -> list[str]:
         """Return a note that names the columns with a few repeated values, those with the fewest first."""
-        sizes = Counter[str]()
-        for (_, name), values in reversed(self._joined(lambda seen: seen.candidates).items()):
-            start = values[:2000]
-            if start.dtype == object or not (np.nan_to_num(start) % 1).any():
-                sizes[name] = len(
-                    np.unique(values[values == values].astype(start.dtype if start.dtype != object else str))
-                )
+        sizes, candidates = Counter[str](), self._joined(lambda seen: seen.candidates)
+        whole = set(
+            sifted({c: v for c, v in candidates.items() if v.dtype != object}, are_whole, slice(2000))
+        )
+        for column, values in reversed(candidates.items()):
+            if values.dtype == object or column in whole:
+                sizes[column[1]] = len(set(values[values == values].tolist()))
         names = sorted(
             (n for n, size in sizes.items() if 2 <= size <= min(100, len(self.targets) / 2)),
             key=sizes.__getitem__,

@@ -1,7 +1,7 @@
 """What each recording shows of a view, and how those sightings add up to one view of the whole source."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from fusion_engine.basics.categories import plain_text
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.categories import MOST_CATEGORIES, commonest
 from fusion_engine.data.roles import far_ends, is_customary_sentinel, needs_float64, repeated_ends
+from fusion_engine.data.sentinels import has_a_far_end
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import Kind
 from fusion_engine_plugins.readers.timed.leaks import Column
@@ -19,13 +20,20 @@ from fusion_engine_plugins.readers.timed.options import ViewMap
 from fusion_engine_plugins.readers.timed.streams import RESTORE, key, words
 
 
-@dataclass(frozen=True)
-class Extent:
-    """A column in one recording: its sentinels, the ends of its other values, and if it needs float64."""
+class Extents:
+    """By column of one recording: any sentinels, the ends of its other values, and if it needs float64."""
 
-    sentinels: list[float]
-    ends: tuple[float, float]
-    is_fine: bool
+    def __init__(self) -> None:
+        self.sentinels: dict[str, list[float]] = {}
+        self.ends: dict[str, tuple[float, float]] = {}
+        self.is_fine: dict[str, bool] = {}
+
+    def measure(self, names: Sequence[str], table: np.ndarray) -> None:
+        """table: (C, N), in which infinities are set to NaN."""
+        table[np.isinf(table)] = np.nan
+        lows, highs = np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist()
+        self.ends.update(zip(names, zip(lows, highs, strict=True), strict=True))
+        self.is_fine.update(zip(names, needs_float64(table.T).tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Sighting:
     sensor: str
     columns: tuple[str, ...]
     channels: tuple[str, ...]
-    extents: dict[str, Extent]
+    extents: Extents
     form: tuple[Kind, tuple[int, ...]] | None
     origin: dict[str, Any]
     stem: str
@@ -65,7 +73,7 @@ def sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool, senti
         stream.source,
         columns,
         view.channels or (leaves if len(set(leaves)) == len(leaves) else columns),
-        _extents(readings, sentinels) if columns else {},
+        _extents(readings, sentinels),
         (stream.frames.kind, stream.frames.shape) if stream.frames else None,
         stream.origin if stream.is_topic else {},
         stem,
@@ -103,45 +111,46 @@ def categories_of(seen: list[Sighting]) -> dict[str, list[str]]:
 def constant_texts(seen: list[Sighting]) -> list[Column]:
     """Return the columns of text that say the same in every row of every recording, as a unit does."""
     cells: dict[Column, set[str]] = defaultdict(set)
+    texts = {column for one in seen for column in one.categories}
     for one in seen:
-        for column in one.columns:
+        for column in filter(texts.__contains__, one.columns):
             cells[one.sensor, column].update(map(plain_text, one.categories.get(column, ("0", "1"))))
     return [column for column, texts in cells.items() if len(texts) == 1]
 
 
-def _extents(readings: Readings, sentinels: bool) -> dict[str, Extent]:
-    extents, far = dict[str, Extent](), dict[str, dict[float, int]]()
-    for some, values in readings.channels():
+def _extents(readings: Readings, sentinels: bool) -> Extents:
+    extents, far = Extents(), dict[str, dict[float, int]]()
+    for some, values in readings.channels() if readings.columns else ():
         names, table = readings.columns[some], np.array(values.T, np.float64, order="C")
         table[[name in readings.stream.texts for name in names]] = np.nan
-        extents |= dict(zip(names, _extents_without([], table), strict=True))
-        far |= dict(zip(names, map(far_ends, table), strict=True)) if sentinels else {}
-    found = repeated_ends(far)
+        extents.measure(names, table)
+        for place in np.flatnonzero(has_a_far_end(table.T)).tolist() if sentinels else ():
+            far[names[place]] = far_ends(table[place])
+    extents.sentinels = repeated_ends(far)
     for place, name in enumerate(readings.columns):
-        if name in found:
-            (extents[name],) = _extents_without(found[name], readings.channel(place).astype(np.float64)[None])
+        if name in extents.sentinels:
+            values = readings.channel(place).astype(np.float64)
+            extents.measure([name], np.where(np.isin(values, extents.sentinels[name]), np.nan, values)[None])
     return extents
-
-
-def _extents_without(sentinels: list[float], table: np.ndarray) -> list[Extent]:
-    """table: (C, N), in which infinities and `sentinels` are set to NaN."""
-    table[np.isinf(table) | np.isin(table, sentinels)] = np.nan
-    ends = zip(np.fmin.reduce(table, axis=1).tolist(), np.fmax.reduce(table, axis=1).tolist(), strict=True)
-    return [Extent(sentinels, *facts) for facts in zip(ends, needs_float64(table.T).tolist(), strict=True)]
 
 
 def sentinels_of(seen: list[Sighting], only_customary: bool) -> dict[str, tuple[float, ...]]:
     """Return by channel the values that some recording shows to be sentinels, and none comes near."""
-    if not any(extent.sentinels for one in seen for extent in one.extents.values()):
+    if not any(one.extents.sentinels for one in seen):
         return {}
-    extents: dict[str, list[Extent]] = defaultdict(list)
+    extents: dict[str, list[tuple[Extents, str]]] = defaultdict(list)
     for one in seen:
         for column, channel in zip(one.columns, one.channels, strict=True):
-            extents[channel] += [one.extents[column]] if column in one.extents else []
+            extents[channel] += [(one.extents, column)] if column in one.extents.ends else []
     found = {}
     for channel, all_seen in extents.items():
-        if suspects := sorted({value for extent in all_seen for value in extent.sentinels}):
-            ends = [end for extent in all_seen for end in extent.ends if end == end and end not in suspects]
+        if suspects := sorted({value for own, column in all_seen for value in own.sentinels.get(column, ())}):
+            ends = [
+                end
+                for own, column in all_seen
+                for end in own.ends[column]
+                if end == end and end not in suspects
+            ]
             low, high = min(ends, default=0), max(ends, default=0)
             found[channel] = tuple(
                 value

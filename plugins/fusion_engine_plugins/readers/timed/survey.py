@@ -200,12 +200,13 @@ class Survey:
         return [self._spec(name, self.sightings.get(name, []), given.get(name), window) for name in names]
 
     def _refuse_idle_keeps(self) -> None:
+        named = dict.fromkeys(getattr(self.options, "category_columns", ()), "categories")
+        named |= dict.fromkeys(self.options.keep, "keep")
+        if self.options.views or not named:
+            return
         seen = (one for all_seen in self.sightings.values() for one in all_seen)
         used = {f"_{key(name)}_" for one in seen for c in one.columns for name in (c, f"{one.sensor} {c}")}
-        named = dict.fromkeys(getattr(self.options, "category_columns", ()), "categories")
-        for name, option in (
-            {} if self.options.views else named | dict.fromkeys(self.options.keep, "keep")
-        ).items():
+        for name, option in named.items():
             if (part := f"_{key(name)}_") not in used and not any(part in column for column in used):
                 raise SettingsError(
                     f"{option}: {unknown('column', name, list(self.offered)[:50])}", (option,)
@@ -390,7 +391,7 @@ def _view_name(stream: Stream, stem: str) -> str:
 
 
 def _is_fine(seen: list[Sighting]) -> bool:
-    return any(one.extents[column].is_fine for one in seen for column in one.columns if column in one.extents)
+    return any(one.extents.is_fine.get(column) for one in seen for column in one.columns)
 
 
 def _common_rate(seen: list[Sighting]) -> float | None:

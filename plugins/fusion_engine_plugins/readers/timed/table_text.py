@@ -3,7 +3,6 @@
 import bz2
 import codecs
 import csv
-import glob
 import gzip
 import io
 import lzma
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from fusion_engine.basics.errors import DataError
+from fusion_engine_plugins.readers.timed.parquet import first_texts
 
 MOST_BYTES, MOST_LETTERS_IN_A_LINE = 4 * 10**9, 50_000_000
 _BYTES_AT_ONCE = 1 << 22
@@ -144,8 +144,7 @@ def first_text(path: Path) -> str:
 
     try:
         with duckdb.connect() as database:
-            columns = database.read_parquet(glob.escape(str(path))).limit(_ROWS_IN_A_LOOK).fetchnumpy()
-            return str([cells.tolist() for cells in columns.values() if cells.dtype == object])
+            return str(first_texts(database, path, _ROWS_IN_A_LOOK))
     except duckdb.Error as error:
         raise DataError(f"{path} can't be read as a table: {error}") from error
 

@@ -2,6 +2,7 @@
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from fusion_engine.basics.errors import AmbiguousError, DataError
@@ -87,3 +88,14 @@ def test_an_endless_line_is_refused(table, load, monkeypatch):
     monkeypatch.setattr(table_text, "_BYTES_AT_ONCE", 200)
     with pytest.raises(DataError, match="a line of over 1,000 characters"):
         load(table("a.csv", "1.5," * 1000))
+
+
+def test_parquet_is_read_a_few_columns_at_a_time(folder, load, monkeypatch):
+    monkeypatch.setattr(cells, "_COLUMNS_IN_A_QUERY", 4)
+    monkeypatch.setattr(cells, "_WIDE", 2)
+    values = numbers(10)
+    values[3, :5], values[7] = np.nan, np.nan
+    frame = pd.DataFrame(values, columns=[f"f_{k}" for k in range(10)])
+    frame.insert(2, "nested", [None if row == 7 else {"a": [1], "b": {"c": 2}} for row in range(12)])
+    duckdb.from_df(frame).write_parquet(str(folder / "a.parquet"))
+    np.testing.assert_allclose(load().views["f"][:], np.delete(values, 7, 0), 1e-6)
