@@ -10,6 +10,7 @@ import torch
 from torch import distributed
 
 from fusion_engine.basics.errors import FusionError, SettingsError
+from fusion_engine.training.exactness import exact_float32
 
 Value = TypeVar("Value")
 
@@ -48,9 +49,7 @@ def placed(module: torch.nn.Module, device: torch.device) -> Iterator[None]:
         yield
         return
     try:
-        # In TF32, the features of series and sounds would differ from those of a CPU and of an export.
-        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        with torch.cuda.device(device), exact:
+        with torch.cuda.device(device), exact_float32():
             module.to(device)
             yield
     except torch.OutOfMemoryError as error:
