@@ -1,7 +1,6 @@
 """The one training loop."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import isfinite, sqrt
 from typing import Any
 
@@ -16,7 +15,6 @@ from fusion_engine.data.crops import centre_crop
 from fusion_engine.training import ranks
 from fusion_engine.training.checkpoints import TrainingState
 from fusion_engine.training.network import EvidenceNetwork
-from fusion_engine.training.objective import Objective
 from fusion_engine.training.schedule import Schedule
 from fusion_engine.training.stepping import Stepper
 
@@ -36,17 +34,13 @@ def train(
     """
     settings, job = network.settings, examples.job
     network.to(job.device)
-    schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets))
-    epochs = max(1, round(until * schedule.epochs))
-    if any(spec.is_image for spec in network.specs):
-        # A backbone's scores wander until the learning rate falls, so a shorter training gets its own fall.
-        schedule = replace(schedule, epochs=epochs)
-    batches = examples.batches(network.prepare)
+    schedule = Schedule.for_data(settings.train, network.specs, len(examples.targets), until)
+    epochs, batches = schedule.last_epoch, examples.batches(network.prepare)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad():
         _adapt(network, examples)
-        step = Stepper(Objective(network, examples), job.device, own_size, epochs * schedule.steps)
+        step = Stepper(network, examples, own_size, epochs * schedule.steps)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
         while (epoch := len(state.history)) < epochs and not _stalled(state, schedule):

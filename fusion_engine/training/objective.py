@@ -16,14 +16,13 @@ from fusion_engine.training.network import EvidenceNetwork
 class Objective(nn.Module):
     """The mean loss of a batch: it runs the network, and hands the loss component what came of it."""
 
-    def __init__(self, network: EvidenceNetwork, examples: Examples) -> None:
+    def __init__(self, network: EvidenceNetwork, examples: Examples, encode: Encoding) -> None:
         super().__init__()
         settings, device = network.settings, examples.job.device
         targets = torch.from_numpy(examples.targets).to(device)
-        self.network, self.targets, self.settings = network, targets, settings
+        self.network, self.encode, self.targets, self.settings = network, encode, targets, settings
         self.row_weights = None if examples.weights is None else torch.from_numpy(examples.weights).to(device)
         self.view_divergences = [branch.divergence or settings.divergence for branch in network.branches]
-        self.encode = Encoding(network)
         counts = targets.bincount(minlength=network.classes).clamp_min(1).double()
         self.prior = counts / counts.min() if settings.prior == "class_frequency" else torch.ones_like(counts)
         # Were each view to learn how common a class is, fusing them would count that once for each.

@@ -16,7 +16,7 @@ _SERIES_STEPS, _SERIES_BATCH = 2400, 64
 class Schedule:
     """`epochs` of `steps` batches, each of `batch_size` samples over all ranks.
 
-    surely: the epochs that run before `patience` may stop the training.
+    last_epoch: where the training stops. surely: the epochs that run before `patience` may stop it sooner.
     """
 
     settings: TrainSettings
@@ -24,13 +24,17 @@ class Schedule:
     steps: int
     batch_size: int
     peak_lr: float
+    last_epoch: int
     surely: int = 0
 
     @classmethod
-    def for_data(cls, settings: TrainSettings, specs: Sequence[ViewSpec], rows: int) -> "Schedule":
+    def for_data(
+        cls, settings: TrainSettings, specs: Sequence[ViewSpec], rows: int, until: float = 1.0
+    ) -> "Schedule":
+        """until: the share of the usual epochs to run."""
         batch_size = min(max(rows // 5, 32), 200) if rows < 100_000 else 1024
-        surely = 0
-        if any(spec.is_image for spec in specs):
+        surely, has_images = 0, any(spec.is_image for spec in specs)
+        if has_images:
             epochs, batch_size, lr = 30, 32, 3e-4
         elif any(len(spec.shape) > 1 for spec in specs):
             batch_size = min(batch_size, max(_SERIES_BATCH, rows // 400))
@@ -42,8 +46,12 @@ class Schedule:
             width = sum(spec.shape[-1] for spec in specs)
             epochs, lr = max(min(max(2400 // width, 10), 60, 1_000_000 // rows), 3), 6e-3
         steps = ceil(rows / (settings.batch_size or batch_size))
+        epochs = settings.epochs or epochs
+        last_epoch = max(1, round(until * epochs))
+        # A backbone's scores wander until the learning rate falls, so a shorter training gets its own fall.
+        epochs = last_epoch if has_images else epochs
         # Batches of one size leave out fewer than `steps` rows an epoch, other ones each time.
-        return cls(settings, settings.epochs or epochs, steps, rows // steps, settings.lr or lr, surely)
+        return cls(settings, epochs, steps, rows // steps, settings.lr or lr, last_epoch, surely)
 
     def done(self, step: int) -> float:
         """The share of the schedule that is done after this step."""

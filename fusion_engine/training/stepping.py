@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fusion_engine.basics.errors import SettingsError
+from fusion_engine.components import Examples
 from fusion_engine.data.batches import Batch
 from fusion_engine.training import ranks
 from fusion_engine.training.encoding import IMAGES_TO_REPAY_COMPILING, Encoding, stream_for
 from fusion_engine.training.gradients import SharedGradients
+from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.training.normalising import ENOUGH_ROWS, SharedStatistics
 from fusion_engine.training.objective import Objective
 
@@ -20,45 +22,41 @@ _STEPS_BEFORE_CAPTURE = 3
 _KNOWN_PACKAGES = {"fusion_engine", "fusion_engine_plugins", "torch", "torchvision", "timm", "mambapy"}
 
 
-def replays_safely(objective: Objective) -> bool:
+def replays_safely(network: EvidenceNetwork) -> bool:
     """Tell whether a step runs only known code. A graph would freeze any choice that Python makes in it."""
-    settings = objective.settings
-    parts = [
-        *objective.modules(),
-        settings.rule,
-        settings.loss,
-        settings.divergence,
-        *objective.view_divergences,
-    ]
+    settings = network.settings
+    divergences = [branch.divergence for branch in network.branches if branch.divergence]
+    parts = [*network.modules(), settings.rule, settings.loss, settings.divergence, *divergences]
     return {type(part).__module__.partition(".")[0] for part in parts} <= _KNOWN_PACKAGES
 
 
 class Stepper:
-    """Trains `objective` for `steps` batches of `size` rows on this rank, without waiting for the device.
+    """Trains `network` for `steps` batches of `size` rows on this rank, without waiting for the device.
 
     A graph holds nothing that ranks exchange. So beside other ranks it ends with the backward pass.
     """
 
-    def __init__(self, objective: Objective, device: torch.device, size: int, steps: int) -> None:
-        train, network = objective.settings.train, objective.network
+    def __init__(self, network: EvidenceNetwork, examples: Examples, size: int, steps: int) -> None:
+        train, device = network.settings.train, examples.job.device
         on_gpu, alone = device.type == "cuda", ranks.shard()[1] == 1
         self.lr, self.strength, self.progress = (torch.zeros((), device=device) for _ in range(3))
-        self.parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.optimiser = torch.optim.AdamW(
             self.parameters, lr=self.lr, weight_decay=train.weight_decay, fused=True, capturable=on_gpu
         )
-        self.statistics = SharedStatistics([] if alone or size >= ENOUGH_ROWS else objective.modules())
-        is_known = replays_safely(objective)
+        self.statistics = SharedStatistics([] if alone or size >= ENOUGH_ROWS else network.modules())
+        is_known = replays_safely(network)
         wanted = is_known if train.cuda_graph is None else train.cuda_graph
         self.replays = on_gpu and wanted and not self.statistics.forwards
         # Without a graph, Python launches the work too slowly for streams or compiled kernels to gain much.
         images = [v for v, spec in enumerate(network.specs) if spec.is_image and self.replays and is_known]
         streams = {v: stream_for(device, f"view {v}") for v in images if len(images) > 1}
         repays = len(images) * size * steps >= IMAGES_TO_REPAY_COMPILING
-        objective.encode = Encoding(network, streams, repays if train.compile is None else train.compile)
+        self.encoding = Encoding(network, streams, repays if train.compile is None else train.compile)
+        objective = Objective(network, examples, self.encoding)
         self.objective: Callable[[Batch, Tensor, Tensor], Tensor] = objective
         if self.replays:
-            ranks.share([*objective.parameters(), *objective.buffers()])
+            ranks.share([*network.parameters(), *network.buffers()])
         elif not alone:
             # Known code leaves the same layers unused in each step. Other code is searched every time.
             unused: dict[str, Any] = {"static_graph" if is_known else "find_unused_parameters": True}

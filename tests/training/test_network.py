@@ -9,6 +9,7 @@ from fusion_engine.components.dissent import dissent
 from fusion_engine.data.batches import Batch
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.settings.model import ClassifierSettings
+from fusion_engine.training.encoding import Encoding
 from fusion_engine.training.network import Branch, EvidenceNetwork
 from fusion_engine.training.objective import Objective
 from fusion_engine.training.stepping import replays_safely
@@ -23,7 +24,7 @@ def network_for(settings):
 
 
 def objective_for(network, targets):
-    return Objective(network, examples_of([torch.zeros(len(targets), 4)], targets))
+    return Objective(network, examples_of([torch.zeros(len(targets), 4)], targets), Encoding(network))
 
 
 def test_the_objective_is_the_papers_three_part_loss():
@@ -58,9 +59,7 @@ def test_only_known_code_is_replayed_as_a_cuda_graph():
             return opinions[0]
 
     for rule, safe in (("average", True), (Strangers(), False)):
-        settings = ClassifierSettings(rule=rule)
-        objective = objective_for(network_for(settings), torch.arange(3))
-        assert replays_safely(objective) == safe
+        assert replays_safely(network_for(ClassifierSettings(rule=rule))) == safe
 
 
 def test_an_untrusted_view_cannot_speak_through_the_pseudo_view():
