@@ -124,11 +124,11 @@ def expert_rate(samples: int, batch_size: int) -> tuple[float, float]:
 
 def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float, float]:
     """Return samples a second after the first epoch, validation included, and the start-up seconds."""
-    starts: list[float] = []
+    launched: dict[int, float] = {}
 
     def progress(task: str, done: int, total: int) -> None:
-        if task == "Training" and (done - 1) % (total // EPOCHS) == 0:
-            starts.append(time.perf_counter())
+        if task == "Training":
+            launched[done] = time.perf_counter()
 
     resnet = {"name": "timm", "model": "resnet50", "pretrained": False}
     model = fe.FusionClassifier(
@@ -139,8 +139,13 @@ def engine_rate(store: Dataset, batch_size: int, **train: object) -> tuple[float
     )
     begun = time.perf_counter()
     model.fit(store, progress=progress)
-    epoch_s = (starts[EPOCHS - 1] - starts[1]) / (EPOCHS - 2)
-    return (len(store) - model.summary_["validation"]["samples"]) / epoch_s, starts[1] - begun - epoch_s
+    # Python runs ahead of the GPU, and waits for it only before an epoch's first step.
+    steps = len(launched) // EPOCHS
+    second, last = launched[steps + 1], launched[(EPOCHS - 1) * steps + 1]
+    epoch_s = (last - second) / (EPOCHS - 2)
+    # Batches are trimmed to one size, so an epoch leaves some rows out.
+    samples = (len(store) - model.summary_["validation"]["samples"]) // steps * steps
+    return samples / epoch_s, second - begun - epoch_s
 
 
 def rows(files: Path, store: Dataset, size: int) -> Iterator[tuple[object, ...]]:

@@ -139,6 +139,9 @@ class Graph(TorchDispatchMode):
             self.calls.append((partial(operator, *given, **named), tensors_in(outputs)))
         return result
 
+    def reset(self):
+        self.calls = None
+
     def replay(self):
         self.replays += 1
         with torch.inference_mode(), torch._C.DisableTorchFunction():
@@ -189,6 +192,7 @@ def pretend_gpu():
         Stream=lambda _: torch.cpu.Stream(),
         stream=nullcontext,
         current_stream=torch.cpu.current_stream,
+        synchronize=lambda *_: None,
         CUDAGraph=Graph,
         graph=capture,
     )

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import torch
 from torch import Tensor
 
 from fusion_engine.basics.errors import FusionWarning
+from fusion_engine.training.exactness import switched
 from fusion_engine.training.network import EvidenceNetwork
 
 # Compiling two ResNet-50s takes about a minute, and then saves a quarter of their time on a fast GPU.
@@ -56,6 +58,18 @@ class Encoding:
             features[v] = features[v].clone()
         return [features[v] for v in range(len(prepared))]
 
+    def algorithms(self) -> AbstractContextManager[None]:
+        """Compiled kernels are chosen by their timing and may not repeat, so cuDNN's needn't either."""
+        if self.compiled is None:
+            return nullcontext()
+        return switched(torch.backends.cudnn, "deterministic", False)
+
+    def stop_compiling(self, error: Exception) -> None:
+        cause = " ".join(str(error).split())[:200]
+        message = f"The encoders could not be compiled, and train more slowly. ({cause})"
+        warnings.warn(message, FusionWarning, stacklevel=2)
+        self.compiled = None
+
     def _encode(self, prepared: list[Tensor], places: Tensor | None, views: tuple[int, ...]) -> list[Tensor]:
         if self.compiled is not None:
             try:
@@ -66,8 +80,5 @@ class Encoding:
                 ):
                     return self.compiled(prepared, places, views)
             except torch._dynamo.exc.TorchDynamoException as error:  # such as no C compiler, or too old a GPU
-                cause = " ".join(str(error).split())[:200]
-                message = f"The encoders could not be compiled, and train more slowly. ({cause})"
-                warnings.warn(message, FusionWarning, stacklevel=2)
-                self.compiled = None
+                self.stop_compiling(error)
         return self.network.encode(prepared, places, views)

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from math import isfinite, sqrt
 from typing import Any
 
@@ -38,9 +39,10 @@ def train(
     epochs, batches = schedule.last_epoch, examples.batches(network.prepare)
     own_size = max(1, schedule.batch_size // ranks.shard()[1])
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
-    with seeded(job.seed, job.device), torch.enable_grad():
+    with seeded(job.seed, job.device), torch.enable_grad(), ExitStack() as at_end:
         _adapt(network, examples)
         step = Stepper(network, examples, own_size, epochs * schedule.steps)
+        at_end.callback(step.close)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()
         while (epoch := len(state.history)) < epochs and not _stalled(state, schedule):

@@ -74,7 +74,12 @@ class Stepper:
         self.steps_taken += 1
         if not self.replays:
             return self._step(batch)
-        loss = self._replay(batch) if self.steps_taken > _STEPS_BEFORE_CAPTURE else self._warm_up(batch)
+        if self.steps_taken == 1:
+            # The warm-up reads the graph's own tensors, so that the capture gives no cause to compile again.
+            *inputs, present, rows = (tensor.clone() for tensor in batch.tensors())
+            self.batch = Batch(inputs, present, rows)
+        torch._foreach_copy_(self.batch.tensors(), batch.tensors())
+        loss = self._replay() if self.steps_taken > _STEPS_BEFORE_CAPTURE else self._warm_up()
         if self.updates_apart:
             self.gradients = self.gradients or SharedGradients(self.parameters)
             self.gradients.average()
@@ -82,37 +87,49 @@ class Stepper:
             self.gradients.clear()
         return loss
 
+    def close(self) -> None:
+        """End the graph now. Ending it frees cuBLAS's workspace, which by then a later one may be using."""
+        if self.graph is not None:
+            self.graph.reset()
+
     def _step(self, batch: Batch) -> Tensor:
-        with self.statistics.used():
-            loss = self.objective(batch, self.strength, self.progress)
-        loss.backward()
+        with self.encoding.algorithms():
+            with self.statistics.used():
+                loss = self.objective(batch, self.strength, self.progress)
+            loss.backward()
         if not self.updates_apart:
             self.optimiser.step()
             self.optimiser.zero_grad()
         return loss.detach()
 
-    def _warm_up(self, batch: Batch) -> Tensor:
+    def _warm_up(self) -> Tensor:
         """Step on the stream that will capture, so that nothing is left waiting for another."""
         stream, usual = stream_for(self.lr.device, "capture"), torch.cuda.current_stream(self.lr.device)
         stream.wait_stream(usual)
-        with torch.cuda.stream(stream):
-            loss = self._step(batch)
-        usual.wait_stream(stream)
-        return loss
+        try:
+            with torch.cuda.stream(stream):
+                loss = self._step(self.batch)
+        except (AssertionError, RuntimeError) as error:  # Compiled code checks its layouts only as it runs.
+            if self.encoding.compiled is None:
+                raise
+            self.encoding.stop_compiling(error)
+        else:
+            usual.wait_stream(stream)
+            return loss
+        torch.cuda.synchronize(self.lr.device)  # The failed step's streams were never joined.
+        self.optimiser.zero_grad(set_to_none=False)
+        return self._warm_up()
 
-    def _replay(self, batch: Batch) -> Tensor:
+    def _replay(self) -> Tensor:
         if self.graph is None:
-            self._capture(batch)
+            self._capture()
         assert self.graph is not None
-        torch._foreach_copy_(self.batch.tensors(), batch.tensors())
         self.graph.replay()
         return self.loss
 
-    def _capture(self, batch: Batch) -> None:
-        *inputs, present, rows = (tensor.clone() for tensor in batch.tensors())
-        self.batch = Batch(inputs, present, rows)
+    def _capture(self) -> None:
         self.graph = torch.cuda.CUDAGraph()
-        gc.collect()  # An earlier fit's graph, collected in the middle of this capture, would abort it.
+        gc.collect()  # Another graph, collected in the middle of this capture, would abort it.
         # torch's own stream for this is on whichever GPU captured first.
         stream = stream_for(self.lr.device, "capture")
         try:

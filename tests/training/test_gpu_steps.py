@@ -11,7 +11,7 @@ import fusion_engine as fe
 from fusion_engine.basics.errors import FusionWarning, SettingsError
 from fusion_engine.components import Divergence
 from fusion_engine.training import stepping
-from tests.generated import pictures
+from tests.generated import blobs, pictures
 from tests.pretend_gpu import pretend_gpu
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py uses the real one")
@@ -126,6 +126,39 @@ def test_compiling_changes_no_result_even_where_it_fails(monkeypatch, recwarn, w
     assert len(graphs) == 1  # The whole of both encoders, and only once.
     said = [str(each.message) for each in recwarn if each.category is FusionWarning]
     assert sum("could not be compiled" in text and "C compiler" in text for text in said) == (not works)
+
+
+def test_compiled_code_that_fails_in_the_backward_pass_gives_way_to_plain_code(monkeypatch):
+    def refuse(_):
+        raise AssertionError("expected size 4==4, stride 1==100 at dim=1")
+
+    def compile(function, **_):
+        def compiled(prepared, places, views):
+            assert not torch.backends.cudnn.deterministic
+            (features,) = function(prepared, places, views)
+            if views == (0,):  # By then the other view has its gradients.
+                features.register_hook(refuse)
+            return [features]
+
+        return compiled
+
+    monkeypatch.setattr(torch, "compile", compile)
+    without_chance = {"crop": 1.0, "drop_views": 0}
+    with pretend_gpu():
+        with pytest.warns(FusionWarning, match="could not be compiled.*expected size"):
+            found = losses(compile=True, **without_chance)
+        np.testing.assert_allclose(found, losses(**without_chance), rtol=1e-5)
+
+
+def test_an_interrupted_fit_leaves_no_graph_behind():
+    def stop(task, done, total):
+        if done == 5:
+            raise KeyboardInterrupt
+
+    model = fe.FusionClassifier(learner="network", folds=1, random_state=0)
+    with pretend_gpu() as graphs, pytest.raises(KeyboardInterrupt):
+        model.fit(*blobs(), progress=stop)
+    assert [graph.calls for graph in graphs] == [None]
 
 
 def test_running_out_of_memory_in_a_capture_is_told_as_such():
