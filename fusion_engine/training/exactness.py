@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from torch import backends
 
@@ -12,7 +13,7 @@ def exact_float32() -> Iterator[None]:
 
     It uses `fp32_precision` alone, since the older `allow_tf32` can't be read once a caller has used that.
     """
-    cudnn = backends.cudnn
+    cudnn: Any = backends.cudnn
     with ExitStack() as undo:
         # A level that isn't set reads as the one above it, so each is noted while those are unset.
         for level in (backends, cudnn, backends.cuda.matmul):
