@@ -63,7 +63,7 @@ def inspect(
     cache: options.Cache = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what is in a store or a run folder."""
+    """Show what is in data files, a store or a run folder."""
     from fusion_engine.pipeline.describing import describe
 
     with progress_bars() as progress:

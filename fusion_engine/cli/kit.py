@@ -37,7 +37,7 @@ def schema(
     out: Annotated[Path | None, Option("--out", help="The JSON file to write; by default stdout.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Print the JSON schema of a pipeline file, with all installed plugins, for an editor's completion."""
+    """Print a pipeline file's JSON schema, for an editor. It covers all installed plugins."""
     from fusion_engine.settings.schema import pipeline_schema
 
     if out is None:
@@ -57,7 +57,7 @@ def new_plugin(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write an installable package with a working component, its test and a pipeline."""
+    """Write a plugin to start from. It is an installable package with a component, a test and a pipeline."""
     folder, files = out or Path(name), scaffold.plugin_package(kind.lower(), name)
     scaffold.write_files(folder, files, overwrite)
     if as_json:

@@ -27,7 +27,7 @@ def export(
     cache: options.Cache = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a folder that runs the model on a robot, with only numpy and onnxruntime."""
+    """Make a folder that runs the model on a robot. It needs only numpy and onnxruntime."""
     from dataclasses import asdict
 
     from fusion_engine.pipeline.exporting import export_run
@@ -130,7 +130,7 @@ def replay(
     cache: options.Cache = None,
     as_json: options.Json = False,
 ) -> None:
-    """Play a recording through an export, as the robot would meet it."""
+    """Play a recording through an export, as on the robot."""
     from fusion_engine.cli.dashboard import dashboard
     from fusion_engine.pipeline.folder import new_folder
     from fusion_engine.replay.faults import Faults, Outage, parse_seconds

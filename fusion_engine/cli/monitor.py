@@ -26,7 +26,7 @@ def monitor(
     allow_code: options.AllowCode = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say which recordings and sensors have changed, since when and how. Exit with 3 if any has."""
+    """Say which sensors have changed, since when and how. Exit with 3 if any has."""
     from fusion_engine.evaluation.report.health import caveat, change_rows, verdict
     from fusion_engine.model.monitoring import inspect_log
     from fusion_engine.pipeline import monitoring

@@ -6,7 +6,7 @@ from typing import Any
 
 from fusion_engine.cli.console import percent, print_json, print_table, say
 from fusion_engine.evaluation import comparison
-from fusion_engine.evaluation.wording import enough_in_words, points
+from fusion_engine.evaluation.wording import enough_in_words, left_out_in_words, points
 
 GENERATED = (
     "The data is GENERATED: these scores show that the pipeline works, and say nothing of real accuracy.\n"
@@ -87,12 +87,18 @@ def _print_corruptions(entries: list[dict[str, Any]], titles: Mapping[str, str])
     if entries:
         say()
         print_table(
-            [f"Under corruption ({entries[0]['samples']:,} samples)", *titles.values(), "Uncertainty"],
+            [
+                f"Under corruption ({entries[0]['samples']:,} samples)",
+                *titles.values(),
+                "Uncertainty",
+                "Left out",
+            ],
             [
                 [
                     entry["name"],
                     *(percent(entry.get(key)) for key in titles),
                     _number(entry.get("mean_uncertainty")),
+                    left_out_in_words(_statuses(entry), 1),
                 ]
                 for entry in entries
             ],
@@ -109,6 +115,8 @@ def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str], coverage_
         ["Answer", *titles.values(), "Samples"],
         [[name, *(percent(of.get(key)) for key in titles), f"{of['samples']:,}"] for name, of in answers],
     )
+    if left_out := left_out_in_words(_statuses(test)):
+        say(f"Left out of the answers: {left_out}.")
     whole = test.get("sequences", {})
     for title, of in {
         "\nWhole sequences": whole,
@@ -123,12 +131,18 @@ def _print_answers(test: Mapping[str, Any], titles: Mapping[str, str], coverage_
             f"Answered {percent(test['answered'])}, of which {percent(test['answered_error'])} wrong."
         )
     for kind in (kind for kind in ("class", "group") if f"worst_{kind}" in test):
-        worst = (
+        worst = [
             f"{score.replace('answered_error', 'error among answers')} {percent(of['value'])} ({of['name']})"
             for score, of in test[f"worst_{kind}"].items()
-            if score != "answered_error" or test["answered"] < 1
-        )
-        say(f"Worst {kind}: {', '.join(worst)}.")
+            # Where all are perfect, none is the worst.
+            if (of["value"] > 0 and test["answered"] < 1 if score == "answered_error" else of["value"] < 1)
+        ]
+        if worst:
+            say(f"Worst {kind}: {', '.join(worst)}.")
+
+
+def _statuses(scores: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    return {name: of["status"] for name, of in scores["views"].items()}
 
 
 def _number(value: float | None) -> str:

@@ -66,6 +66,8 @@ def predict(
     """Give a label and an uncertainty for each sample, as CSV."""
     import numpy as np
 
+    from fusion_engine.evaluation.metrics import status_shares
+    from fusion_engine.evaluation.wording import left_out_in_words
     from fusion_engine.model.inference import assess
     from fusion_engine.pipeline.loading import overrides_from
     from fusion_engine.pipeline.predictions import prediction_records, save_predictions, write_predictions
@@ -81,6 +83,8 @@ def predict(
         answers = (assess(model, classes, samples, job), samples, np.arange(len(samples)))
     for text in [*samples.info["notes"], *samples.info["skipped"]]:
         note(f"Note: {text}")
+    if left_out := left_out_in_words({name: status_shares(x) for name, x in answers[0].status.items()}):
+        note(f"Note: Left out of the answers: {left_out}.")
     if out:
         save_predictions(out, *answers)
         note(f"Wrote {len(samples):,} predictions to {out}.")

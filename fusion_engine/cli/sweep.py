@@ -33,7 +33,7 @@ def sweep(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Run the grid, search or ablation that a pipeline declares, choosing on validation rows.
+    """Run a pipeline's grid, search or ablation. It chooses on validation rows.
 
     To share one sweep among GPUs, start it once for each --device, with the same --out and --resume.
     """

@@ -40,7 +40,7 @@ def update(
     allow_code: options.AllowCode = False,
     as_json: options.Json = False,
 ) -> None:
-    """Teach a trained model a new person, class or sensor from a few labelled rows."""
+    """Teach a trained model from a few labelled rows. They may be of a new person, class or sensor."""
     from fusion_engine.pipeline.loading import overrides_from
     from fusion_engine.pipeline.updating import Request, update_run
 

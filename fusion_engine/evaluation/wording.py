@@ -21,3 +21,13 @@ def enough_in_words(found: Mapping[str, Any]) -> str:
         return f"{text} Too few groups were held out to be sure."
     worst = 100 * (found["accuracy"] - chosen["accuracy"] + chosen["margin"])
     return f"{text} These samples can't rule out a loss of {worst:.1f} points." if worst > 1 else text
+
+
+def left_out_in_words(statuses: Mapping[str, Mapping[str, float]], most: int = 5) -> str:
+    """Name the views that over a tenth of the answers did without. statuses: each one's `status_shares`."""
+    faults = (
+        f"{view} {max(shares.keys() - {'ok'}, key=lambda x: (shares[x], x))} in {1 - shares['ok']:.0%}"
+        for view, shares in sorted(statuses.items(), key=lambda pair: pair[1]["ok"])
+        if shares["ok"] < 0.9
+    )
+    return listed(faults, most)

@@ -201,6 +201,22 @@ def test_ctrl_c_says_how_to_continue(cli, monkeypatch):
     assert not Path("new").exists()
 
 
+def test_predict_and_evaluate_name_a_view_that_they_leave_out(cli, capsys):
+    views, labels = blobs(seed=2, rows=30)
+    fe.write_store("loud.zarr", {**views, "far": 1000 * views["far"]}, labels)
+    said = "Left out of the answers: far unfamiliar in 100%."
+    assert said in cli("evaluate run loud.zarr")
+    assert main(["predict", "run", "loud.zarr"]) == 0
+    assert said in capsys.readouterr().err
+    printed = cli("evaluate run data.zarr --corrupt", "{name: broken_sensor, fault: gain}")
+    assert "near unfamiliar in 100% and 1 more" in printed
+    assert "Left out of the answers" not in printed
+
+
+def test_help_cuts_no_command_short(cli):
+    assert "..." not in cli("--help").partition("Commands:")[2]
+
+
 def test_predict_needs_no_labels_and_not_every_view(cli):
     views, labels = blobs(seed=2, rows=30)
     fe.write_store("new.zarr", {"near": views["near"]})

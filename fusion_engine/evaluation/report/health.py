@@ -36,7 +36,7 @@ def write_health_page(path: Path, title: str, found: Inspection, data: Dataset, 
     ]
     # Where a sensor is left out, the novelty is that of the rest, and would pass for a sign of health.
     if answers.novelty.any() and not left_out:
-        usual = "about 0.5 on data like the training data"
+        usual = "0.5 or less on data like the training data"
         tiles.append(Tile("Mean novelty", f"{answers.novelty.mean():.2f}", usual))
     sections = [
         _changes(found, data),

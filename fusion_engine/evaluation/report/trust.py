@@ -55,9 +55,8 @@ def _histograms(axis: Axis, values: np.ndarray, parts: list[tuple[str, np.ndarra
         for name, rows, hue in parts
         if (count := rows.sum())
     ]
-    return Plot(
-        axis, Axis.around("Share of each group", [0, *(max(x.y) for x in series)], shares=True), series
-    )
+    title = "Share of each colour's samples" if len(series) > 1 else "Share of the samples"
+    return Plot(axis, Axis.around(title, [0, *(max(x.y) for x in series)], shares=True), series)
 
 
 def error_curve(uncertainty: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,8 +68,9 @@ def error_curve(uncertainty: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray,
     return 1 - kept / len(order), np.cumsum(wrong[order])[kept - 1] / kept
 
 
-def abstention(answers: Answers) -> Section:
-    wrong = answers.wrong[answers.labelled]
+def abstention(answers: Answers) -> Section | None:
+    if not (wrong := answers.wrong[answers.labelled]).any():
+        return None
     abstained, error = error_curve(answers.assessment.uncertainty[answers.labelled], wrong)
     shares = np.linspace(0, 1, _CURVE_POINTS, endpoint=False)
     ideal = (wrong.mean() - shares).clip(0) / (1 - shares)

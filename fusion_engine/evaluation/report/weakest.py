@@ -21,6 +21,8 @@ def weakest_parts(answers: Answers) -> list[Section]:
     scores = list(_TITLES)[: None if abstains else 2]
     sections = []
     for kind, parts in scores_by_part(answers.assessment, answers.truth).items():
+        if (parts["accuracy"] == 1).all() and (parts["coverage"] == 1).all():
+            continue
         ranked = [worst_first(parts, score) for score in PROMISES]
         shown = dict.fromkeys(np.concatenate([ranked[0][:_LEAST_ACCURATE], *(r[:1] for r in ranked)]))
         names = parts["name"].tolist()
@@ -37,7 +39,7 @@ def weakest_parts(answers: Answers) -> list[Section]:
             caption += " Wrong is the share of its answers."
         if len(ranked[0]) < len(names):
             caption += f" Those of under {FEWEST_TO_JUDGE} samples are left out."
-        table = Table(["", "Samples", *(_TITLES[score] for score in scores)], rows, chosen=0)
+        table = Table([kind.capitalize(), "Samples", *(_TITLES[score] for score in scores)], rows, chosen=0)
         title = "The worst classes" if kind == "class" else "The worst groups"
         sections.append(Section(title, caption, [table], wide=abstains))
     return sections
