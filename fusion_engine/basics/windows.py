@@ -138,6 +138,12 @@ def on_main_clock(stamps_ns: Mapping[str, np.ndarray], gap_ns: int = CLOCK_GAP_N
     one on calendar time, then the fullest. Another is kept if it has a sensor of the main one, and more
     than a few stray readings.
     """
+    # Pooling the stamps takes much memory, and is needless where one sensor ran from first to last.
+    fullest = max(stamps_ns.values(), key=len)
+    ends = [int(end(own)) for own in stamps_ns.values() if len(own) for end in (np.min, np.max)]
+    is_unbroken = (fullest[:-1] <= fullest[1:]).all() and (fullest[1:] - gap_ns <= fullest[:-1]).all()
+    if is_unbroken and max(ends) - min(ends) - (int(fullest[-1]) - int(fullest[0])) <= gap_ns:
+        return {name: np.ones(len(own), bool) for name, own in stamps_ns.items()}
     pooled = np.sort(np.concatenate(list(stamps_ns.values())))
     starts = pooled[1:][pooled[1:] - gap_ns > pooled[:-1]]
     sessions = {name: np.searchsorted(starts, stamps, "right") for name, stamps in stamps_ns.items()}

@@ -1,10 +1,10 @@
 """A column of labels, ids or stamps on its way to or from a store, which is never whole in memory."""
 
 import hashlib
-import pickle
 import weakref
-from collections.abc import Iterable, Iterator
-from tempfile import SpooledTemporaryFile, TemporaryFile
+from collections.abc import Callable, Iterable, Iterator
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -20,23 +20,23 @@ class LongColumn:
     """
 
     def __init__(self, pieces: Iterable[np.ndarray], folder: str | None = None) -> None:
-        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self.rows, self._pieces, dtypes = 0, 0, set()
+        self._pieces: list[Callable[[], np.ndarray]] = []
+        self.rows, size, dtypes, file = 0, 0, set(), None
         for piece in pieces:
-            pickle.dump(piece, self._file, pickle.HIGHEST_PROTOCOL)
-            self.rows, self._pieces = self.rows + len(piece), self._pieces + 1
+            self.rows, size = self.rows + len(piece), size + piece.nbytes
             dtypes.add(piece.dtype)
+            if size > _BYTES_IN_MEMORY and file is None:
+                weakref.finalize(self, (file := TemporaryFile(dir=folder)).close)  # noqa: SIM115
+            self._pieces.append(_saved(piece, file) if file else np.ascontiguousarray(piece).view)
         self.dtype = np.result_type(*dtypes).newbyteorder("=")
         if self.dtype.kind == "U":
             self.dtype = np.dtype(f"U{max(np.strings.str_len(c).max(initial=1) for c in self.chunks())}")
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Give the values, `CHUNK_ROWS` at a time."""
-        self._file.seek(0)
         held, count = [], 0
-        for _ in range(self._pieces):
-            held.append(pickle.load(self._file).astype(self.dtype, copy=False))
+        for piece in self._pieces:
+            held.append(piece().astype(self.dtype, copy=False))
             count += len(held[-1])
             if count >= CHUNK_ROWS:
                 values, count = np.concatenate(held), count % CHUNK_ROWS
@@ -60,3 +60,15 @@ class LongColumn:
             file.writelines(chunk.view(np.uint8).data for chunk in self.chunks())
             file.flush()
             return np.asarray(np.memmap(file, self.dtype, "c", shape=self.rows))
+
+
+def _saved(piece: np.ndarray, file: IO[bytes]) -> Callable[[], np.ndarray]:
+    """Add a piece to the file, and return what reads it again."""
+    start = file.tell()
+    np.save(file, piece, allow_pickle=False)
+
+    def read() -> np.ndarray:
+        file.seek(start)
+        return np.load(file)
+
+    return read

@@ -12,7 +12,7 @@ import numpy as np
 
 from fusion_engine.basics.errors import DataError, FusionWarning, listed
 from fusion_engine.basics.stamps import NS_PER_S
-from fusion_engine.basics.windows import CLOCK_GAP_NS, on_main_clock
+from fusion_engine.basics.windows import on_main_clock
 from fusion_engine.data.sources import natural_order
 from fusion_engine.data.views import ViewSpec
 from fusion_engine_plugins.readers.timed.options import ViewMap
@@ -243,17 +243,6 @@ def _refuse_doubt(
             )
 
 
-def _on_main_clock(aligned: dict[str, Readings]) -> dict[str, np.ndarray]:
-    """Pooling the stamps takes much memory, and is needless where one sensor ran from first to last."""
-    stamps = {view: readings.stamps_ns for view, readings in aligned.items()}
-    span_ns = max(int(own[-1]) for own in stamps.values()) - min(int(own[0]) for own in stamps.values())
-    fullest = max(stamps.values(), key=len)
-    unheard_ns = span_ns - (int(fullest[-1]) - int(fullest[0]))
-    if unheard_ns <= CLOCK_GAP_NS and (fullest[1:] - CLOCK_GAP_NS <= fullest[:-1]).all():
-        return {view: np.ones(len(own), bool) for view, own in stamps.items()}
-    return on_main_clock(stamps)
-
-
 def align(
     name: str, found: dict[str, Readings], gaps: bool, warn: bool = True
 ) -> tuple[dict[str, Readings], list[str]]:
@@ -273,7 +262,7 @@ def align(
             notes.append(f'{name}: view "{view}" is missing, since it has no usable reading.')
     if not aligned:
         return {}, notes
-    kept = _on_main_clock(aligned)
+    kept = on_main_clock({view: readings.stamps_ns for view, readings in aligned.items()})
     first = min(int(aligned[view].stamps_ns[mask.argmax()]) for view, mask in kept.items() if mask.any())
     alarms = [
         f'{name}: view "{view}" has stamps on another clock, '
