@@ -57,6 +57,11 @@ class Sound:
         return samples[:, None]
 
 
+def sounding_length(samples: np.ndarray) -> int:
+    """Return how many steps of (T, ...) are left without the zeros at the end."""
+    return -(-((samples != 0).tobytes().rfind(1) + 1) // max(samples[:1].size, 1))
+
+
 def too_long(view: str, length_s: float) -> str:
     return (
         f'A sound of "{view}" is longer than the {length_s:.3g} s that its encoder takes. Cut it into clips, '

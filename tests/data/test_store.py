@@ -293,3 +293,10 @@ def test_a_store_of_format_1_still_opens():
     assert store.stamp_ns.tolist() == [0, 500_000_000, 0]
     np.testing.assert_array_equal(store.views["imu"], [[1, 2], [np.nan, np.nan], [5, 6]])
     np.testing.assert_array_equal(store.views["rgb"], np.arange(3 * 64 * 3).reshape(3, 8, 8, 3) % 256)
+
+
+def test_long_rows_that_end_in_zeros_come_back_bit_for_bit(tmp_path):
+    values = np.random.default_rng(0).normal(size=(4, 5000)).astype(np.float32)
+    values[0], values[1, 9:], values[2, 7:] = 0, 0, -0.0
+    stored = write_store(tmp_path / "s.zarr", {"a": values}).views["a"][[1, 0, 3, 2, 1]]
+    assert stored.tobytes() == values[[1, 0, 3, 2, 1]].tobytes()

@@ -11,7 +11,7 @@ from scipy.signal import get_window
 from fusion_engine import FusionClassifier, Sound, create
 from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.packed_messages import SoundFormat, sound_of
-from fusion_engine.basics.sound import resampled
+from fusion_engine.basics.sound import resampled, sounding_length
 from fusion_engine.data.arrays import as_dataset
 from fusion_engine.data.copies.content import content_of
 from fusion_engine.data.copies.sharing import Sharing
@@ -161,3 +161,11 @@ def test_copies_are_known_beside_a_long_clip_without_padding_all(monkeypatch):
     assert (marks[40:].tolist(), len(set(marks))) == (marks[[3, 9]].tolist(), 40)
     np.testing.assert_array_equal(marks[4:40], short["marks/mic"])
     assert peak < 32 * 300_000 * 4
+
+
+@pytest.mark.parametrize(
+    ("samples", "length"), [([], 0), ([0, -0.0], 0), ([0, 1e-30, 0, 0], 2), ([1, 0, 2], 3)]
+)
+def test_a_clip_ends_at_its_last_sound(samples, length):
+    samples = np.float32(samples)
+    assert sounding_length(samples) == sounding_length(np.stack([samples, 0 * samples], 1)) == length

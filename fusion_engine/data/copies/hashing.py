@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fusion_engine.basics.sound import sounding_length
+
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -40,8 +42,7 @@ def unpadded(rows: np.ndarray, spare: int = 0) -> np.ndarray:
     """Return (N, T, ...) without the zeros that all rows end in, which add nothing to a hash but time."""
     if rows[:, -1:].any():
         return rows
-    used = np.flatnonzero(rows.any((0, *range(2, rows.ndim))))
-    return rows[:, : used.max(initial=-1) + 1 + spare]
+    return rows[:, : sounding_length((rows != 0).any(0)) + spare]
 
 
 def of_bytes(items: Iterable[bytes]) -> np.ndarray:

@@ -81,7 +81,7 @@ class StoredRows:
             raise DataError(f"{view} is lost or damaged ({error}). {REBUILD}") from error
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        values = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
+        values = np.zeros((len(rows), *self.spec.shape), self.spec.dtype)
         if not len(rows):
             return values
         if own := self._own_shards():

@@ -15,6 +15,8 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from fusion_engine.basics.sound import sounding_length
+
 _CRC_BYTES, _ENTRY_BYTES = 4, 16
 _ZSTD_LEVEL = 1
 _NO_CHUNK = np.iinfo(np.uint64).max
@@ -99,7 +101,7 @@ class Sharding:
         file.with_suffix(".new").replace(file)
 
     def read(self, opened: Opener, rows: np.ndarray, values: np.ndarray) -> None:
-        """Fill `values` with these rows of an array. Damage raises ValueError or OSError."""
+        """Put these rows of an array in `values`, which are zeros. Damage raises ValueError or OSError."""
         wanted: dict[int, dict[int, np.ndarray]] = {}
         order = np.argsort(rows)
         chunks, starts = np.unique(rows[order] // self.chunk_rows, return_index=True)
@@ -112,7 +114,13 @@ class Sharding:
                 for (start, end), targets in zip(spans, places.values(), strict=True):
                     if self.packed or self.chunk_rows > 1:
                         chunk_values = self._unpack(file, start, end - start - _CRC_BYTES, values)
-                        values[targets] = chunk_values[rows[targets] % self.chunk_rows]
+                        # A clip's padding takes no memory while it is never written.
+                        steps = (
+                            sounding_length(chunk_values[0].view(f"u{values.itemsize}"))
+                            if self.chunk_rows == 1
+                            else None
+                        )
+                        values[targets, :steps] = chunk_values[rows[targets] % self.chunk_rows, :steps]
                     else:
                         for target in targets:
                             _read_checked(file, start, values[target])

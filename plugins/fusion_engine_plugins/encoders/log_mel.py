@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fusion_engine.basics.errors import SettingsError
-from fusion_engine.basics.sound import CLEAN_BAND
+from fusion_engine.basics.sound import CLEAN_BAND, sounding_length
 from fusion_engine.components import Encoder, EncoderModule, ViewSpec
 from fusion_engine.components.scaling import Standardiser
 
@@ -21,7 +21,7 @@ _FLOOR_DB, _HEARD_DB = 70, 40
 _SILENT_POWER, _LEAST_SPREAD = 1e-14, 0.05
 _CEPSTRA, _COARSE_CEPSTRA, _STRETCHES = 20, 13, 6
 _LAGS = (2, 6, 18, 54)
-_SAMPLES_AT_ONCE, _SAMPLES_IN_A_BLOCK = 1 << 21, 512
+_SAMPLES_AT_ONCE = 1 << 21
 
 
 class LogMel(Encoder):
@@ -160,20 +160,11 @@ def _change(heard: Tensor, values: Tensor, lag: int, spread: Tensor) -> Tensor:
 
 def _of_like_length(rows: Tensor) -> Iterator[tuple[Tensor, int]]:
     """Give the numbers of a few rows at a time, and the length past which those hold only zeros."""
-    lengths, order = _lengths(rows).sort(descending=True)
+    found = [max(sounding_length(row), 1) for row in rows.detach().cpu().numpy()]
+    lengths, order = torch.tensor(found).sort(descending=True)
     start = 0
     while start < len(rows):
         steps = int(lengths[start])
         end = min(start + max(1, _SAMPLES_AT_ONCE // steps), int((2 * lengths >= steps).sum()))
-        yield order[start:end], steps
+        yield order[start:end].to(rows.device), steps
         start = end
-
-
-def _lengths(rows: Tensor) -> Tensor:
-    """Return (B,) where each row's last block with any sound ends. A sum finds that faster than a search."""
-    blocks = rows.shape[1] // _SAMPLES_IN_A_BLOCK
-    whole, rest = rows[..., 0].tensor_split([blocks * _SAMPLES_IN_A_BLOCK], 1)
-    parts = whole.reshape(len(rows), blocks, _SAMPLES_IN_A_BLOCK), rest.unsqueeze(1)
-    sounding = torch.cat([torch.linalg.vector_norm(part, dim=2) for part in parts], 1) != 0
-    ends = (torch.arange(blocks + 1, device=rows.device) + 1) * _SAMPLES_IN_A_BLOCK
-    return (sounding * ends).amax(1).clamp(1, rows.shape[1])
