@@ -12,7 +12,9 @@ _FEWEST = 10
 _ROWS_IN_A_LOOK, _ROWS_AT_A_GLANCE = 2000, 200
 # Seconds from 1970 to 2000 and to 2038.
 _ERA_S = (9.5e8, 2.15e9)
-_FIRST_DATE = 1900_01_01
+# The same years as a spreadsheet counts them, in days.
+_ERA_DAYS = (36_526, 50_406)
+_NAMED_FOR_DATE = re.compile(r"(^|[\W_])date(time)?([\W_]|$)|_at$", re.IGNORECASE)
 NAMED_FOR_TIME = re.compile(r"time|date|stamp|epoch|clock|elapsed|created|_at$", re.IGNORECASE)
 _NAMED_FOR_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|key))$|[a-z]I[dD]$")
 # Not distance, position or age, which grow with time as a clock does.
@@ -41,6 +43,8 @@ def tells_order(values: np.ndarray, name: str = "") -> bool:
     if dated and (is_named or is_whole) and 2 * len(np.unique(start)) > len(start) and np.ptp(start) > 1000:
         return True
     if is_whole and _are_dates(start):
+        return True
+    if _NAMED_FOR_DATE.search(name) and _ERA_DAYS[0] <= start.min() < start.max() <= _ERA_DAYS[1]:
         return True
     # Row numbers stay dense and distinct when rows are shuffled, or some are deleted.
     is_dense = len(values) >= 3 * _FEWEST and np.ptp(values) < 1.5 * len(values)
@@ -82,7 +86,7 @@ def may_tell_order(columns: Mapping[Name, np.ndarray]) -> list[Name]:
         (rises, falls), count = rises_and_falls(table), np.isfinite(table).sum(axis=1)
         is_steady = np.abs(rises - falls) >= np.maximum(0.8 * (rises + falls), 1)
         is_distinct = are_whole(table) & (distinct_counts(table) >= 0.95 * count)
-        return is_steady | is_distinct | (table >= _FIRST_DATE).any(axis=1)
+        return is_steady | is_distinct | (table >= _ERA_DAYS[0]).any(axis=1)
 
     is_long = len(next(iter(columns.values()), ())) > _ROWS_IN_A_LOOK
     return list(columns) if is_long else sifted(columns, is_suspect)

@@ -66,6 +66,17 @@ def test_a_glance_at_all_columns_passes_over_no_clock(rows):
     assert (("noise", 0) in suspects) == (rows == 2500)
 
 
+def test_a_spreadsheets_day_numbers_are_dates_if_the_heading_says_so():
+    days = 45_300.0 + np.random.default_rng(0).integers(400, size=60)
+    assert may_tell_order({"a": days}) == ["a"]
+    assert [tells_order(days, name) for name in ("Visit date", "sold_at", "updates", "time_ms")] == [
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
 def test_only_a_one_to_one_recoding_is_a_copy_of_the_label():
     targets = np.append(np.arange(40) % 4, -1)
     columns = {

@@ -134,7 +134,7 @@ class Cutter:
     def _labels(self, recording: Recording, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
         told = self.labelling.told.get(recording.name)
         track = (told and told.track) or (None if recording.label else own_track(recording))
-        return track.longest_in(starts, ends) if track else None
+        return track.spelled(self.labelling.spellings).longest_in(starts, ends) if track else None
 
     def _lines(self, recording: Recording, found: dict[str, Readings], notes: list[str]) -> Iterator[Rows]:
         """Give each line as a sample. Tables side by side have been paired already."""

@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,13 @@ class Track:
 
     def at(self, stamps_ns: np.ndarray) -> np.ndarray:
         return np.concatenate([[""], self.labels])[np.searchsorted(self.stamps_ns, stamps_ns, "right")]
+
+    def spelled(self, stored: Mapping[str, Any]) -> "Track":
+        """Return the track with one spelling for the labels that are `stored` as one class."""
+        usual = {
+            label: str(name) for label, name in stored.items() if name is not None and str(name) in stored
+        }
+        return Track(self.stamps_ns, np.array([usual.get(label, label) for label in self.labels], object))
 
     def longest_in(self, starts_ns: np.ndarray, ends_ns: np.ndarray) -> np.ndarray:
         """Return the label that holds for longest in each window. A tie goes to the first by name."""

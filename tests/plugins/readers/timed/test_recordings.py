@@ -265,3 +265,9 @@ def test_windows_keep_a_split_column_and_never_span_it(table, load):
 def test_a_column_that_numbers_the_rows_is_no_view(table, load):
     table("a.csv", nummer=RAMP + 1, sample_no=RAMP[::-1], f_1=RAMP % 3, f_2=RAMP % 4, label=RAMP // 10)
     assert {name: view.spec.shape for name, view in load().views.items()} == {"f": (2,)}
+
+
+def test_the_spellings_of_a_label_hold_a_window_together(table, load):
+    labels = ["Walk"] * 3 + ["walk"] * 3 + ["run"] * 14 + ["walk"] * 10
+    table("a.csv", time=np.arange(30) / 10, ax=np.sin(np.arange(30) ** 2), label=labels)
+    assert load().labels.tolist() == ["walk", "run", "walk"]
