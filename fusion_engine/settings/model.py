@@ -69,7 +69,12 @@ class TrainSettings(Options):
 
     epochs: int | None = Field(None, ge=1, description="Passes over the data; by default set by its size.")
     batch_size: int | None = Field(None, ge=1, description="Samples a step; by default set by the data.")
-    lr: float | None = Field(None, gt=0, description="Adam's peak learning rate; by default by encoder.")
+    lr: float | None = Field(
+        None,
+        gt=0,
+        description="Adam's peak learning rate; by default 6e-3, or where images are fine-tuned, 3e-4 for "
+        "their encoders and 3e-3 for the rest.",
+    )
     lr_decay: float = Field(0.01, gt=0, le=1, description="The share of the learning rate left at the end.")
     weight_decay: float = Field(0.5, ge=0, description="Decoupled weight decay.")
     divergence_weight: float = Field(0.001, ge=0, description="The divergence's final weight in the loss.")

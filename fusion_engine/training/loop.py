@@ -41,7 +41,7 @@ def train(
     path = job.checkpoint / f"{stage}.safetensors" if job.checkpoint else None
     with seeded(job.seed, job.device), torch.enable_grad(), ExitStack() as at_end:
         _adapt(network, examples)
-        step = Stepper(network, examples, own_size, epochs * schedule.steps)
+        step = Stepper(network, examples, own_size, epochs * schedule.steps, schedule.haste)
         at_end.callback(step.close)
         validate = _validator(network, validation, job.device) if validation else dict
         state = TrainingState.restore(path, network, step.optimiser) if path else TrainingState()

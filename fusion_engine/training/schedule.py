@@ -10,6 +10,8 @@ from fusion_engine.settings.model import TrainSettings
 _WARM_UP = 0.1
 # An encoder of raw series learns its filters from nothing, which takes about so many small steps.
 _SERIES_STEPS, _SERIES_BATCH = 2400, 64
+# Heads start from nothing, and at a backbone's pace their evidence would still be faint at the end.
+_BESIDE_BACKBONES = 10.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Schedule:
     """`epochs` of `steps` batches, each of `batch_size` samples over all ranks.
 
     last_epoch: where the training stops. surely: the epochs that run before `patience` may stop it sooner.
+    haste: how many times as fast as the image encoders the other layers learn.
     """
 
     settings: TrainSettings
@@ -26,6 +29,7 @@ class Schedule:
     peak_lr: float
     last_epoch: int
     surely: int = 0
+    haste: float = 1.0
 
     @classmethod
     def for_data(
@@ -50,8 +54,9 @@ class Schedule:
         last_epoch = max(1, round(until * epochs))
         # A backbone's scores wander until the learning rate falls, so a shorter training gets its own fall.
         epochs = last_epoch if has_images else epochs
+        haste = _BESIDE_BACKBONES if has_images and not settings.lr else 1.0
         # Batches of one size leave out fewer than `steps` rows an epoch, other ones each time.
-        return cls(settings, epochs, steps, rows // steps, settings.lr or lr, last_epoch, surely)
+        return cls(settings, epochs, steps, rows // steps, settings.lr or lr, last_epoch, surely, haste)
 
     def done(self, step: int) -> float:
         """The share of the schedule that is done after this step."""

@@ -2,10 +2,11 @@
 
 import gc
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fusion_engine.basics.errors import SettingsError
@@ -30,19 +31,35 @@ def replays_safely(network: EvidenceNetwork) -> bool:
     return {type(part).__module__.partition(".")[0] for part in parts} <= _KNOWN_PACKAGES
 
 
+def _groups(network: EvidenceNetwork, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+    """Part the image encoders' parameters from the rest. They keep their order, which checkpoints go by."""
+    pairs = zip(network.specs, network.encoders, strict=True)
+    of_backbones = {
+        parameter for spec, encoder in pairs if spec.is_image for parameter in encoder.parameters()
+    }
+    runs = groupby(parameters, of_backbones.__contains__)
+    return [{"params": list(run), "in_backbone": in_backbone} for in_backbone, run in runs]
+
+
 class Stepper:
     """Trains `network` for `steps` batches of `size` rows on this rank, without waiting for the device.
 
     A graph holds nothing that ranks exchange. So beside other ranks it ends with the backward pass.
+    haste: as in `Schedule`.
     """
 
-    def __init__(self, network: EvidenceNetwork, examples: Examples, size: int, steps: int) -> None:
+    def __init__(
+        self, network: EvidenceNetwork, examples: Examples, size: int, steps: int, haste: float = 1.0
+    ) -> None:
         train, device = network.settings.train, examples.job.device
         on_gpu, alone = device.type == "cuda", ranks.shard()[1] == 1
-        self.lr, self.strength, self.progress = (torch.zeros((), device=device) for _ in range(3))
+        self.lr, self.hasty_lr, self.strength, self.progress = (
+            torch.zeros((), device=device) for _ in range(4)
+        )
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.haste, groups = haste, _groups(network, self.parameters)
         self.optimiser = torch.optim.AdamW(
-            self.parameters, lr=self.lr, weight_decay=train.weight_decay, fused=True, capturable=on_gpu
+            groups, lr=self.lr, weight_decay=train.weight_decay, fused=True, capturable=on_gpu
         )
         self.statistics = SharedStatistics([] if alone or size >= ENOUGH_ROWS else network.modules())
         is_known = replays_safely(network)
@@ -68,7 +85,8 @@ class Stepper:
 
     def __call__(self, batch: Batch, lr: float, strength: float, progress: float) -> Tensor:
         """Return the batch's loss, which is valid until the next call."""
-        self.optimiser.param_groups[0]["lr"] = self.lr.fill_(lr)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.lr.fill_(lr) if group["in_backbone"] else self.hasty_lr.fill_(self.haste * lr)
         self.strength.fill_(strength)
         self.progress.fill_(progress)
         self.steps_taken += 1

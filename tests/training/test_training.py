@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 import fusion_engine as fe
 from benchmarks.s3_server import BUCKET, pointed_at
@@ -56,6 +57,28 @@ def test_a_resumed_backbone_repeats_an_unbroken_one(tmp_path):
     torch.testing.assert_close(
         resumed, model.fit([views["rgb"]], labels).model_.network.state_dict(), atol=0, rtol=0
     )
+
+
+@pytest.mark.parametrize(("lr", "expected"), [(None, [3e-3, 3e-4, 3e-3]), (1e-3, [1e-3] * 3)])
+def test_by_default_a_backbone_learns_more_slowly_than_the_layers_beside_it(lr, expected):
+    """Adam's first step moves a weight by the learning rate, whatever its gradient."""
+    moves, (views, labels) = [], pictures(20)
+
+    def weights(optimiser):
+        return [x.detach().clone() for group in optimiser.param_groups for x in group["params"] if x.ndim > 1]
+
+    def before(optimiser, *_):
+        moves.append(weights(optimiser))
+
+    def after(optimiser, *_):
+        moves[-1] = [float((new - old).abs().max()) for new, old in zip(weights(optimiser), moves[-1])]  # noqa: B905
+
+    train = {"epochs": 1, "lr": lr, "lr_decay": 1, "weight_decay": 0}
+    model = fe.FusionClassifier(encoders={"colour": TINY_BACKBONE}, folds=1, train=train, random_state=0)
+    with register_optimizer_step_pre_hook(before), register_optimizer_step_post_hook(after):
+        model.fit({"table": blobs(20)[0]["a"], "rgb": views["rgb"]}, labels)
+    table_layer, first_convolution, *_, last_head = moves[0]
+    assert [table_layer, first_convolution, last_head] == pytest.approx(expected, rel=0.01)
 
 
 def test_another_fits_checkpoint_is_refused(tmp_path):
