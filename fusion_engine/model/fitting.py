@@ -116,8 +116,7 @@ def held_out_rows(model: FusionModel, committee: Committee, data: Dataset, vecto
         model.trust.admit(*vectors),
         torch.from_numpy(examples.targets[rows]).to(examples.job.device),
         min(1, (holding.episodes or len(data)) / len(rows)),
-        # Which classes a few of the groups hold is an accident, and may leave some out altogether.
-        holding.groups is None or len(rows) > 0.95 * len(data),
+        holding.is_typical,
         None if holding.groups is None else torch.from_numpy(holding.groups[rows]).to(examples.job.device),
         times_of(data, rows),
     )

@@ -16,8 +16,8 @@ from fusion_engine.settings.model import ClassifierSettings
 _CROSS_FIT_ROWS = 20_000
 # But where few groups leave its one fold under this share of the rows to train on, a fit on all follows.
 _ENOUGH_TO_TRAIN = 0.82
-# Folds are fitted until so many rows have been held out, and inside recordings so many stretches of a class.
-_ENOUGH_ROWS, _ENOUGH_EPISODES = 600, 100
+# Folds are fitted until they hold out so many rows or groups, and in recordings so many stretches of a class.
+_ENOUGH_UNITS, _ENOUGH_EPISODES = 600, 100
 # Calibration gains nothing from more rows than this, and its memory grows with rows times classes.
 _MOST_ROWS, _MOST_CELLS = 8000, 1_000_000
 
@@ -40,6 +40,14 @@ class Holding:
         """The held-out rows, fold after fold."""
         return np.concatenate([fold.held_out for fold in self.folds])
 
+    @property
+    def is_typical(self) -> bool:
+        """Which classes a few of the groups hold is an accident, and may leave some out altogether."""
+        if self.groups is None:
+            return True
+        groups = self.groups[self.rows]
+        return len(groups) > 0.95 * len(self.groups) or len(np.unique(groups)) > _ENOUGH_UNITS / 2
+
 
 def hold_out(
     data: Dataset,
@@ -55,9 +63,12 @@ def hold_out(
     units = data.group if data.group is not None else data.sequence
     groups = None if units is None or cut.episodes else np.unique_inverse(units)[1]
     usable = _usable(cut, len(data))
-    enough = max(_ENOUGH_ROWS, _ENOUGH_EPISODES * len(data) / (cut.episodes or len(data)))
-    # Groups differ more than rows do, and a bound on the error tightens with every row.
-    wanted = usable if groups is not None or settings.max_error else _enough(usable, enough)
+    independent = len(data) if groups is None else int(groups.max()) + 1
+    enough = max(
+        _ENOUGH_UNITS * len(data) / independent, _ENOUGH_EPISODES * len(data) / (cut.episodes or len(data))
+    )
+    # A bound on the error tightens with every row.
+    wanted = usable if settings.max_error else _enough(usable, enough)
     chosen = [
         Fold(training, manageable(rows, data, seed))
         for training, held_out in wanted

@@ -42,6 +42,16 @@ def test_a_large_held_out_share_is_learned_from_afterwards(trained_rows, groups,
     assert trained_rows == expected
 
 
+@pytest.mark.parametrize(("groups", "trainings"), [(30, 6), (3100, 2)])
+def test_thousands_of_groups_need_no_more_folds_than_rows_do(trained_rows, groups, trainings):
+    views, labels = blobs(6200, classes=4)
+    labels = (labels == 3).astype(int)
+    model = fe.FusionClassifier(train={"epochs": 1}, novelty=False, random_state=0)
+    model.fit(views, labels, groups=np.arange(6200) * groups // 6200)
+    assert len(trained_rows) == trainings
+    assert model.model_.trust.weights.commonness.tolist() == pytest.approx([np.log(3), 0], abs=0.15)
+
+
 def wide_model():
     """A layer wide enough to learn its training images by heart."""
     torch.manual_seed(0)
