@@ -15,14 +15,14 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.categories import indicator_columns
 from fusion_engine.model.committee import Committee
 from fusion_engine.model.embedding import Embedding
-from fusion_engine.model.features import learner_inputs, read_vectors
+from fusion_engine.model.features import learner_inputs
 from fusion_engine.model.folds import hold_out, times_of
-from fusion_engine.model.known import learn_examples
+from fusion_engine.model.known import learn_examples, other_rows
 from fusion_engine.model.learners import resolved, with_learner
 from fusion_engine.model.memory import Memory
 from fusion_engine.model.model import ADAPTER, FusionModel
 from fusion_engine.model.remembering import memory_of_fit, with_other_rows
-from fusion_engine.model.unseen import held_out_vectors, some_of
+from fusion_engine.model.unseen import Encoded, some_of
 from fusion_engine.settings.clustering import ClustererSettings
 from fusion_engine.settings.model import NETWORK, ClassifierSettings
 from fusion_engine.training.checkpoints import claim
@@ -77,12 +77,15 @@ def fit_classifier(
         )
     with placed(model, job.device), seeded(job.seed, job.device), torch.no_grad():
         if holding.folds:
-            vectors = held_out_vectors(model, committee)
+            fold, others = holding.folds[0], other_rows(examples, holding.rows)
+            familiar = some_of(examples, fold.training)
+            encoded = Encoded(model, committee, familiar, others)
+            vectors = encoded.held_out()
             if settings.gate or settings.cross_check:
-                fit_gates(model, *_gate_samples(model, examples, holding.folds[0], vectors))
+                fit_gates(model, encoded.vectors(familiar), _some_held_out(examples, fold, vectors))
             held = held_out_rows(model, committee, data, vectors)
             fit_trust(model, held, summary)
-            strangeness = learn_examples(model, held, data, examples, holding)
+            strangeness = learn_examples(model, held, data, encoded, others)
         if not settings.memory_mb:
             return model.cpu(), summary, None
         memory: Memory = (
@@ -153,8 +156,7 @@ def fit_trust(model: FusionModel, held: HeldOut, summary: dict[str, Any]) -> Non
         )
 
 
-def _gate_samples(model: FusionModel, examples: Examples, fold: Fold, held_out: Vectors) -> list[Vectors]:
-    """Return some of the first fold's training rows, and some of its own among the `held_out` vectors."""
-    training = read_vectors(model.embedding, model.network, examples.take(some_of(examples, fold.training)))
-    rows = torch.from_numpy(np.flatnonzero(np.isin(fold.held_out, some_of(examples, fold.held_out))))
-    return [training, ([view.take(rows) for view in held_out[0]], held_out[1][:, rows])]
+def _some_held_out(examples: Examples, first: Fold, held_out: Vectors) -> Vectors:
+    """Return some of the first fold's own among the `held_out` vectors."""
+    rows = torch.from_numpy(np.flatnonzero(np.isin(first.held_out, some_of(examples, first.held_out))))
+    return [view.take(rows) for view in held_out[0]], held_out[1][:, rows]

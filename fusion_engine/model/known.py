@@ -11,10 +11,9 @@ from fusion_engine.components import Examples, Fold
 from fusion_engine.data.batches import sample_rows
 from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.baselines import allowing, fit_baseline
-from fusion_engine.model.features import read_vectors
-from fusion_engine.model.folds import Holding
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory
 from fusion_engine.model.model import FusionModel
+from fusion_engine.model.unseen import Encoded
 from fusion_engine.trust.fitting import HeldOut, Vectors
 from fusion_engine.trust.novelty_fitting import Known, fit_novelty
 
@@ -22,23 +21,22 @@ _OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
 
 
 def learn_examples(
-    model: FusionModel, held: HeldOut, data: Dataset, examples: Examples, holding: Holding
+    model: FusionModel, held: HeldOut, data: Dataset, encoded: Encoded, others: np.ndarray
 ) -> Tensor:
-    """Fit any novelty, and the monitor's baseline, on the held-out rows and on some of the rest.
+    """Fit any novelty, and the monitor's baseline, on the held-out rows and on their `other_rows`.
 
     Return the held-out rows' strangeness (N,).
     """
-    others, fusion = _others(examples, holding.rows), model.trust.fuse(held.opinions, held.readings)
+    assert data.targets is not None
+    holding, fusion = encoded.holding, model.trust.fuse(held.opinions, held.readings)
     rows = np.concatenate([holding.rows, others])
     folds = [Fold(*(np.flatnonzero(np.isin(rows, part)) for part in fold)) for fold in holding.folds]
     if model.trust.novelty is None:
         strangeness = model.trust.strangeness(fusion, by_view=True)
     else:
-        vectors = read_vectors(model.embedding, model.network, examples.take(others)) if len(others) else None
+        vectors = encoded.vectors(others) if len(others) else None
         groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
-        strangeness = _learn(
-            model, held, vectors, folds, torch.from_numpy(examples.targets[rows]).long(), groups
-        )
+        strangeness = _learn(model, held, vectors, folds, torch.from_numpy(data.targets[rows]).long(), groups)
     found = (x.cpu().numpy() for x in (fusion.fused.weight.argmax(1), strangeness.T, fusion.status.T))
     model.baseline = fit_baseline(model, data, rows, folds, Observed([], *found))
     return strangeness[0]
@@ -91,7 +89,7 @@ def _learn(
     )
 
 
-def _others(examples: Examples, held_out: np.ndarray) -> np.ndarray:
+def other_rows(examples: Examples, held_out: np.ndarray) -> np.ndarray:
     """Return some rows that were not held out, with a few of every class."""
     rows = np.random.default_rng(examples.job.seed).permutation(np.delete(np.arange(len(examples)), held_out))
     rows = rows[np.argsort(examples.targets[rows], kind="stable")]

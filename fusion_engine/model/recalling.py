@@ -22,7 +22,7 @@ from fusion_engine.model.remembering import (
     with_learners_opinions,
     with_other_rows,
 )
-from fusion_engine.model.unseen import held_out_vectors
+from fusion_engine.model.unseen import Encoded
 from fusion_engine.training.ranks import placed
 
 _FEWEST_UNSEEN, _FOLDS = 30, 5
@@ -85,6 +85,6 @@ def _from_folds(model: FusionModel, data: Dataset, validation: float, job: Job) 
         )
         with torch.enable_grad():
             committee.fit()
-        vectors = held_out_vectors(model, committee)
+        vectors = Encoded(model, committee).held_out()
         held = held_out_rows(model, committee, data, vectors)
         return memory_of_fit(model, data, examples, holding, held, vectors)

@@ -21,25 +21,42 @@ _MOST_IMAGES = 2048
 _STAYING = 0.01
 
 
-def held_out_vectors(model: FusionModel, committee: Committee) -> Vectors:
-    """Return the vectors of every fold's held-out rows, fold after fold."""
-    examples, holding, embedding = committee.examples, committee.holding, model.embedding
-    views, present = read_vectors(embedding, model.network, examples.take(holding.rows))
-    if all(network is model.network for network in committee.fold_networks):
-        return views, present
-    # Held-out rows are among these, since a group may use axes that no other does.
-    pairs = examples.take(some_of(examples, np.arange(len(examples))))
-    (after, has), first = read_vectors(embedding, model.network, pairs), 0
-    for network, fold in zip(committee.fold_networks, holding.folds, strict=True):
-        before, unseen = (
-            read_vectors(embedding, network, x)[0] for x in (pairs, examples.take(fold.held_out))
+class Encoded:
+    """A fit's held-out rows and those `wanted`, encoded once by the model's network and by each fold's.
+
+    by_fold: empty unless the folds trained encoders that are not the model's.
+    """
+
+    def __init__(self, model: FusionModel, committee: Committee, *wanted: np.ndarray) -> None:
+        examples, networks = committee.examples, committee.fold_networks
+        self.embedding, self.holding = model.embedding, committee.holding
+        self.networks = [network for network in networks if network is not model.network]
+        # Held-out rows are among the pairs, since a group may use axes that no other does.
+        self.pairs = some_of(examples, np.arange(len(examples))) if self.networks else self.holding.rows
+        self.rows = np.unique(np.concatenate([self.holding.rows, self.pairs, *wanted]))
+        self.last, *self.by_fold = (
+            read_vectors(model.embedding, network, examples.take(self.rows))
+            for network in (model.network, *self.networks)
         )
-        for v, embedder in enumerate(embedding):
-            if embedder.needs_network and (known := has[v] > 0).sum() > 1:
-                rows = turned(unseen[v].rows, before[v].rows[known], after[v].rows[known])
-                views[v].rows[first : first + len(rows)] = rows
-        first += len(fold.held_out)
-    return views, present
+
+    def vectors(self, rows: np.ndarray, fold: int | None = None) -> Vectors:
+        """Return these rows' vectors from the model's network, or from a fold's."""
+        views, present = self.last if fold is None else self.by_fold[fold]
+        places = torch.from_numpy(self.rows.searchsorted(rows)).to(present.device)
+        return [view.take(places) for view in views], present[:, places]
+
+    def held_out(self) -> Vectors:
+        """Return the vectors of every fold's held-out rows, fold after fold."""
+        (views, present), first = self.vectors(self.holding.rows), 0
+        for number, fold in enumerate(self.holding.folds if self.by_fold else ()):
+            (after, has), (before, _) = self.vectors(self.pairs), self.vectors(self.pairs, number)
+            unseen = self.vectors(fold.held_out, number)[0]
+            for v, embedder in enumerate(self.embedding):
+                if embedder.needs_network and (known := has[v] > 0).sum() > 1:
+                    rows = turned(unseen[v].rows, before[v].rows[known], after[v].rows[known])
+                    views[v].rows[first : first + len(rows)] = rows
+            first += len(fold.held_out)
+        return views, present
 
 
 def some_of(examples: Examples, rows: np.ndarray) -> np.ndarray:
