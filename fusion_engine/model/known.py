@@ -13,11 +13,15 @@ from fusion_engine.data.dataset import Dataset
 from fusion_engine.model.baselines import allowing, fit_baseline
 from fusion_engine.model.memory import NOT_HELD_OUT, Memory
 from fusion_engine.model.model import FusionModel
-from fusion_engine.model.unseen import Encoded
+from fusion_engine.model.unseen import Encoded, some_of
+from fusion_engine.opinion import Opinion
+from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.trust.fitting import HeldOut, Vectors
 from fusion_engine.trust.novelty_fitting import Known, fit_novelty
 
 _OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
+# In units of strangeness, times the square of the share of the rows that a fold's network lacked.
+_LEEWAY = 2
 
 
 def learn_examples(
@@ -36,7 +40,16 @@ def learn_examples(
     else:
         vectors = encoded.vectors(others) if len(others) else None
         groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
-        strangeness = _learn(model, held, vectors, folds, torch.from_numpy(data.targets[rows]).long(), groups)
+        known = _known(model, held, vectors, torch.from_numpy(data.targets[rows]).long(), groups)
+        if encoded.by_fold:
+            known = _as_each_network_has_them(known, encoded, rows, folds)
+            known = known._replace(leeway=_LEEWAY * (1 - len(holding.folds[0].training) / len(data)) ** 2)
+        elif any(embedder.needs_network for embedder in model.embedding):
+            # Held-out rows lie more loosely than the rest, so they too are thinned to their real share.
+            step = max(1, round((len(data) - len(holding.rows)) / max(1, len(others))))
+            places = torch.arange(len(rows), device=held.targets.device)
+            known = known._replace(kept=places[(places >= len(holding.rows)) | (places % step == 0)])
+        strangeness = fit_novelty(model.trust.novelty, known, folds, held.worth, held.times)
     found = (x.cpu().numpy() for x in (fusion.fused.weight.argmax(1), strangeness.T, fusion.status.T))
     model.baseline = fit_baseline(model, data, rows, folds, Observed([], *found))
     return strangeness[0]
@@ -57,24 +70,23 @@ def learn_memory(
     ]
     groups = memory["group"][rows] if memory.facts["grouped"] else None
     recent = memory["recent"][rows]
-    strangeness = _learn(model, held, vectors, folds, memory["targets"][rows], groups, recent).cpu()
+    known = _known(model, held, vectors, memory["targets"][rows], groups, recent)
+    strangeness = fit_novelty(model.trust.novelty, known, folds, held.worth, held.times).cpu()
     if (tested := recent[: len(held.targets)]).any():
         model.baseline = allowing(model.baseline, strangeness[:, tested].median(1).values.numpy())
     return strangeness[0].to(held.targets.device)
 
 
-def _learn(
+def _known(
     model: FusionModel,
     held: HeldOut,
     others: Vectors | None,
-    folds: list[Fold],
     targets: Tensor,
     groups: Tensor | None,
     recent: Tensor | None = None,
-) -> Tensor:
-    """The folds and the columns are of the held-out rows followed by the others."""
+) -> Known:
+    """The columns are of the held-out rows followed by the others."""
     trust, device = model.trust, held.targets.device
-    assert trust.novelty is not None
     fusion = trust.fuse(held.opinions, held.readings)
     vectors, (present, say) = held.readings.vectors, trust.belief(fusion)
     if others is not None:
@@ -84,9 +96,32 @@ def _learn(
     groups = torch.arange(len(targets)) if groups is None else groups
     recent = torch.zeros(len(targets), dtype=torch.bool) if recent is None else recent
     columns = (column.to(device) for column in (targets, groups, recent))
-    return fit_novelty(
-        trust.novelty, Known(vectors, present, say, fusion.views, *columns), folds, held.worth, held.times
-    )
+    return Known(vectors, present, say, fusion.views, *columns)
+
+
+def _as_each_network_has_them(known: Known, encoded: Encoded, rows: np.ndarray, folds: list[Fold]) -> Known:
+    """Let each trial meet its held-out rows as the model will meet new ones: among rows that it trained on.
+
+    No rotation takes one network's vectors quite to another's, and the misfit would count as strangeness.
+    """
+
+    def vectors_of(fold: int | None) -> list[Tensor]:
+        views = zip(encoded.vectors(rows, fold)[0], known.say, strict=True)
+        return [torch.where(say.unsqueeze(1) > 0, view.rows, 0) for view, say in views]
+
+    def leads(network: EvidenceNetwork, vectors: list[Tensor]) -> Tensor:
+        """(V, N) the nats by which each view prefers one class."""
+        first, second = network(vectors).views.weight.topk(2).values.unbind(-1)
+        return (first - second) * known.say + 1e-6
+
+    assert encoded.network is not None
+    last, by_fold = vectors_of(None), [vectors_of(number) for number in range(len(folds))]
+    wanted, weight = leads(encoded.network, last), known.opinions.weight.clone()
+    for (training, held_out), network, vectors in zip(folds, encoded.networks, by_fold, strict=True):
+        # A network that took more steps is surer. The rows that both trained on show by how much.
+        surer = wanted[:, training].sum(1) / leads(network, vectors)[:, training].sum(1)
+        weight[:, held_out] *= surer.view(-1, 1, 1)
+    return known._replace(vectors=last, by_fold=by_fold, opinions=Opinion(weight))
 
 
 def other_rows(examples: Examples, held_out: np.ndarray) -> np.ndarray:
@@ -95,4 +130,7 @@ def other_rows(examples: Examples, held_out: np.ndarray) -> np.ndarray:
     rows = rows[np.argsort(examples.targets[rows], kind="stable")]
     targets = examples.targets[rows]
     firsts = rows[np.arange(len(rows)) - np.searchsorted(targets, targets) < _ROWS_A_CLASS]
+    if any(view.spec.is_image for view in examples.views):
+        # As many as fit in memory would be too few anchors for the trials. These are the gates' rows too.
+        return np.union1d(firsts, some_of(examples, np.sort(rows)))
     return np.union1d(firsts, sample_rows(examples.views, rows[:: len(rows) // _OTHER_ROWS + 1], 0))

@@ -29,7 +29,7 @@ class Encoded:
 
     def __init__(self, model: FusionModel, committee: Committee, *wanted: np.ndarray) -> None:
         examples, networks = committee.examples, committee.fold_networks
-        self.embedding, self.holding = model.embedding, committee.holding
+        self.embedding, self.network, self.holding = model.embedding, model.network, committee.holding
         self.networks = [network for network in networks if network is not model.network]
         # Held-out rows are among the pairs, since a group may use axes that no other does.
         self.pairs = some_of(examples, np.arange(len(examples))) if self.networks else self.holding.rows

@@ -1,5 +1,6 @@
 """Fits the novelty on known samples, and its scale on those that each trial leaves out."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ class Known(NamedTuple):
 
     opinions: (V, H, K) the views' own, of the first H samples, which were held out.
     groups: (N,) numbers; rows of one say much the same. recent: (N,) an update's rows, which are kept first.
+    by_fold: where each fold trained encoders of its own, the `vectors` that those gave.
+    leeway: the strangeness that is forgiven, since those encoders only stand in for the model's.
+    kept: the numbers of the samples that the model may learn from in the end, if not all.
     """
 
     vectors: list[Tensor]
@@ -36,6 +40,24 @@ class Known(NamedTuple):
     targets: Tensor
     groups: Tensor
     recent: Tensor
+    by_fold: Sequence[list[Tensor]] = ()
+    leeway: float = 0.0
+    kept: Tensor | None = None
+
+
+class _Standard(NamedTuple):
+    """Each view's vectors, and what standardises them."""
+
+    vectors: list[Tensor]
+    scales: list[Standardiser]
+
+    @classmethod
+    def of(cls, vectors: list[Tensor], say: Tensor) -> "_Standard":
+        scales = [Standardiser(x.shape[1]).to(x.device) for x in vectors]
+        for scale, x, own in zip(scales, vectors, say, strict=True):
+            if len(rows := own.nonzero()[:, 0]):
+                scale.adapt(x[rows[:: len(rows) // _MOST_ROWS + 1]])
+        return cls(vectors, scales)
 
 
 @torch.no_grad()
@@ -46,41 +68,38 @@ def fit_novelty(
 
     worth, times: of those rows, as in `HeldOut`.
     """
-    standardisers = [Standardiser(x.shape[1]).to(x.device) for x in known.vectors]
-    for standardiser, x, say in zip(standardisers, known.vectors, known.say, strict=True):
-        if len(rows := say.nonzero()[:, 0]):
-            standardiser.adapt(x[rows[:: len(rows) // _MOST_ROWS + 1]])
-
-    def learn(rows: Tensor) -> None:
-        rows = _by_priority(rows, known)
-        standard = [scale(x[rows]) for scale, x in zip(standardisers, known.vectors, strict=True)]
-        novelty.neighbours.fit(
-            standard,
-            known.say[:, rows],
-            known.targets[rows],
-            known.groups[rows],
-        )
-        for chart, scale in zip(novelty.neighbours.charts, standardisers, strict=True):
-            chart.weight *= scale.gain
-            chart.bias.copy_(-chart.weight @ scale.mean)
-
     count, device = sum(len(fold.held_out) for fold in folds), known.say.device
     present, say = known.present[:, :count], known.say[:, :count]
     heard, shares = torch.cat([say.amax(0, keepdim=True), say]) > 0, novelty.shares(say, True)
     if heard[0].sum() < 2:
         return torch.zeros_like(heard, dtype=say.dtype)
     signs = say.new_zeros(len(shares), count, len(_WEIGHTS))
-    for trial in _trials(folds, known.targets.cpu().numpy()):
+    trials = folds if known.by_fold else _trials(folds, known.targets.cpu().numpy())
+    last, groups = _Standard.of(known.vectors, known.say), known.groups
+    if known.by_fold and any(len(groups[trial.training].unique()) < 2 for trial in trials):
+        # A trial with one group has no other to hold its anchors against, and the model must measure alike.
+        groups = torch.arange(len(groups), device=device)
+    for number, trial in enumerate(trials):
         training, held_out = (torch.from_numpy(rows).to(device) for rows in trial)
-        learn(training)
+        own = _Standard.of(known.by_fold[number], known.say) if known.by_fold else last
+        _learn(novelty, own, _by_priority(training, known), known, groups)
         for rows in held_out.split(_ROWS_AT_ONCE):
-            vectors = [x[rows] for x in known.vectors]
+            vectors = [x[rows] for x in own.vectors]
             signs[:, rows] = novelty.signs(vectors, known.opinions[:, rows], shares[:, rows])
-    learn(torch.arange(len(known.targets), device=device))
+    kept = torch.arange(len(groups), device=device) if known.kept is None else known.kept
+    _learn(novelty, last, _by_priority(kept, known), known, groups)
     _fit_units(novelty, signs, shares, heard)
     strangeness = novelty.scaled(signs, shares, present, say)
     _fit_scales(novelty, strangeness[0], heard[0], known, worth, times)
     return strangeness
+
+
+def _learn(novelty: Novelty, views: _Standard, rows: Tensor, known: Known, groups: Tensor) -> None:
+    standard = [scale(x[rows]) for x, scale in zip(*views, strict=True)]
+    novelty.neighbours.fit(standard, known.say[:, rows], known.targets[rows], groups[rows])
+    for chart, scale in zip(novelty.neighbours.charts, views.scales, strict=True):
+        chart.weight *= scale.gain
+        chart.bias.copy_(-chart.weight @ scale.mean)
 
 
 def _trials(folds: list[Fold], targets: np.ndarray) -> list[Fold]:
@@ -132,7 +151,7 @@ def _fit_scales(
 ) -> None:
     own, groups, recent = strangeness[heard], known.groups[: len(heard)], known.recent[: len(heard)] & heard
     # A few samples understate how far the next may stray.
-    limit = max(1.0, _bound(own.cpu(), groups[heard].cpu())) + 10 / (worth * len(own))
+    limit = max(1.0, _bound(own.cpu(), groups[heard].cpu())) + 10 / (worth * len(own)) + known.leeway
     stages = [own, own]
     if times is not None:
         means = novelty.run(strangeness, heard, Timeline.of(*times))
@@ -142,7 +161,7 @@ def _fit_scales(
         if recent.any():
             # An update's rows are few and far between, but what they show will come in long stretches.
             lasting = lasting.maximum(novelty.highest_mean(strangeness[recent]))
-        novelty.lasting.copy_(limit / lasting)
+        novelty.lasting.copy_(limit / (lasting + known.leeway))
         stages[1] = novelty.along(means, strangeness)[heard]
     for scale, values in zip(novelty.scales, stages, strict=False):
         assert isinstance(scale, Scale)
