@@ -95,8 +95,9 @@ def _known(
         present, say = (torch.cat([x, trust.noticed(readings.trust)], 1) for x in (present, say))
     groups = torch.arange(len(targets)) if groups is None else groups
     recent = torch.zeros(len(targets), dtype=torch.bool) if recent is None else recent
-    columns = (column.to(device) for column in (targets, groups, recent))
-    return Known(vectors, present, say, fusion.views, *columns)
+    return Known(
+        vectors, present, say, fusion.views, targets.to(device), groups.to(device), recent.to(device)
+    )
 
 
 def _as_each_network_has_them(known: Known, encoded: Encoded, rows: np.ndarray, folds: list[Fold]) -> Known:

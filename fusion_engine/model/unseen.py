@@ -19,6 +19,8 @@ from fusion_engine.trust.fitting import Vectors
 _MOST_IMAGES = 2048
 # Both networks started from the same weights, so axes that the rows say nothing of stay where they are.
 _STAYING = 0.01
+# A feature that rests at its least in nearly all rows is dead.
+_BUSY_SHARE = 0.02
 
 
 class Encoded:
@@ -54,7 +56,9 @@ class Encoded:
             for v, embedder in enumerate(self.embedding):
                 if embedder.needs_network and (known := has[v] > 0).sum() > 1:
                     rows = turned(unseen[v].rows, before[v].rows[known], after[v].rows[known])
-                    views[v].rows[first : first + len(rows)] = rows
+                    # The gates learn from the first fold, which may leave a dead feature still.
+                    busy = _busy_columns(after[v].rows[known]) if number else slice(None)
+                    views[v].rows[first : first + len(rows), busy] = rows[:, busy]
             first += len(fold.held_out)
         return views, present
 
@@ -64,6 +68,10 @@ def some_of(examples: Examples, rows: np.ndarray) -> np.ndarray:
     if any(view.spec.is_image for view in examples.views):
         return rows[:: -(-len(rows) // _MOST_IMAGES)]
     return sample_rows(examples.views, rows, examples.job.seed)
+
+
+def _busy_columns(vectors: Tensor) -> Tensor:
+    return (vectors > vectors.amin(0)).float().mean(0) > _BUSY_SHARE
 
 
 def turned(vectors: Tensor, before: Tensor, after: Tensor) -> Tensor:

@@ -83,21 +83,23 @@ def test_new_rows_are_familiar_to_a_network_that_knows_its_own_by_heart():
 
 @pytest.mark.parametrize(("encoder", "groups"), [("image", 2), ("image", None), ("conv1d", 2)])
 def test_ordinary_rows_rank_evenly_in_novelty_under_a_trained_encoder(monkeypatch, encoder, groups):
-    monkeypatch.setattr("fusion_engine.data.batches._SAMPLE_BYTES", 0)  # As if the images were large.
     pixels, labels = load_digits(return_X_y=True)
-    order = np.random.default_rng(0).permutation(len(labels))
+    # With this seed, a feature of conv1d is dead in the first fold's network and the last, only.
+    order = np.random.default_rng(5).permutation(len(labels))
     rows, labels = 15 * pixels[order].reshape(-1, 8, 8), labels[order]
     train = {"epochs": 12, "lr": 5e-3}
     if encoder == "image":
+        monkeypatch.setattr("fusion_engine.data.batches._SAMPLE_BYTES", 0)  # As if the images were large.
         torch.manual_seed(0)
         rows = rows.astype(np.uint8)[..., None].repeat(3, 3)
         encoder = nn.Sequential(nn.Conv2d(3, 16, 3, 2), nn.BatchNorm2d(16), nn.ReLU())
         train["crop"] = 1
-    model = fe.FusionClassifier(views={"a": {"encoder": encoder}}, train=train, random_state=0)
+    model = fe.FusionClassifier(views={"a": {"encoder": encoder}}, train=train, random_state=5)
     model.fit({"a": rows[:1000]}, labels[:1000], groups=groups and np.arange(1000) % groups)
     result = model.assess({"a": rows[1000:]})
     assert 0.4 < result.novelty.mean() < 0.6
     assert result.abstain.mean() < 0.015
+    assert model.summary_["validation"]["answered"] > 0.98
 
 
 def test_each_network_encodes_a_row_once(monkeypatch):
