@@ -20,8 +20,8 @@ from fusion_engine.trust.fitting import HeldOut, Vectors
 from fusion_engine.trust.novelty_fitting import Known, fit_novelty
 
 _OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
-# In units of strangeness, times the square of the share of the rows that a fold's network lacked.
-_LEEWAY = 2
+# In units of strangeness. After a refit, it grows with the squared share of rows that the fold lacked.
+_LEEWAY, _REFIT_LEEWAY = 0.2, 2
 
 
 def learn_examples(
@@ -42,13 +42,14 @@ def learn_examples(
         groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
         known = _known(model, held, vectors, torch.from_numpy(data.targets[rows]).long(), groups)
         if encoded.by_fold:
-            known = _as_each_network_has_them(known, encoded, rows, folds)
-            known = known._replace(leeway=_LEEWAY * (1 - len(holding.folds[0].training) / len(data)) ** 2)
+            leeway = _REFIT_LEEWAY * (1 - len(holding.folds[0].training) / len(data)) ** 2
+            known = _as_each_network_has_them(known, encoded, rows, folds)._replace(leeway=leeway)
         elif any(embedder.needs_network for embedder in model.embedding):
             # Held-out rows lie more loosely than the rest, so they too are thinned to their real share.
             step = max(1, round((len(data) - len(holding.rows)) / max(1, len(others))))
             places = torch.arange(len(rows), device=held.targets.device)
-            known = known._replace(kept=places[(places >= len(holding.rows)) | (places % step == 0)])
+            kept = places[(places >= len(holding.rows)) | (places % step == 0)]
+            known = known._replace(kept=kept, leeway=_LEEWAY)
         strangeness = fit_novelty(model.trust.novelty, known, folds, held.worth, held.times)
     found = (x.cpu().numpy() for x in (fusion.fused.weight.argmax(1), strangeness.T, fusion.status.T))
     model.baseline = fit_baseline(model, data, rows, folds, Observed([], *found))

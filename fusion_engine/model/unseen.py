@@ -56,7 +56,7 @@ class Encoded:
             for v, embedder in enumerate(self.embedding):
                 if embedder.needs_network and (known := has[v] > 0).sum() > 1:
                     rows = turned(unseen[v].rows, before[v].rows[known], after[v].rows[known])
-                    # The gates learn from the first fold, which may leave a dead feature still.
+                    # Where the first fold left a dead feature still, the gates would refuse any movement.
                     busy = _busy_columns(after[v].rows[known]) if number else slice(None)
                     views[v].rows[first : first + len(rows), busy] = rows[:, busy]
             first += len(fold.held_out)

@@ -29,7 +29,7 @@ class Known(NamedTuple):
     opinions: (V, H, K) the views' own, of the first H samples, which were held out.
     groups: (N,) numbers; rows of one say much the same. recent: (N,) an update's rows, which are kept first.
     by_fold: where each fold trained encoders of its own, the `vectors` that those gave.
-    leeway: the strangeness that is forgiven, since those encoders only stand in for the model's.
+    leeway: the strangeness that is forgiven, since trials with a trained encoder only resemble the model.
     kept: the numbers of the samples that the model may learn from in the end, if not all.
     """
 
