@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fusion_engine.components.usual import Bound, noting
 from fusion_engine.export.shortening.usual import NOTES
 from fusion_engine.runtime.graphs import open_graph
+from fusion_engine.training.exactness import readable_tf32
 
 # Old enough for the onnxruntime builds that robots' vendors ship.
 _OPSET, _IR_VERSION = 18, 8
@@ -63,7 +64,7 @@ def trace(
     if any_length:
         shapes[example[0]] = {1: torch.export.Dim.DYNAMIC}
     try:
-        with quiet(), torch.no_grad():
+        with quiet(), readable_tf32(), torch.no_grad():
             program = torch.export.export(
                 _Noting(module, ranges).eval(),
                 tuple(example),

@@ -62,7 +62,7 @@ class Sensor:
         self.timeout_ns = round(timeout_s * NS_PER_S)
         self.frozen_ns = math.inf if entry.frozen_after_s is None else entry.frozen_after_s * NS_PER_S
         stillness = Stillness.of(entry.origin)
-        self.watch = stillness and Watch(stillness)
+        self.watch = Watch(stillness) if stillness else None
         usual = _QUEUED_FRAMES if parser.is_image else _QUEUED_RAW if parser.is_raw else _QUEUED_ROWS
         # A window's own readings come on top, so that no choice of queue can starve it.
         self.capacity = (queue_size or usual) + (2 * entry.shape[0] if parser.is_raw else 0)

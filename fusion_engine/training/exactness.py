@@ -28,6 +28,20 @@ def exact_float32() -> Iterator[None]:
 
 
 @contextmanager
+def readable_tf32() -> Iterator[None]:
+    """Let `torch.export` read `allow_tf32`, which raises where a caller's `fp32_precision` contradicts it."""
+    cudnn: Any = backends.cudnn
+    with ExitStack() as undo:
+        try:
+            _ = cudnn.allow_tf32
+        except RuntimeError:
+            for layer in (cudnn.conv, cudnn.rnn):
+                undo.enter_context(switched(layer, "fp32_precision", "tf32"))
+            cudnn.allow_tf32 = True
+        yield
+
+
+@contextmanager
 def switched(backend: object, option: str, value: object) -> Iterator[None]:
     """Give one of torch's global options this value in the block."""
     before = getattr(backend, option)

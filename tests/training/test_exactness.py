@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import torch
 
+from fusion_engine.export.tracing import trace
 from fusion_engine.training.ranks import placed
 from tests.pretend_gpu import GPU, pretend_gpu
 
@@ -43,6 +44,24 @@ def settings_after(choice, places):
     return inside, after
 
 
+def in_new_process(function, *arguments):
+    """Some settings can't be undone, so each call has a process of its own."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "torch._dynamo"])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def precisions_after_tracing(precision):
+    torch.backends.cudnn.conv.fp32_precision = precision
+    trace(torch.nn.ReLU(), [torch.ones(1, 2)], ["x"], ["y"])
+    return [read(name) for name in PRECISIONS[1:]]
+
+
+def test_tracing_works_beside_a_callers_precision_and_keeps_it():
+    assert in_new_process(precisions_after_tracing, ["ieee"]) == [["ieee", "tf32"]]
+
+
 @pytest.mark.parametrize(
     "choice",
     [
@@ -57,10 +76,6 @@ def settings_after(choice, places):
     ],
 )
 def test_a_gpu_works_without_tf32_and_leaves_the_callers_settings(choice):
-    # Some settings can't be undone, so each trial has a process of its own.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torch._dynamo"])
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        (inside, after), (_, untouched) = pool.map(settings_after, [choice] * 2, [True, False])
+    (inside, after), (_, untouched) = in_new_process(settings_after, [choice] * 2, [True, False])
     assert inside == ["ieee"] * 3
     assert after == untouched
