@@ -25,6 +25,15 @@ def exact_ridge(gram: Tensor, targets: Tensor, noise: Tensor, left_out: Tensor) 
     return torch.cat([whole.unsqueeze(0), (whole - shifts) * ~left_out.unsqueeze(-1)])
 
 
+def regressed(alike: Tensor, usual: Tensor | float, coefficients: Tensor) -> Tensor:
+    """Return `alike @ coefficients`, for a kernel (..., B, M) whose values lie around `usual`. It is spoilt.
+
+    Large coefficients nearly cancel under a wide kernel, and a plain float32 sum would lose most digits.
+    """
+    total = coefficients.sum(-2, keepdim=True, dtype=torch.float64).to(alike.dtype)
+    return alike.sub_(usual) @ coefficients + usual * total
+
+
 def solved(factor: Tensor, values: Tensor) -> Tensor:
     """As `torch.cholesky_solve`, which would copy the factor first."""
     halfway = torch.linalg.solve_triangular(factor, values, upper=False)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fusion_engine.components import Opinions, PerView
+from fusion_engine.components.ridge import regressed
 from fusion_engine.components.scaling import Whitener
 from fusion_engine.components.shortcuts import linear
 from fusion_engine.opinion import Opinion
@@ -20,6 +21,7 @@ _DIRECTIONS = 64
 # The mean square length of a point, so that the mean square distance between two is 1.
 _USUAL_SQUARE = 0.5
 _NARROWNESS = 0.3
+_USUAL_LIKENESS = 1 / (1 + 2 * _USUAL_SQUARE * _NARROWNESS)
 # Turns a regression of one-hot classes into logits.
 SHARPNESS = 10.0
 # Where a column may turn from linear to logarithmic, in its median sizes. The first leaves it linear.
@@ -149,9 +151,11 @@ class Adapter(nn.Module):
     def forward(self, opinions: Sequence[Opinions], vectors: list[Tensor]) -> list[Opinions]:
         """Return the learners' opinions as far as they still count, and then its own."""
         distances = torch.stack([s.distances(s(x)) for s, x in zip(self.spaces, vectors, strict=True)])
-        views = likeness(distances) @ self.own
+        views = regressed(likeness(distances), _USUAL_LIKENESS, self.own)
         return self.blended(
-            opinions, views, lambda trust: self.likeness_of_all(distances, trust) @ self.joint
+            opinions,
+            views,
+            lambda trust: regressed(self.likeness_of_all(distances, trust), _USUAL_LIKENESS, self.joint),
         )
 
     def likeness_of_all(self, distances: Tensor, trust: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 import fusion_engine as fe
 from fusion_engine.components import Fold
-from fusion_engine.components.ridge import exact_ridge
+from fusion_engine.components.ridge import exact_ridge, regressed
 from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points
 from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge, held_out_scores
 from tests.generated import blobs, examples_of
@@ -38,6 +38,18 @@ def test_leaving_folds_out_in_closed_form_equals_fitting_without_them(seed):
         np.testing.assert_allclose(
             gram @ coefficients, sklearn_scores(gram, targets, weights, kept), atol=1e-4
         )
+
+
+def test_large_coefficients_under_a_wide_kernel_keep_their_digits():
+    """A plain product is wrong by 5e-3 here, which is enough to have an export refused."""
+    random = torch.Generator().manual_seed(0)
+    alike, coefficients = (
+        0.92 + 0.01 * torch.randn(50, 2000, generator=random),
+        torch.randn(2000, 3, generator=random),
+    )
+    coefficients = 100 * (coefficients - coefficients.mean(0))
+    exact = alike.double() @ coefficients.double()
+    np.testing.assert_allclose(regressed(alike, 0.92, coefficients), exact, atol=5e-4)
 
 
 @given(SEEDS, st.booleans())

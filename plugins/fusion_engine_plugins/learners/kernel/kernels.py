@@ -57,7 +57,7 @@ class Points:
         return found
 
 
-def likeness(distances: Tensor, narrowness: Tensor) -> Tensor:
+def likeness(distances: Tensor | float, narrowness: Tensor) -> Tensor:
     """The Cauchy kernel, a mixture of Gaussians of all widths, so that its own width matters little."""
     return (distances * narrowness).add_(1).reciprocal_()
 

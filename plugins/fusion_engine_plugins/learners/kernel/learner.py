@@ -19,7 +19,7 @@ from fusion_engine.components import (
     Sample,
     ViewSpec,
 )
-from fusion_engine.components.ridge import exact_ridge
+from fusion_engine.components.ridge import exact_ridge, regressed
 from fusion_engine.components.shortcuts import linear
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.kernel.families import family_weights
@@ -117,10 +117,12 @@ class KernelModule(LearnerModule):
             products = linear(points + points, space.anchors.T)
             rows.append((squares + points.square().sum(1, True)).sub_(products))
         distances = torch.stack(rows)
-        alike = likeness(distances, kernels.narrowness[:, None, None])
+        narrowness = kernels.narrowness[:, None, None]
+        alike, usual = likeness(distances, narrowness), likeness(2 * USUAL_SQUARE, narrowness)
         if len(vectors) == 1:
-            return Opinions(Opinion.from_scores(alike @ self.own + kernels.sharpness[0] * self.shares))
-        added = alike @ self.added
+            scores = regressed(alike, usual, self.own) + kernels.sharpness[0] * self.shares
+            return Opinions(Opinion.from_scores(scores))
+        own, added = regressed(alike, usual, torch.cat([self.own, self.added], -1)).chunk(2, -1)
 
         def joint(trust: Tensor) -> Opinion:
             # It was fitted on all views, and is no better than their own opinions once half are gone.
@@ -130,11 +132,14 @@ class KernelModule(LearnerModule):
             relevance = trust * kernels.relevance.unsqueeze(1)
             apart = (kernels.relevance - relevance.T) @ (self.squares + USUAL_SQUARE) + 1
             apart += (relevance.T.unsqueeze(1) @ distances.transpose(0, 1)).squeeze(1)
-            scores = linear(apart.reciprocal_(), self.crossed.T) + (added * trust.unsqueeze(-1)).sum(0)
+            usual = likeness(2 * USUAL_SQUARE, kernels.relevance.sum())
+            scores = regressed(apart.reciprocal_(), usual, self.crossed) + (added * trust.unsqueeze(-1)).sum(
+                0
+            )
             return Opinion.from_scores((scores + kernels.sharpness[-1] * self.shares) * say)
 
         # Only the joint opinion knows how common a class is, or fusing would count that once for each view.
-        return Opinions(Opinion.from_scores(alike @ self.own), joint)
+        return Opinions(Opinion.from_scores(own), joint)
 
     def _points(self, sample: Sample) -> Points:
         return Points.of(
