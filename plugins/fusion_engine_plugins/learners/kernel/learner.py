@@ -132,10 +132,9 @@ class KernelModule(LearnerModule):
             relevance = trust * kernels.relevance.unsqueeze(1)
             apart = (kernels.relevance - relevance.T) @ (self.squares + USUAL_SQUARE) + 1
             apart += (relevance.T.unsqueeze(1) @ distances.transpose(0, 1)).squeeze(1)
-            usual = likeness(2 * USUAL_SQUARE, kernels.relevance.sum())
-            scores = regressed(apart.reciprocal_(), usual, self.crossed) + (added * trust.unsqueeze(-1)).sum(
-                0
-            )
+            usual_of_all = likeness(2 * USUAL_SQUARE, kernels.relevance.sum())
+            scores = regressed(apart.reciprocal_(), usual_of_all, self.crossed)
+            scores = scores + (added * trust.unsqueeze(-1)).sum(0)
             return Opinion.from_scores((scores + kernels.sharpness[-1] * self.shares) * say)
 
         # Only the joint opinion knows how common a class is, or fusing would count that once for each view.

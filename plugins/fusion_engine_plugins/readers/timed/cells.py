@@ -194,14 +194,13 @@ class Cells:
         self.passed[reason] += before - self._count()
 
     def _leave_out_empty_rows(self, columns: Sequence[str]) -> None:
-        # The first columns of a wide table mostly show that no row is empty.
-        for action, some in (("SELECT count(*)", columns[:_WIDE]), ("DELETE", columns))[
-            len(columns) <= _WIDE :
-        ]:
+        def count(action: str, some: Sequence[str]) -> int:
             query = f"{action} FROM cells WHERE coalesce({', '.join(f'{c}::VARCHAR' for c in some)}) IS NULL"
-            self.passed["empty"] = self._database.execute(query).fetchone()[0]
-            if not self.passed["empty"]:
-                return
+            return int(self._database.execute(query).fetchone()[0])
+
+        # The first columns of a wide table mostly show that no row is empty.
+        may_have_any = len(columns) <= _WIDE or count("SELECT count(*)", columns[:_WIDE])
+        self.passed["empty"] = count("DELETE", columns) if may_have_any else 0
 
     def _load_parquet(self) -> None:
         names = [name for name, _ in parquet.columns_of(self._database, self.path)]
