@@ -141,14 +141,16 @@ class TunedModule(FadingModule):
             self.tuning = candidates[0].clone()
 
     def _best(self, recorded: Trial, spliced: Trial) -> int:
-        belief = self._try(recorded)
-        accuracy, recovery = recorded.accuracy(belief), spliced.accuracy(self._try(spliced))
+        both = self._try(Trial.joined([recorded, spliced]))
+        belief, after_splices = both.tensor_split([len(recorded.targets)])
+        accuracy, recovery = recorded.accuracy(belief), spliced.accuracy(after_splices)
         # It may give up some accuracy after a change, but never more than it gains. The best of many
         # candidates does worse on new runs than here, so it gets only half of the allowance.
         allowance = (accuracy - accuracy[0]).clamp_max(RECOVERY_ALLOWANCE / 2)
         harmless = (allowance >= 0) & (recovery >= recovery[0] - allowance)
         return int(torch.where(harmless, recorded.merit(belief), -1).argmax())
 
+    @torch.inference_mode()
     def _try(self, trial: Trial) -> Tensor:
         """Return every candidate's filtered belief, (N, C, K)."""
         state = self.blank.repeat(len(trial.timeline.lengths), len(self.tuning), 1)

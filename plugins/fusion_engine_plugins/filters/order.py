@@ -48,7 +48,7 @@ class OrderModule(FadingModule):
         if held_out.changes < _FEWEST_CHANGES_PER_CLASS * self.classes:
             return
         trials = held_out.recorded, held_out.restarted, held_out.spliced, held_out.prolonged
-        clues, truth, odd = map(torch.cat, zip(*(self._examples(trial) for trial in trials), strict=True))
+        clues, truth, odd = self._examples(Trial.joined(trials))
         sizes = [int((trial.targets >= 0).sum()) for trial in trials]
         say = torch.cat(
             [clues.new_full((n,), s * sizes[0] / max(n, 1)) for n, s in zip(sizes, _SAY, strict=True)]

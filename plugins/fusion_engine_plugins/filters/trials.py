@@ -1,6 +1,7 @@
 """Held-out sequences, as recorded and spliced across classes, on which a filter tries its settings."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -39,6 +40,17 @@ class Trial:
     targets: Tensor
     odd: Tensor
     timeline: Timeline
+
+    @classmethod
+    def joined(cls, trials: Sequence["Trial"]) -> "Trial":
+        """Return the trials' rows in turn, so that all step side by side. Each one's must be in order."""
+        timelines = [trial.timeline for trial in trials]
+        begins = np.concatenate([own.positions()[own.order.argsort()] == 0 for own in timelines])
+        dt_s = np.concatenate([own.dt_s for own in timelines])
+        readings, targets, odd = map(
+            torch.cat, zip(*((t.readings, t.targets, t.odd) for t in trials), strict=True)
+        )
+        return cls(readings, targets, odd, replace(Timeline.of(begins.cumsum()), dt_s=dt_s))
 
     def accuracy(self, support: Tensor) -> Tensor:
         """Return how often the true class leads in `support` (N, ..., K), shape (...)."""
@@ -118,8 +130,8 @@ class HeldOut:
 
     def _trial(self, places: np.ndarray, sequence: np.ndarray, scored: np.ndarray) -> Trial:
         """Return the rows at these places in the timeline's order, as new sequences."""
-        rows, layout = self.whole.timeline.order[places], Timeline.of(sequence)
+        rows = self.whole.timeline.order[places]
         dt_s = np.where(self._positions[places] == 0, self.period_s, self.whole.timeline.dt_s[rows])
         targets = self.whole.targets.new_tensor(np.where(scored, self._targets[places], -1))
-        timeline = Timeline(layout.order, layout.lengths, dt_s)
+        timeline = replace(Timeline.of(sequence), dt_s=dt_s)
         return Trial(self.whole.readings[rows], targets, self.whole.odd[rows], timeline)
