@@ -59,7 +59,9 @@ def rates(local: Dataset, remote: Dataset, with_fit: bool) -> Iterator[tuple[str
         step = f"Waits, as for a GPU at {pace:,} a second" if pace < np.inf else "None: reading alone"
         yield step, len(local) / near, len(local) / far
     if with_fit:
-        yield "Fine-tunes two ResNet-18s at 32 pixels", fine_tuning_rate(local), fine_tuning_rate(remote)
+        # One epoch's rate varies by a quarter, so the two take turns.
+        near, far = np.median([[fine_tuning_rate(store) for store in (local, remote)] for _ in range(5)], 0)
+        yield "Fine-tunes two ResNet-18s at 32 pixels", near, far
 
 
 def main() -> None:
