@@ -59,6 +59,8 @@ class Sound:
 
 def sounding_length(samples: np.ndarray) -> int:
     """Return how many steps of (T, ...) are left without the zeros at the end."""
+    if samples[-1:].any():
+        return len(samples)
     return -(-((samples != 0).tobytes().rfind(1) + 1) // max(samples[:1].size, 1))
 
 

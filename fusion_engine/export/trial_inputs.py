@@ -1,4 +1,4 @@
-"""The inputs on which a graph is compared with torch. They are made up, since a model may hold no data."""
+"""The inputs on which a graph is compared with torch. Most are made up, since a model may hold no data."""
 
 import torch
 from torch import Tensor

@@ -18,6 +18,7 @@ from fusion_engine.opinion import Opinion
 from fusion_engine.training.network import EvidenceNetwork
 from fusion_engine.trust.fitting import HeldOut, Vectors
 from fusion_engine.trust.novelty_fitting import Known, fit_novelty
+from fusion_engine.trust.stack import Fusion
 
 _OTHER_ROWS, _ROWS_A_CLASS = 2048, 8
 # In units of strangeness. After a refit, it grows with the squared share of rows that the fold lacked.
@@ -40,7 +41,7 @@ def learn_examples(
     else:
         vectors = encoded.vectors(others) if len(others) else None
         groups = None if holding.groups is None else torch.from_numpy(holding.groups[rows])
-        known = _known(model, held, vectors, torch.from_numpy(data.targets[rows]).long(), groups)
+        known = _known(model, fusion, vectors, torch.from_numpy(data.targets[rows]).long(), groups)
         if encoded.by_fold:
             leeway = _REFIT_LEEWAY * (1 - len(holding.folds[0].training) / len(data)) ** 2
             known = _as_each_network_has_them(known, encoded, rows, folds)._replace(leeway=leeway)
@@ -71,7 +72,8 @@ def learn_memory(
     ]
     groups = memory["group"][rows] if memory.facts["grouped"] else None
     recent = memory["recent"][rows]
-    known = _known(model, held, vectors, memory["targets"][rows], groups, recent)
+    fusion = model.trust.fuse(held.opinions, held.readings)
+    known = _known(model, fusion, vectors, memory["targets"][rows], groups, recent)
     strangeness = fit_novelty(model.trust.novelty, known, folds, held.worth, held.times).cpu()
     if (tested := recent[: len(held.targets)]).any():
         model.baseline = allowing(model.baseline, strangeness[:, tested].median(1).values.numpy())
@@ -80,16 +82,15 @@ def learn_memory(
 
 def _known(
     model: FusionModel,
-    held: HeldOut,
+    fusion: Fusion,
     others: Vectors | None,
     targets: Tensor,
     groups: Tensor | None,
     recent: Tensor | None = None,
 ) -> Known:
-    """The columns are of the held-out rows followed by the others."""
-    trust, device = model.trust, held.targets.device
-    fusion = trust.fuse(held.opinions, held.readings)
-    vectors, (present, say) = held.readings.vectors, trust.belief(fusion)
+    """fusion: of the held-out rows. The columns are of those followed by the others."""
+    trust, device = model.trust, fusion.dissent.device
+    vectors, (present, say) = fusion.readings.vectors, trust.belief(fusion)
     if others is not None:
         readings = trust.admit(*others)
         vectors = [torch.cat(pair) for pair in zip(vectors, readings.vectors, strict=True)]

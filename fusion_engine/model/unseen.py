@@ -50,9 +50,11 @@ class Encoded:
     def held_out(self) -> Vectors:
         """Return the vectors of every fold's held-out rows, fold after fold."""
         (views, present), first = self.vectors(self.holding.rows), 0
-        for number, fold in enumerate(self.holding.folds if self.by_fold else ()):
-            (after, has), (before, _) = self.vectors(self.pairs), self.vectors(self.pairs, number)
-            unseen = self.vectors(fold.held_out, number)[0]
+        if not self.by_fold:
+            return views, present
+        after, has = self.vectors(self.pairs)
+        for number, fold in enumerate(self.holding.folds):
+            before, unseen = (self.vectors(rows, number)[0] for rows in (self.pairs, fold.held_out))
             for v, embedder in enumerate(self.embedding):
                 if embedder.needs_network and (known := has[v] > 0).sum() > 1:
                     rows = turned(unseen[v].rows, before[v].rows[known], after[v].rows[known])

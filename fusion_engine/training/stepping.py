@@ -49,7 +49,7 @@ class Stepper:
     """
 
     def __init__(
-        self, network: EvidenceNetwork, examples: Examples, size: int, steps: int, haste: float = 1.0
+        self, network: EvidenceNetwork, examples: Examples, size: int, steps: int, haste: float
     ) -> None:
         train, device = network.settings.train, examples.job.device
         on_gpu, alone = device.type == "cuda", ranks.shard()[1] == 1
@@ -85,8 +85,10 @@ class Stepper:
 
     def __call__(self, batch: Batch, lr: float, strength: float, progress: float) -> Tensor:
         """Return the batch's loss, which is valid until the next call."""
+        self.lr.fill_(lr)
+        self.hasty_lr.fill_(self.haste * lr)
         for group in self.optimiser.param_groups:
-            group["lr"] = self.lr.fill_(lr) if group["in_backbone"] else self.hasty_lr.fill_(self.haste * lr)
+            group["lr"] = self.lr if group["in_backbone"] else self.hasty_lr
         self.strength.fill_(strength)
         self.progress.fill_(progress)
         self.steps_taken += 1
