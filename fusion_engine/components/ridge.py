@@ -1,7 +1,14 @@
 """Kernel ridge regression, and in closed form what it would be without some of its rows."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
+
+
+def likeness(distances: Tensor | float, narrowness: Tensor | float) -> Tensor:
+    """The Cauchy kernel of squared distances. It mixes Gaussians of all widths, so its own matters little."""
+    return cast(Tensor, distances * narrowness).add_(1).reciprocal_()
 
 
 def exact_ridge(gram: Tensor, targets: Tensor, noise: Tensor, left_out: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fusion_engine.components import Opinions, PerView
-from fusion_engine.components.ridge import regressed
+from fusion_engine.components.ridge import likeness, regressed
 from fusion_engine.components.scaling import Whitener
 from fusion_engine.components.shortcuts import linear
 from fusion_engine.opinion import Opinion
@@ -20,8 +20,8 @@ from fusion_engine.opinion import Opinion
 _DIRECTIONS = 64
 # The mean square length of a point, so that the mean square distance between two is 1.
 _USUAL_SQUARE = 0.5
-_NARROWNESS = 0.3
-_USUAL_LIKENESS = 1 / (1 + 2 * _USUAL_SQUARE * _NARROWNESS)
+NARROWNESS = 0.3
+_USUAL_LIKENESS = 1 / (1 + 2 * _USUAL_SQUARE * NARROWNESS)
 # Turns a regression of one-hot classes into logits.
 SHARPNESS = 10.0
 # Where a column may turn from linear to logarithmic, in its median sizes. The first leaves it linear.
@@ -151,7 +151,7 @@ class Adapter(nn.Module):
     def forward(self, opinions: Sequence[Opinions], vectors: list[Tensor]) -> list[Opinions]:
         """Return the learners' opinions as far as they still count, and then its own."""
         distances = torch.stack([s.distances(s(x)) for s, x in zip(self.spaces, vectors, strict=True)])
-        views = regressed(likeness(distances), _USUAL_LIKENESS, self.own)
+        views = regressed(likeness(distances, NARROWNESS), _USUAL_LIKENESS, self.own)
         return self.blended(
             opinions,
             views,
@@ -165,7 +165,7 @@ class Adapter(nn.Module):
         apart = (self.relevance - shares.T) @ unrelated
         for own, share in zip(distances, shares, strict=True):
             apart.addcmul_(own, share.unsqueeze(1))
-        return likeness(apart)
+        return likeness(apart, NARROWNESS)
 
     def inherited(self, opinions: Opinions) -> Opinions:
         """Return a learner's opinions in today's views and classes. It has no evidence for a new class."""
@@ -206,11 +206,6 @@ class Adapter(nn.Module):
         ]
         own = Opinion(_weight(views) * claims.maximum(added))
         return [*blended, Opinions(own, (lambda t: Opinion(together(t)[0])) if len(views) > 1 else None)]
-
-
-def likeness(distances: Tensor) -> Tensor:
-    """The Cauchy kernel, of squared distances."""
-    return (distances * _NARROWNESS).add_(1).reciprocal_()
 
 
 def _bent(values: Tensor) -> Tensor:

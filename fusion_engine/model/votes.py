@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from fusion_engine.components.ridge import exact_ridge
+from fusion_engine.components.ridge import exact_ridge, likeness
 from fusion_engine.components.shortcuts import linear
-from fusion_engine.model.adapter import Adapter, likeness
+from fusion_engine.model.adapter import NARROWNESS, Adapter
 from fusion_engine.model.memory import Memory
 
 # A few new rows count for up to this many old ones each.
@@ -42,22 +42,29 @@ class Votes:
             x[anchors].to(device) for x in (memory["targets"], memory["recent"], shaping)
         )
         has = present[:, anchored]
-        found = _distances(adapter, [view.rows for view in filled], anchored, has, targets, ~recent, shaping)
-        among, self._distances = (torch.stack([x[part] for x in found]) for part in (anchored, others))
+        points = _placed(adapter, [view.rows for view in filled], anchored, has, targets, ~recent, shaping)
         left_out = memory["fold"] == folds.unique().unsqueeze(1)
         for fold, number in enumerate(folds.unique().tolist()):
             left_out[fold, beside.get(number, anchors[:0])] = True
         classes = adapter.own.shape[-1] - 1
         wanted = one_hot(targets + classes * recent, 2 * classes).float()
         self.coefficients = _solved(
-            adapter, among, has.float(), wanted, recent, left_out[:, anchors].to(device)
+            adapter,
+            _distances(adapter, points, anchored),
+            has.float(),
+            wanted,
+            recent,
+            left_out[:, anchors].to(device),
         )
+        self._distances = _distances(adapter, points, others)
         self._adapter, self._members = (
             adapter,
             [(folds == n).nonzero()[:, 0].to(device) for n in folds.unique()],
         )
         self.present = present[:, others].float()
-        self.views = torch.stack([self._by_fold(likeness(x), v) for v, x in enumerate(self._distances)])
+        self.views = torch.stack(
+            [self._by_fold(likeness(x, NARROWNESS), v) for v, x in enumerate(self._distances)]
+        )
 
     def joint(self, trust: Tensor) -> Tensor:
         return self._by_fold(self._adapter.likeness_of_all(self._distances, trust), -1)
@@ -69,7 +76,7 @@ class Votes:
         return votes
 
 
-def _distances(
+def _placed(
     adapter: Adapter,
     vectors: list[Tensor],
     anchored: Tensor,
@@ -78,7 +85,7 @@ def _distances(
     old: Tensor,
     shaping: Tensor,
 ) -> list[Tensor]:
-    """Fit each view's space, and return its rows' squared distances (N, M) to the M `anchored` ones.
+    """Fit each view's space to the M `anchored` rows, and return all its rows as points.
 
     present: (V, M). targets, old, shaping: (M,).
     """
@@ -99,7 +106,15 @@ def _distances(
     adapter.relevance /= adapter.relevance.sum()
     for space, own, has in zip(adapter.spaces, points, present, strict=True):
         space.hold(own[anchored], has)
-    return [space.distances(own) for space, own in zip(adapter.spaces, points, strict=True)]
+    return points
+
+
+def _distances(adapter: Adapter, points: list[Tensor], rows: Tensor) -> Tensor:
+    """Return some rows' squared distances (V, N, M) to the anchors. Stacking would hold them twice."""
+    distances = points[0].new_empty(len(points), len(rows), adapter.anchors)
+    for found, space, own in zip(distances, adapter.spaces, points, strict=True):
+        found.copy_(space.distances(own[rows]))
+    return distances
 
 
 def _telling(views: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
@@ -127,7 +142,9 @@ def _solved(
     weight = (0.25 * (~recent).sum() / recent.sum()).clamp(1, _MOST_WEIGHT)
     noise = _RIDGE / torch.where(recent, weight, 1)
     solved = [
-        exact_ridge(likeness(own) * has * has.unsqueeze(1), wanted * has.unsqueeze(1), noise, left_out)
+        exact_ridge(
+            likeness(own, NARROWNESS) * has * has.unsqueeze(1), wanted * has.unsqueeze(1), noise, left_out
+        )
         for own, has in zip(among, present, strict=True)
     ]
     joint = adapter.likeness_of_all(among, present).fill_diagonal_(1)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from fusion_engine.components import Sample
-from fusion_engine_plugins.learners.kernel.kernels import LEAST_RIDGE, Points, held_out_loss, likeness
+from fusion_engine.components.ridge import likeness
+from fusion_engine_plugins.learners.kernel.kernels import LEAST_RIDGE, Points, held_out_loss
 
 # Each sample of rows serves several steps, since its distances cost more than a step does.
 _ROWS, _STEPS_A_SAMPLE = 400, 3

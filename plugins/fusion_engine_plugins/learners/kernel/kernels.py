@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fusion_engine.components import Sample
+from fusion_engine.components.ridge import likeness
 from fusion_engine.components.shortcuts import linear
 from fusion_engine_plugins.learners.kernel.ridge import held_out_scores
 from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE
@@ -55,11 +56,6 @@ class Points:
         if self.start is not None and others.start is not None:
             found.diagonal(self.start - others.start).zero_()
         return found
-
-
-def likeness(distances: Tensor | float, narrowness: Tensor) -> Tensor:
-    """The Cauchy kernel, a mixture of Gaussians of all widths, so that its own width matters little."""
-    return (distances * narrowness).add_(1).reciprocal_()
 
 
 def held_out_loss(

@@ -19,11 +19,11 @@ from fusion_engine.components import (
     Sample,
     ViewSpec,
 )
-from fusion_engine.components.ridge import exact_ridge, regressed
+from fusion_engine.components.ridge import exact_ridge, likeness, regressed
 from fusion_engine.components.shortcuts import linear
 from fusion_engine.opinion import Opinion
 from fusion_engine_plugins.learners.kernel.families import family_weights
-from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points, likeness
+from fusion_engine_plugins.learners.kernel.kernels import Kernels, Points
 from fusion_engine_plugins.learners.kernel.ridge import anchored_ridge
 from fusion_engine_plugins.learners.kernel.space import USUAL_SQUARE, FamilySpace, Space
 
