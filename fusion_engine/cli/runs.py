@@ -66,7 +66,7 @@ def predict(
     """Give a label and an uncertainty for each sample, as CSV."""
     import numpy as np
 
-    from fusion_engine.evaluation.metrics import status_shares
+    from fusion_engine.basics.left_out import status_shares
     from fusion_engine.evaluation.wording import left_out_in_words
     from fusion_engine.model.inference import assess
     from fusion_engine.pipeline.loading import overrides_from

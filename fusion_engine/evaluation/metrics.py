@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fusion_engine.basics.assessment import STATUSES, Assessment
+from fusion_engine.basics.assessment import Assessment
+from fusion_engine.basics.left_out import status_shares
 from fusion_engine.data.dataset import UNLABELLED, Dataset
 
 Scores = dict[str, Any]
@@ -228,11 +229,6 @@ def sequence_scores(
     if (official := class_scores(*answers, names, benchmark))["samples"]:
         scores["benchmark"] = official
     return scores
-
-
-def status_shares(status: np.ndarray) -> dict[str, float]:
-    """Return the share of rows in each status that a batch can give."""
-    return {name: float(np.mean(status == name)) for name in STATUSES if name != "stale"}
 
 
 def classification_scores(

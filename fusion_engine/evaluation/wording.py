@@ -24,10 +24,8 @@ def enough_in_words(found: Mapping[str, Any]) -> str:
 
 
 def left_out_in_words(statuses: Mapping[str, Mapping[str, float]], most: int = 5) -> str:
-    """Name the views that over a tenth of the answers did without. statuses: each one's `status_shares`."""
-    faults = (
-        f"{view} {max(shares.keys() - {'ok'}, key=lambda x: (shares[x], x))} in {1 - shares['ok']:.0%}"
-        for view, shares in sorted(statuses.items(), key=lambda pair: pair[1]["ok"])
-        if shares["ok"] < 0.9
-    )
-    return listed(faults, most)
+    """Name the views that the answers often did without. statuses: each one's `status_shares`."""
+    from fusion_engine.basics.left_out import left_out  # It loads numpy, which `--help` does without.
+
+    worst_first = sorted(left_out(statuses).items(), key=lambda pair: -pair[1].share)
+    return listed((f"{view} {own.status} in {own.share:.0%}" for view, own in worst_first), most)

@@ -3,14 +3,14 @@
 from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
 
 import numpy as np
 
-from fusion_engine.basics.assessment import STATUSES, Assessment
+from fusion_engine.basics.assessment import Assessment
 from fusion_engine.basics.baseline import Observed
 from fusion_engine.basics.errors import SettingsError
 from fusion_engine.basics.health import Health
+from fusion_engine.basics.left_out import LeftOut, left_out, status_shares
 from fusion_engine.basics.monitor import Monitor
 from fusion_engine.components.job import Job
 from fusion_engine.data.dataset import Dataset
@@ -23,14 +23,7 @@ from fusion_engine.model.stuck import without_stuck
 _ROWS_AT_ONCE, _CANDIDATES_A_LABEL, _FEWEST_CANDIDATES = 2048, 5, 2000
 _MOST_LABELS = 2000
 # A sensor that is left out of fewer of a recording's rows goes unmentioned.
-_LEAST_SHARE, _FEWEST_ROWS = 0.1, 3
-
-
-class LeftOut(NamedTuple):
-    """A view that had no say in this share of a recording's answers, and its commonest status there."""
-
-    status: str
-    share: float
+_FEWEST_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -84,19 +77,14 @@ def inspect_log(model: FusionModel, classes: np.ndarray, data: Dataset, labels: 
         streams,
         fresh.watched,
         departure,
-        [_left_out(list(model.specs), status[rows]) for rows in streams],
+        [_left_out(answers, rows) for rows in streams],
         _notes(model),
     )
 
 
-def _left_out(views: list[str], status: np.ndarray) -> dict[str, LeftOut]:
-    faults = {name: own[own != STATUSES.index("ok")] for name, own in zip(views, status.T, strict=True)}
-    least = max(_LEAST_SHARE * len(status), min(_FEWEST_ROWS, len(status)))
-    return {
-        name: LeftOut(STATUSES[np.bincount(own).argmax()], len(own) / len(status))
-        for name, own in faults.items()
-        if len(own) >= least
-    }
+def _left_out(answers: Assessment, rows: np.ndarray) -> dict[str, LeftOut]:
+    statuses = {view: status_shares(status[rows]) for view, status in answers.status.items()}
+    return left_out(statuses, min(_FEWEST_ROWS / len(rows), 1))
 
 
 def _notes(model: FusionModel) -> list[str]:
