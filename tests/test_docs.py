@@ -136,7 +136,13 @@ def test_the_page_works_as_written(page, notebook):
             check_yaml(text)
 
 
-@each_page
+def anchors(page):
+    """The headings, as GitHub spells them in a link."""
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_pages_links_lead_somewhere(page):
     inline = [
         part
@@ -144,8 +150,10 @@ def test_the_pages_links_lead_somewhere(page):
         for part in token.children or ()
     ]
     links = [part.attrs.get("href") or part.attrs.get("src") for part in inline if part.attrs]
-    files = [link.partition("#")[0] for link in links if ":" not in link]
-    assert [file for file in files if not (page.parent / file).exists()] == []
+    for file, _, anchor in (link.partition("#") for link in links if ":" not in link):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ from fusion_engine_plugins.readers.timed.streams import (
     words,
 )
 from fusion_engine_plugins.readers.timed.table_text import unpacked_name
+from fusion_engine_plugins.readers.timed.units import measurements
 
 _NUMBERED = "(_?(id|name|index|idx|code|number|no|num))?"
 _TIME_WORDS = "(_?(" + "|".join([*UNIT_WORDS, "utc", "unix", "epoch", "elapsed"]) + "))*"
@@ -104,10 +105,16 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         time = _clock_by_values(cells, _without(columns, kept), _without(texts, kept), "label" in roles)
         columns, texts = _without(columns, {time}), _without(texts, {time})
     wants_label = time is None and options.guesses_label and "label" not in roles
-    found = _roles_of_texts(_without(texts, kept), wants_label)
+    measured = {
+        name: values
+        for name, own in _without(texts, stated).items()
+        if (values := measurements(own, options.is_pinned)) is not None
+    }
+    found = _roles_of_texts(_without(texts, {*kept, *measured}) or _without(texts, kept), wants_label)
     for role, name in found.items():
         if role not in roles:
             roles[role], tags[role] = name, tidied(texts.pop(name))
+    columns, texts = columns | _without(measured, {*roles.values()}), _without(texts, measured)
     for names in [tags[role] for role in files if "id" not in tags and len({*tags[role], ""}) > cells.rows][
         :1
     ]:

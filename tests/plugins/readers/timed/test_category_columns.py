@@ -50,6 +50,46 @@ def test_categories_join_the_other_columns_and_leaks_stay_out(table, load):
     assert load(categories="none").views["values"].spec.channels == ("height", "width")
 
 
+@pytest.mark.parametrize("form", ["{} mm", "{}mm", "{}\N{NO-BREAK SPACE}°C", "{} m/s²"])
+@pytest.mark.parametrize("mark", [".", ","])
+def test_numbers_with_their_unit_are_read_as_without_it(form, mark, table, load):
+    width = SIZES["width"].round(1)
+    typed = [form.format(str(number).replace(".", mark)) for number in width]
+    width[7], typed[7] = np.nan, "n/a"
+    columns = {"height": SIZES["height"], "verdict": LABEL}
+    pd.DataFrame({"width": typed, **columns}).to_csv(path := table("a.csv", ""), sep=";", index=False)
+    data, clean = load(path), load(table("b.csv", width=width, **columns))
+    assert data.labels.tolist() == LABEL.tolist()
+    assert data.views["values"].spec.channels == clean.views["values"].spec.channels
+    np.testing.assert_array_equal(data.views["values"][:], clean.views["values"][:])
+
+
+@pytest.mark.parametrize(
+    "cells", [["12A", "14A"], ["5 mm", "5 cm"], ["1,200 g", "900 g"], ["2.5 l", "none left"]]
+)
+def test_codes_and_mixed_units_stay_categories(cells, table, load):
+    sizes = RANDOM.choice(cells, ROWS)
+    pd.DataFrame({"size": sizes, "label": LABEL, **SIZES}).to_csv(path := table("a.csv", ""), index=False)
+    np.testing.assert_array_equal(load(path).views["values"][:, 2], coded(sizes))
+
+
+def test_sizes_may_be_the_classes_or_be_called_categories(table, load):
+    bolts = np.where(LABEL == "good", "6 mm", "8 mm")
+    assert load(table("a.csv", bolt=bolts, **SIZES)).labels.tolist() == bolts.tolist()
+    source = table("b.csv", bolt=RANDOM.permutation(bolts), label=LABEL, **SIZES)
+    assert load(source, categories="bolt").views["values"].spec.categories == {2: ["6 mm", "8 mm"]}
+
+
+def test_a_run_reads_one_new_row_as_it_read_its_own(table, tmp_path):
+    widths = [f"{number:.1f}mm" for number in 50 + np.where(LABEL == "good", 9, -9) + SIZES["width"]]
+    source = table("a.csv", label=LABEL, width=widths, height=SIZES["height"])
+    (tmp_path / "p.yaml").write_text("version: 1\nlearner: trees\nfolds: 1\n")
+    assert main(["run", str(tmp_path / "p.yaml"), "--data", str(source), "--out", str(tmp_path / "run")]) == 0
+    new, out = table("b.csv", "width,height\n59mm,0.1\n41mm,0.2\n"), tmp_path / "answers.csv"
+    assert main(["predict", str(tmp_path / "run"), str(new), "--out", str(out)]) == 0
+    assert pd.read_csv(out).label.tolist() == ["good", "bad"]
+
+
 def test_numbers_may_be_called_categories_and_a_table_may_be_all_text(table, load):
     source = table("a.csv", label=LABEL, colour=COLOUR, line=RANDOM.choice([10, 70], ROWS))
     assert load(source, categories="line").views["categories"].spec.categories[1] == ["10", "70"]
