@@ -105,11 +105,10 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         time = _clock_by_values(cells, _without(columns, kept), _without(texts, kept), "label" in roles)
         columns, texts = _without(columns, {time}), _without(texts, {time})
     wants_label = time is None and options.guesses_label and "label" not in roles
-    measured = {
-        name: values
-        for name, own in _without(texts, stated).items()
-        if (values := measurements(own, options.is_pinned)) is not None
-    }
+    measured, units = {}, {}
+    for name, own in _without(texts, stated).items():
+        if typed := measurements(own, options.is_pinned):
+            measured[name], units[name] = typed
     found = _roles_of_texts(_without(texts, {*kept, *measured}) or _without(texts, kept), wants_label)
     for role, name in found.items():
         if role not in roles:
@@ -125,6 +124,7 @@ def read_stream(cells: Cells, options: TableOptions) -> Stream:
         columns,
         texts,
         problems=problems,
+        units=units,
         tags=tags,
         roles={name: role for role, name in roles.items()},
         guessed_label=found.get("label"),

@@ -40,6 +40,7 @@ class ViewMap(Options):
     sentinels: dict[str, tuple[float, ...]] = Field(
         {}, description="For a channel, the values that stand for no reading; by default found."
     )
+    units: dict[str, str] = Field({}, description="For a channel, the unit in its cells; by default found.")
     categories: tuple[str, ...] = Field(
         (), description="The channels that hold categories; by default found."
     )

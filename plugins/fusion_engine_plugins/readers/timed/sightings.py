@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusion_engine.basics.categories import plain_text
+from fusion_engine.basics.errors import DataError
 from fusion_engine.basics.stamps import NS_PER_S
 from fusion_engine.data.categories import MOST_CATEGORIES, commonest
 from fusion_engine.data.roles import far_ends, is_customary_sentinel, needs_float64, repeated_ends
@@ -41,6 +42,7 @@ class Sighting:
     """What one recording showed of one view. `source` is a key of the mapping, and `sensor` the stream's.
 
     categories: for each column of text, how often its commonest cells came.
+    units: of the columns whose numbers were typed with one.
     """
 
     source: str
@@ -52,6 +54,7 @@ class Sighting:
     origin: dict[str, Any]
     stem: str
     categories: dict[str, Counter[str]]
+    units: dict[str, str]
     rate_hz: float | None = None
     longest_gap_s: float = 0.0
     longest_repeat_s: float = 0.0
@@ -78,6 +81,7 @@ def sighting(readings: Readings, view: ViewMap, stem: str, is_timed: bool, senti
         stream.origin if stream.is_topic else {},
         stem,
         {name: _commonest_cells(stream.texts[name]) for name in columns if name in stream.texts},
+        stream.units if readings.source not in view.scale else {},
     )
     if not is_timed:
         return seen
@@ -106,6 +110,19 @@ def categories_of(seen: list[Sighting]) -> dict[str, list[str]]:
             if column in one.categories:
                 counts[channel].update(one.categories[column])
     return {channel: commonest(own) for channel, own in counts.items()}
+
+
+def units_of(seen: list[Sighting], known: Mapping[str, str]) -> dict[str, str]:
+    """Return the unit of each channel that has one, which must be the same throughout."""
+    units = dict(known)
+    for one in seen:
+        for column, channel in zip(one.columns, one.channels, strict=True):
+            if (unit := one.units.get(column)) and units.setdefault(channel, unit) != unit:
+                raise DataError(
+                    f'The column "{column}" is in {unit}, but in {units[channel]} in another table or in '
+                    "the training data. Convert it to one unit."
+                )
+    return units
 
 
 def constant_texts(seen: list[Sighting]) -> list[Column]:

@@ -67,6 +67,7 @@ class Stream:
     columns: name to (N,) float64. texts: the columns of text that have no role. A long table's are on disk.
     left_out: why a column is in no view unless the user names it.
     problems: why a column can't be used; an error only if a view needs it.
+    units: of the columns whose numbers were typed with one.
     tags: (N,) text for each of label, group, sequence, sensor, split and id that is given; "" for none.
     roles: the columns that gave the time and the tags, to their roles. width: how many columns there are.
     guessed_label: the column of the label, if it has that role only for being the only text.
@@ -80,6 +81,7 @@ class Stream:
     texts: dict[str, np.ndarray] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     problems: dict[str, DataError] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
     tags: dict[str, np.ndarray] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     guessed_label: str | None = None

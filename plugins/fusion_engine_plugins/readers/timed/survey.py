@@ -27,6 +27,7 @@ from fusion_engine_plugins.readers.timed.sightings import (
     reconciled,
     sentinels_of,
     sighting,
+    units_of,
 )
 from fusion_engine_plugins.readers.timed.streams import (
     CONSTANT,
@@ -291,7 +292,8 @@ class Survey:
             )
         sources = {**(given.sources if given else {}), **{one.source: one.columns for one in reversed(seen)}}
         categories = {channel: list[str]() for channel in (given.categories if given else ())}
-        categories |= categories_of([replace(one, channels=channels or ()) for one in seen])
+        renamed = [replace(one, channels=channels or ()) for one in seen]
+        categories |= categories_of(renamed)
         mapping = ViewMap(
             sources=dict(sorted(sources.items())) if given is None else sources,
             channels=channels or None,
@@ -302,6 +304,7 @@ class Survey:
             shape=shape,
             dtype=given.dtype if given and given.kind else "float64" if _is_fine(seen) else "float32",
             sentinels=self._sentinels(name, seen, given),
+            units=units_of(renamed, given.units if given else {}),
             categories=tuple(channel for channel in channels or () if channel in categories),
         )
         if given is None and channels and len(sources) > 1:

@@ -12,8 +12,8 @@ _MEASUREMENT = re.compile(r"([+\-−]?\d+([.]\d+|,(?!\d{3}(?!\d))\d+)?)(\s*)((?:
 _CELLS_IN_A_LOOK = 4
 
 
-def measurements(cells: np.ndarray, are_numbers: bool) -> np.ndarray | None:
-    """Return the numbers of cells that all have one unit, with NaN for an empty one; otherwise None.
+def measurements(cells: np.ndarray, are_numbers: bool) -> tuple[np.ndarray, str] | None:
+    """Return the numbers of cells that all have one unit, with NaN for an empty one, and that unit.
 
     are_numbers: a model knows that they are. If not, whole numbers that touch their letters are codes: `12A`.
     """
@@ -31,4 +31,4 @@ def measurements(cells: np.ndarray, are_numbers: bool) -> np.ndarray | None:
             return None
     if len(units) != 1 or marks >= {".", ","} or not are_numbers:
         return None
-    return kept_like(cells, np.array([numbers.get(cell, np.nan) for cell in cells]))
+    return kept_like(cells, np.array([numbers.get(cell, np.nan) for cell in cells])), units.pop()

@@ -80,7 +80,19 @@ def test_sizes_may_be_the_classes_or_be_called_categories(table, load):
     assert load(source, categories="bolt").views["values"].spec.categories == {2: ["6 mm", "8 mm"]}
 
 
-def test_a_run_reads_one_new_row_as_it_read_its_own(table, tmp_path):
+def test_tables_must_agree_on_a_unit(table, load):
+    def write(name, unit):
+        table(name, label=LABEL, width=[f"{number:.2f} {unit}" for number in RANDOM.normal(size=ROWS)])
+
+    write("a.csv", "mm")
+    write("b.csv", "mm")
+    assert len(load().labels) == 2 * ROWS
+    write("b.csv", "cm")
+    with pytest.raises(DataError, match='"width" is in cm, but in mm'):
+        load()
+
+
+def test_a_run_reads_one_new_row_as_it_read_its_own(table, tmp_path, capsys):
     widths = [f"{number:.1f}mm" for number in 50 + np.where(LABEL == "good", 9, -9) + SIZES["width"]]
     source = table("a.csv", label=LABEL, width=widths, height=SIZES["height"])
     (tmp_path / "p.yaml").write_text("version: 1\nlearner: trees\nfolds: 1\n")
@@ -88,6 +100,8 @@ def test_a_run_reads_one_new_row_as_it_read_its_own(table, tmp_path):
     new, out = table("b.csv", "width,height\n59mm,0.1\n41mm,0.2\n"), tmp_path / "answers.csv"
     assert main(["predict", str(tmp_path / "run"), str(new), "--out", str(out)]) == 0
     assert pd.read_csv(out).label.tolist() == ["good", "bad"]
+    assert main(["predict", str(tmp_path / "run"), str(table("c.csv", "width,height\n5.9cm,0.1\n"))]) != 0
+    assert '"width" is in cm, but in mm' in capsys.readouterr().err
 
 
 def test_numbers_may_be_called_categories_and_a_table_may_be_all_text(table, load):
