@@ -68,18 +68,22 @@ def back_projected(file: Path) -> np.ndarray:
 
 
 def clouds() -> Iterator[Row]:
-    """Train on videos 1 and 4, and test on video 2."""
+    """Train on videos 1 and 4, and test on video 2, with five seeds."""
     files = sorted((data_folder() / "rgbd" / "washington").rglob("*_depthcrop.png"))
     labels, videos = np.array([(file.parent.name, file.name.split("_")[2]) for file in files]).T
     points, test = np.array([PointCloud(back_projected(file)) for file in files]), videos == "2"
     random = np.random.default_rng(0)
     halves = [PointCloud(random.permutation(cloud.points)[::2]) for cloud in points[test]]
     for title, groups in {"with the videos as groups": videos[~test], "without groups": None}.items():
-        model = FusionClassifier(random_state=0).fit({"cloud": points[~test]}, labels[~test], groups=groups)
-        accuracy = model.score({"cloud": points[test]}, labels[test])
-        yield f"Washington's depth crops as clouds, {title}", f"{100 * accuracy:.1f}%"
-        accuracy = model.score({"cloud": halves}, labels[test])
-        yield "The same model on a random half of each cloud's points", f"{100 * accuracy:.1f}%"
+        models = [FusionClassifier(random_state=seed) for seed in range(5)]
+        for model in models:
+            model.fit({"cloud": points[~test]}, labels[~test], groups=groups)
+        for name, tested in {
+            f"Washington's depth crops as clouds, {title}": points[test],
+            "The same models on a random half of each cloud's points": halves,
+        }.items():
+            scores = [100 * model.score({"cloud": tested}, labels[test]) for model in models]
+            yield name, f"{np.mean(scores):.1f}% ({min(scores):.1f} to {max(scores):.1f})"
     for count in (5000, 130_000, 1_000_000):
         cloud = PointCloud(random.normal(size=(count, 4)).astype(np.float32))
         yield f"Describing a cloud of {count:,} generated points", milliseconds(cloud.row)
