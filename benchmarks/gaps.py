@@ -1,4 +1,4 @@
-"""What empty cells and dead channels cost: the tables under "Gaps" in docs/trust.md."""
+"""What empty cells and dead channels cost: the tables under "Gaps" in docs/results.md."""
 
 import warnings
 from collections.abc import Iterator

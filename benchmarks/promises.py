@@ -13,6 +13,7 @@ import numpy as np
 
 import fusion_engine as fe
 from benchmarks.common import print_table
+from benchmarks.gaps import Part, emptied
 from benchmarks.panel import FILES
 from benchmarks.signal_sets import NAMES, Windows
 from benchmarks.trust import split
@@ -43,6 +44,23 @@ def signal_rows(given: argparse.Namespace) -> Rows:
             means = [np.average(of[key], weights=rows) for key in ("accuracy", "coverage", "answered")]
             error = np.nansum(answers * of["answered_error"]) / answers.sum()
             yield [name, stage, *percents(*means[:2], by_class.min(), means[2], error)]
+
+
+def dead_channel_rows(given: argparse.Namespace) -> Rows:
+    """Each channel of each test window is dead with some chance. Training had none."""
+    for name in given.sets:
+        found: dict[float, list[np.ndarray]] = {0.1: [], 0.33: [], 0.6: []}
+        for train, test in Windows.load(name).folds():
+            model = train.fit(max_error=MAX_ERROR)
+            for share, parts in found.items():
+                result = model.assess(emptied(Part(test.views, test.y), share, True, 0).views)
+                covered = result.prediction_set[model.classes_ == test.y[:, None]]
+                parts.append(np.stack([covered, ~result.abstain, result.label != test.y]))
+        cells = [
+            " / ".join(percents(covered.mean(), answered.mean(), wrong[answered].mean()))
+            for covered, answered, wrong in map(np.hstack, found.values())
+        ]
+        yield [name, *cells]
 
 
 def blobs(rows: int, shares: Sequence[float], spread: float, seed: int) -> tuple[dict[str, Any], np.ndarray]:
@@ -103,6 +121,7 @@ def _set_row(title: str, figures: np.ndarray) -> list[str]:
 
 TABLES = {
     "signals": (["%", "", "Accuracy", "Coverage", "Worst class", "Answered", "Of those, wrong"], signal_rows),
+    "dead": (["Covered / answered / of those, wrong, %", "10% dead", "33%", "60%"], dead_channel_rows),
     "independent": (
         ["", "Seeds over max_error", "Accuracy, %", "Answered, %", "Coverage, %"],
         independent_rows,

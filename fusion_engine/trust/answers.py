@@ -41,7 +41,7 @@ def fit_answers(trust: Trust, filtering: FilterModule | None, held: HeldOut) -> 
         for row, pattern in enumerate(patterns[1:], 1):
             rows = _showing(pattern, present)
             opinions, units = Opinion(weights[row, rows]), None if groups is None else groups[rows]
-            calibration.fit(row, opinions, targets[rows], units, held.worth, trust.settings.max_error)
+            calibration.fit(row, opinions, targets[rows], units, held.worth)
     answer = trust.answer(fused, present, len(stages) > 1)
     return scores_of(answer["probability"], targets) | {
         "answered": float((~answer["abstain"]).float().mean())

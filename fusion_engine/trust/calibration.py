@@ -36,25 +36,20 @@ class Calibration(nn.Module):
     patterns: Tensor
     table: Tensor
 
-    def __init__(self, views: int, classes: int, calibrate: bool, coverage: float) -> None:
+    def __init__(
+        self, views: int, classes: int, calibrate: bool, coverage: float, max_error: float | None
+    ) -> None:
         super().__init__()
-        self.calibrate, self.coverage = calibrate, coverage
+        self.calibrate, self.coverage, self.max_error = calibrate, coverage, max_error
         self.register_buffer("patterns", patterns_of(torch.arange(views)))
         self.register_buffer("table", torch.eye(1, 2 + classes).repeat(len(self.patterns), 1))
 
-    def fit(
-        self,
-        row: int,
-        opinions: Opinion,
-        targets: Tensor,
-        groups: Tensor | None,
-        worth: float,
-        max_error: float | None,
-    ) -> None:
+    def fit(self, row: int, opinions: Opinion, targets: Tensor, groups: Tensor | None, worth: float) -> None:
         """Fit a pattern on held-out opinions (N, K) made under it.
 
         groups: (N,) numbers. worth: how many independent samples a row stands for, groups aside.
         """
+        max_error = self.max_error
         if not len(targets):
             self.table[row] = torch.eye(1, self.table.shape[1])[0]
             self.table[row, 1] = 0 if max_error is None else NEVER
@@ -85,6 +80,9 @@ class Calibration(nn.Module):
         # all classes together can't hold the probability that a set may miss.
         lost = ((used - shares).sum(-1) / count.clamp_min(1)).relu().sqrt().unsqueeze(1)
         in_set = in_set * ((1 - self.coverage) * chance / in_set.clamp_min(1e-12)).clamp_max(1) ** lost
+        if self.max_error is not None:
+            # Likewise, fewer sure answers make up for unsure ones, until each must keep the bound by itself.
+            to_answer = to_answer + (1 - self.max_error - to_answer).relu() * lost
         is_uneven = usually(top, least=chance + 2 * _ROUNDING) > chance + _ROUNDING
         doubt = torch.where(is_uneven, ((1 - top) / (1 - chance)).clamp(0, 1), 1)
         return {

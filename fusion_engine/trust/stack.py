@@ -96,7 +96,7 @@ class Trust(nn.Module):
         self.weights = Weights(learners, len(views), classes, settings.rule)
         self.register_buffer("carrying", torch.ones(len(views), 1))
         self.calibrations = nn.ModuleList(
-            Calibration(len(views), classes, settings.calibrate, settings.coverage)
+            Calibration(len(views), classes, settings.calibrate, settings.coverage, settings.max_error)
             for _ in range(1 + filtered)
         )
 

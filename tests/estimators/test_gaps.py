@@ -11,6 +11,7 @@ from fusion_engine.data.corruptions import BrokenSensor, GaussianNoise
 from fusion_engine.data.views import ViewSpec
 from fusion_engine.export.graphs import encoder_graph, step_graph
 from fusion_engine.model.filling import SeriesFilling, VectorFilling
+from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.graphs import open_graph
 from tests.generated import blobs
 
@@ -112,6 +113,25 @@ def test_confidence_follows_what_is_left(model):
         assert result.prediction_set[np.arange(1500), labels].mean() > 0.88
         doubts.append(result.uncertainty.mean())
     assert doubts == sorted(doubts)
+
+
+def test_with_gaps_fewer_answers_keep_the_error_near_max_error_in_batch_and_live(model, tmp_path):
+    """Clean rows are so easy that the held-out ones ask for next to no threshold."""
+    bounded = fe.FusionClassifier(**QUICK, max_error=0.05).fit(*blobs(1500, widths=WIDTHS))
+    views, labels = blobs(3000, widths=WIDTHS, seed=1)
+    for share, least_answered in {0: 0.95, 0.5: 0.7, 0.7: 0.3, 0.8: 0.1}.items():
+        result = bounded.assess(emptied(views, share))
+        assert np.mean(~result.abstain) > least_answered, share
+        assert np.mean((result.label != labels)[~result.abstain]) < 0.07, share
+    assert model.assess(emptied(views, 0.7)).abstain.mean() < 0.05
+    fe.export_model(bounded, tmp_path / "export")
+    live, views, found = LiveFusion(tmp_path / "export"), emptied(views, 0.7), []
+    for row in range(100):
+        live.reset()
+        for name, view in views.items():
+            live.push(name, view[row], 0)
+        found.append(live.estimate(0).abstain)
+    assert found == bounded.assess(views).abstain[:100].tolist()
 
 
 def test_losing_the_one_telling_column_leaves_doubt():
