@@ -29,6 +29,15 @@ def percents(*shares: float) -> list[str]:
     return [f"{100 * share:.1f}" for share in shares]
 
 
+def over_folds(parts: list[dict[str, np.ndarray]]) -> list[float]:
+    """Pool `part_scores` by class: accuracy, coverage, the worst class's, answered, and of those wrong."""
+    of = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    rows, answers = of["samples"], of["samples"] * of["answered"]
+    by_class = np.bincount(of["name"], rows * of["coverage"]) / np.bincount(of["name"], rows)
+    means = [np.average(of[key], weights=rows) for key in ("accuracy", "coverage", "answered")]
+    return [*means[:2], by_class.min(), means[2], np.nansum(answers * of["answered_error"]) / answers.sum()]
+
+
 def signal_rows(given: argparse.Namespace) -> Rows:
     for name in given.sets:
         found: dict[str, list[dict[str, np.ndarray]]] = {"unfiltered": [], "filtered": []}
@@ -38,27 +47,22 @@ def signal_rows(given: argparse.Namespace) -> Rows:
             for parts, along in zip(found.values(), ({}, test.along), strict=True):
                 parts.append(part_scores(model.assess(test.views, **along), targets, targets))
         for stage, parts in found.items():
-            of = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-            rows, answers = of["samples"], of["samples"] * of["answered"]
-            by_class = np.bincount(of["name"], rows * of["coverage"]) / np.bincount(of["name"], rows)
-            means = [np.average(of[key], weights=rows) for key in ("accuracy", "coverage", "answered")]
-            error = np.nansum(answers * of["answered_error"]) / answers.sum()
-            yield [name, stage, *percents(*means[:2], by_class.min(), means[2], error)]
+            yield [name, stage, *percents(*over_folds(parts))]
 
 
 def dead_channel_rows(given: argparse.Namespace) -> Rows:
     """Each channel of each test window is dead with some chance. Training had none."""
     for name in given.sets:
-        found: dict[float, list[np.ndarray]] = {0.1: [], 0.33: [], 0.6: []}
+        found: dict[float, list[dict[str, np.ndarray]]] = {0.1: [], 0.33: [], 0.6: []}
         for train, test in Windows.load(name).folds():
             model = train.fit(max_error=MAX_ERROR)
+            targets = np.searchsorted(model.classes_, test.y)
             for share, parts in found.items():
                 result = model.assess(emptied(Part(test.views, test.y), share, True, 0).views)
-                covered = result.prediction_set[model.classes_ == test.y[:, None]]
-                parts.append(np.stack([covered, ~result.abstain, result.label != test.y]))
+                parts.append(part_scores(result, targets, targets))
         cells = [
-            " / ".join(percents(covered.mean(), answered.mean(), wrong[answered].mean()))
-            for covered, answered, wrong in map(np.hstack, found.values())
+            " / ".join(percents(covered, answered, wrong))
+            for _, covered, _, answered, wrong in map(over_folds, found.values())
         ]
         yield [name, *cells]
 

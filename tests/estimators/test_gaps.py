@@ -14,6 +14,7 @@ from fusion_engine.model.filling import SeriesFilling, VectorFilling
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.graphs import open_graph
 from tests.generated import blobs
+from tests.runtime.arrivals import live_answers
 
 QUICK = {"folds": 1, "train": {"epochs": 10}, "random_state": 0}
 WIDTHS = (12, 10)
@@ -125,12 +126,8 @@ def test_with_gaps_fewer_answers_keep_the_error_near_max_error_in_batch_and_live
         assert np.mean((result.label != labels)[~result.abstain]) < 0.07, share
     assert model.assess(emptied(views, 0.7)).abstain.mean() < 0.05
     fe.export_model(bounded, tmp_path / "export")
-    live, views, found = LiveFusion(tmp_path / "export"), emptied(views, 0.7), []
-    for row in range(100):
-        live.reset()
-        for name, view in views.items():
-            live.push(name, view[row], 0)
-        found.append(live.estimate(0).abstain)
+    live, views = LiveFusion(tmp_path / "export"), emptied(views, 0.7)
+    found = [answer.abstain for answer in live_answers(live, views, np.arange(100), np.zeros(100))]
     assert found == bounded.assess(views).abstain[:100].tolist()
 
 

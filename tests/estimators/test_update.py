@@ -17,6 +17,7 @@ from fusion_engine.model.memory import Memory, opinion_columns
 from fusion_engine.opinion import Opinion
 from fusion_engine.runtime import LiveFusion
 from tests.generated import blobs, without
+from tests.runtime.arrivals import live_answers
 
 KERNEL = {"name": "kernel", "steps": 0}
 TREES = {"name": "trees", "count": 8, "partial_count": 4}
@@ -152,11 +153,7 @@ def test_live_equals_batch_and_the_export_has_no_memory(changed, tmp_path):
         view[random.random(40) < 0.3] = np.nan
         view[random.random(40) < 0.1] *= 1000
     batch, live = changed.assess(views), LiveFusion(tmp_path)
-    for row in range(40):
-        live.reset()
-        for name, view in views.items():
-            live.push(name, view[row], 0.0)
-        answer = live.estimate(0.0)
+    for row, answer in enumerate(live_answers(live, views, np.arange(40), np.zeros(40))):
         np.testing.assert_allclose(answer.probability, batch.probability[row], atol=2e-3)
         assert answer.status == {name: status[row] for name, status in batch.status.items()}
 

@@ -28,6 +28,7 @@ from fusion_engine.export.trial_inputs import step_probes
 from fusion_engine.runtime import LiveFusion
 from fusion_engine.runtime.manifest import Manifest
 from fusion_engine.runtime.ros import ERROR, Bridge
+from tests.runtime.arrivals import live_answers
 
 
 @fe.register
@@ -36,15 +37,6 @@ class Branching(Rule):
 
     def __call__(self, opinions):
         return fe.Opinion(opinions.weight.sum(0) if opinions.weight.sum() > 1 else opinions.weight.amax(0))
-
-
-def live_answers(live, views, sequence, stamp):
-    for row, now in enumerate(stamp):
-        if row and sequence[row] != sequence[row - 1]:
-            live.reset()
-        for name, view in views.items():
-            live.push(name, view[row], now)
-        yield live.estimate(now)
 
 
 def test_live_equals_batch_with_missing_invalid_and_strange_rows_at_uneven_times(features):

@@ -6,6 +6,7 @@ import fusion_engine as fe
 from fusion_engine.cli import main
 from fusion_engine.runtime import LiveFusion
 from tests.generated import blobs
+from tests.runtime.arrivals import live_answers
 
 TREES = {"name": "trees", "count": 8, "partial_count": 4, "anchors": 100}
 
@@ -22,11 +23,7 @@ def test_live_equals_batch_with_gaps_and_missing_and_strange_readings(learner, t
         view[random.random(80) < 0.1, 1] = np.nan
         view[random.random(80) < 0.1] *= 1000
     batch, live = model.assess(views), LiveFusion(tmp_path / "export")
-    for row in range(80):
-        live.reset()
-        for name, view in views.items():
-            live.push(name, view[row], 0.0)
-        answer = live.estimate(0.0)
+    for row, answer in enumerate(live_answers(live, views, np.arange(80), np.zeros(80))):
         np.testing.assert_allclose(answer.probability, batch.probability[row], atol=1e-3)
         assert answer.status == {name: status[row] for name, status in batch.status.items()}
 

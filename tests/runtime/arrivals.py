@@ -35,5 +35,14 @@ def play(live, arrivals, asked_s, witnessed=False, stamped=True):
     return answers
 
 
+def live_answers(live, views, sequence, stamp):
+    for row, now in enumerate(stamp):
+        if row and sequence[row] != sequence[row - 1]:
+            live.reset()
+        for name, view in views.items():
+            live.push(name, view[row], now)
+        yield live.estimate(now)
+
+
 def loses_a_sensor(answer):
     return bool({"stale", "missing"} & set(answer.status.values()))
